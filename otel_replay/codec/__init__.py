@@ -1,0 +1,10 @@
+"""Python values to JSON and back, with their types and without pickle. docs/types.md has the format."""
+
+from otel_replay.codec.classes import register_codec
+from otel_replay.codec.display import readable
+from otel_replay.codec.keys import key
+from otel_replay.codec.mutation import restore
+from otel_replay.codec.reader import loads
+from otel_replay.codec.writer import dumps
+
+__all__ = ["dumps", "key", "loads", "readable", "register_codec", "restore"]
