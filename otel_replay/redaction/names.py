@@ -1,0 +1,118 @@
+"""Which names announce a credential, and which values are unlikely to be anything else."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class Credential(NamedTuple):
+    kind: str
+    sure: bool  # Whatever stands under this name is a secret. Otherwise the value has to look like one.
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+_SURE = re.compile(
+    r"(password|passwd|passphrase|secret|secretstring"
+    r"|(?:api|secret|secretaccess|private|signing|encryption|master|subscription|account|sharedaccess)key"
+    r"|(?:access|refresh|auth|api|bearer|session|security|private|bot|vault)token)$"
+)
+_LIKELY = _set("token pwd pass auth authorization cookie credential credentials")
+_SECRET_KEYS = _set("access auth app application client consumer license admin service session functions")
+# Cursors, identifiers and a tokenizer's vocabulary are called tokens and keys too.
+_HARMLESS = _set(
+    "next page paging pagination continuation continue cursor sync delta resume start starting idempotency "
+    "request change bos eos pad unk sep cls mask stop max per public publishable pub sort partition primary "
+    "foreign cache hash range object model routing gpg row lock first last"
+)
+_VARIANTS = _set("confirm confirmation hash value prod production dev staging test old new plain plaintext")
+_ABOUT_A_SECRET = _set(
+    "file path dir url uri endpoint host name id arn type header env var length ttl timeout enabled required "
+    "provider backend store manager region version method mode prefix command helper user username"
+)
+
+
+@lru_cache(maxsize=4096)
+def credential(name: str) -> Credential | None:
+    """What a field, column, header or option of this name holds, if it is a credential."""
+    words = [word.lower() for word in _WORDS.findall(name)]
+    while words and (words[-1].isdigit() or words[-1] in _VARIANTS):
+        words.pop()
+    if not words:
+        return None
+    last, before = words[-1], words[-2] if len(words) > 1 else ""
+    if sure := _SURE.search("".join(words[-3:])):
+        return Credential(re.sub(r"(?<=.)(key|token|string)$", r"_\1", sure[1]), True)
+    if before in _HARMLESS:
+        return None
+    if last == "token" and before == "id":
+        return Credential("id_token", True)
+    if last in _LIKELY:
+        return Credential("password" if last in ("pwd", "pass") else last, False)
+    if last == "key" and before in _SECRET_KEYS:
+        return Credential("key", False)
+    return None
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a field or column of this name holds a credential, whatever its value."""
+    found = credential(name)
+    return found is not None and found.sure
+
+
+@lru_cache(maxsize=4096)
+def is_secret_variable(name: str) -> bool:
+    """The same for an environment variable, where a bare `_KEY` or `_TOKEN` is a credential too."""
+    words = [word.lower() for word in _WORDS.findall(name)]
+    if not words or name in ("PWD", "OLDPWD") or words[-1] in _ABOUT_A_SECRET:
+        return False
+    if credential(name) or any(is_secret_name("_".join(words[:end])) for end in range(1, len(words))):
+        return True
+    return any(
+        word in ("key", "keys", "token", "pat") and before not in _HARMLESS
+        for before, word in itertools.pairwise(words)
+    )
+
+
+_DIGIT = re.compile(rb"\d")
+_LETTER = re.compile(rb"[A-Za-z]")
+_SYMBOL = re.compile(rb"[!#$%&*+=?@^~].")
+_CASE_CHANGE = re.compile(rb"[a-z][A-Z]")
+_OPAQUE = re.compile(rb"(?!0x)[\w.~+/=%:|\\-]{16,}")
+_RUN = re.compile(rb"[A-Za-z0-9]{8,}")
+_STAND_IN = re.compile(
+    rb"(?i:true|false|null|none|nil|undefined|\[?(?:redacted|filtered|hidden)\]?)|[*xX.\s-]*"
+    rb"|<[\w -]+>|\$?\{+ ?[\w.:\[\]-]* ?\}+|\$[A-Z_]+|%s|%\(\w+\)s"
+)
+
+
+def is_stand_in(value: bytes) -> bool:
+    """An empty, masked or template value, such as `****` or `${PASSWORD}`."""
+    return len(value) < 100 and _STAND_IN.fullmatch(value) is not None
+
+
+def is_distinctive(value: bytes) -> bool:
+    """Whether `value` can be removed wherever it stands. `postgres` and `1234` are also ordinary text."""
+    if len(value) < 7 or len(set(value)) < 4:
+        return False
+    if len(value) >= 14:
+        return True
+    if not _LETTER.search(value):
+        return False
+    return bool(_DIGIT.search(value) or _SYMBOL.search(value)) or len(_CASE_CHANGE.findall(value)) > 2
+
+
+def is_random(value: bytes) -> bool:
+    """Whether `value` looks generated: no word, slug, identifier or number."""
+    if not _OPAQUE.fullmatch(value):
+        return False
+    return any(
+        not run.isdigit() and (_DIGIT.search(run) or len(_CASE_CHANGE.findall(run)) > 4)
+        for run in _RUN.findall(value)
+    )
