@@ -1,5 +1,6 @@
 """Python values to JSON and back, with their types and without pickle. docs/types.md has the format."""
 
+from otel_replay.codec import arrays, libraries  # noqa: F401 (they add their kinds)
 from otel_replay.codec.classes import register_codec
 from otel_replay.codec.display import readable
 from otel_replay.codec.keys import key

@@ -80,8 +80,12 @@ def keep_message(error: BaseException, message: Any) -> None:
     """Give an exception that lacks a part the message that it had when recorded."""
     if type(message) is not str or _message(error) == message:
         return
-    if any(type(arg) is Missing for arg in error.args):
-        error.args = (message,)
+    if missing := [arg for arg in error.args if type(arg) is Missing]:
+        # The stand-in prints as the part of the message that the real argument gave.
+        before, _, after = (_message(error) or "").partition(repr(missing[0]))
+        missing[0]._text = message.removeprefix(before).removesuffix(after)
+        if _message(error) != message:
+            missing[0]._text, error.args = message, (missing[0],)
     if _message(error) != message:
         # Its own __str__ needs the missing part. `except` clauses still match a subclass.
         cls = type(error)

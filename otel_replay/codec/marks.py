@@ -37,6 +37,13 @@ def has_tag(data: bytes) -> bool:
     return b"~" in data and b'"~!' in data
 
 
+def expect(cls: type, value: Any) -> Any:
+    """Check a stored part's type where a constructor would accept a wrong one."""
+    if type(value) is not cls:
+        raise TypeError(f"expected a {cls.__name__}")
+    return value
+
+
 def unstorable(name: str, why: str) -> Unstorable:
     return Unstorable(
         f"The recorded value holds a {name}, which {why}. Return plain data in its place, or "
@@ -47,13 +54,14 @@ def unstorable(name: str, why: str) -> Unstorable:
 class Missing:
     """Stands where a part of an exception could not be rebuilt. Using it raises `Unstorable`."""
 
-    __slots__ = ("_problem",)
+    __slots__ = ("_problem", "_text")
 
     def __init__(self, problem: Unstorable) -> None:
         self._problem = str(problem)
+        self._text = "<not recorded>"
 
     def __repr__(self) -> str:
-        return "<not recorded>"
+        return self._text
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from operator import is_
 from typing import Any
 
-from otel_replay.codec.classes import Layout, fields_of, layout_of, set_fields
+from otel_replay.codec.classes import Layout, fields_of, layout_of, name_of, set_fields, shown
 from otel_replay.codec.exceptions import ERROR
 from otel_replay.codec.keys import key
 from otel_replay.codec.marks import Missing
@@ -17,8 +18,11 @@ def restore(target: Any, recorded: Any) -> bool:
     The parts of `target` are kept and updated where they can be, since the program may hold them too.
     """
     try:
-        merger = _Merger()
-        return (merger.merge(target, recorded) is target or key(target) == key(recorded)) and merger.whole
+        if _Merger().merge(target, recorded) is not target:
+            return False
+        lacks: list[str] = []
+        dumps(target, lacks)
+        return shown(name_of(Missing)) not in lacks
     except Exception:
         return False
 
@@ -35,24 +39,23 @@ class _Merger:
         # By the id of a recorded part: the part, and the live object that stands for it.
         self.merged: dict[int, tuple[Any, Any]] = {}
         self.used: set[int] = set()
-        self.whole = True
 
     def merge(self, live: Any, recorded: Any) -> Any:
         """Return `live`, brought up to date, or else `recorded` to take its place."""
         if type(recorded) is Missing:
-            self.whole &= live is not _ABSENT
             return recorded if live is _ABSENT else live
         if id(recorded) in self.merged:
             return self.merged[id(recorded)][1]
         if type(live) is not type(recorded) or id(live) in self.used:
             return recorded
+        if type(live) is tuple and len(live) == len(recorded):
+            parts = tuple(map(self.merge, live, recorded))
+            return live if all(map(is_, parts, live)) else parts
         layout = _mutable(live)
         if layout is None:
             return live if _overwrite(live, recorded) or dumps(live) == dumps(recorded) else recorded
         self.merged[id(recorded)] = recorded, live
         self.used.add(id(live))
-        # A part that changed since the program last saw it may be the very object it holds.
-        self.merged[id(live)] = live, live
         kind = layout.kind
         if kind.items and kind.fill:
             items = self.contents(kind.items(live), kind.items(recorded))
@@ -94,7 +97,7 @@ def _overwrite(live: Any, recorded: Any) -> bool:
         live.truncate()
         live.write(recorded.getvalue())
         live.seek(recorded.tell())
-    elif name == "DataFrame":
+    elif name == "pandas.DataFrame":
         # What pandas itself does for `inplace=True`.
         live._update_inplace(recorded)
     else:

@@ -14,7 +14,7 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 from otel_replay.codec.kinds import Kind, add
-from otel_replay.codec.marks import Missing
+from otel_replay.codec.marks import Missing, expect
 
 # Held in a tuple because freezegun swaps these classes in every module's globals.
 _CLOCK = (datetime.date, datetime.time, datetime.datetime)
@@ -48,14 +48,7 @@ def _tuple_items(value: Any) -> Any:
 def _make_tuple(cls: Any, items: Any) -> Any:
     if type(items) is dict:
         items = [items[name] for name in cls._fields]
-    return tuple.__new__(cls, _a(list, items))
-
-
-def _a(cls: type, value: Any) -> Any:
-    """Check a stored part's type where the constructor would accept a wrong one."""
-    if type(value) is not cls:
-        raise TypeError(f"expected a {cls.__name__}")
-    return value
+    return tuple.__new__(cls, expect(list, items))
 
 
 def _in_order(base: Any, items: list[Any]) -> Any:
@@ -63,7 +56,7 @@ def _in_order(base: Any, items: list[Any]) -> Any:
 
     Members whose hashes collide are placed by who came first, which a set doesn't remember.
     """
-    if len(base(_a(list, items))) != len(items) or len(items) > 100:
+    if len(base(expect(list, items))) != len(items) or len(items) > 100:
         return items
     wanted = list(map(id, items))
     order = items
@@ -122,7 +115,7 @@ def _make_date(cls: Any, text: str) -> Any:
 
 
 def _zone_key(zone: Any) -> Any:
-    return _a(str, zone.key)
+    return expect(str, zone.key)
 
 
 def _decimal() -> Any:
@@ -162,11 +155,15 @@ OBJECT = Kind("object", object, lambda cls, _: object.__new__(cls), base=True)
 
 add(
     OBJECT,
-    Kind("str", str, lambda cls, text: str.__new__(cls, _a(str, text)), str.__str__, text=True, base=True),
+    Kind(
+        "str", str, lambda cls, text: str.__new__(cls, expect(str, text)), str.__str__, text=True, base=True
+    ),
     Kind("int", int, lambda cls, text: int.__new__(cls, text, 0), _int_text, text=True, base=True),
     Kind("float", float, float.__new__, float.__repr__, text=True, base=True),
     Kind("complex", complex, complex.__new__, complex.__repr__, text=True, base=True),
-    Kind("bytes", bytes, lambda cls, data: bytes.__new__(cls, _a(bytes, data)), bytes.__bytes__, base=True),
+    Kind(
+        "bytes", bytes, lambda cls, data: bytes.__new__(cls, expect(bytes, data)), bytes.__bytes__, base=True
+    ),
     Kind(
         "bytearray",
         bytearray,
@@ -228,10 +225,12 @@ add(
         base=True,
     ),
     Kind("namespace", SimpleNamespace, lambda cls, _: SimpleNamespace.__new__(cls), base=True),
-    Kind("mappingproxy", MappingProxyType, lambda cls, items: cls(_a(dict, items)), dict),
-    Kind("dict_keys", type({}.keys()), lambda _, keys: dict.fromkeys(_a(list, keys)).keys(), list),
-    Kind("dict_values", type({}.values()), lambda _, items: dict(enumerate(_a(list, items))).values(), list),
-    Kind("dict_items", type({}.items()), lambda _, items: _a(dict, items).items(), dict),
+    Kind("mappingproxy", MappingProxyType, lambda cls, items: cls(expect(dict, items)), dict),
+    Kind("dict_keys", type({}.keys()), lambda _, keys: dict.fromkeys(expect(list, keys)).keys(), list),
+    Kind(
+        "dict_values", type({}.values()), lambda _, items: dict(enumerate(expect(list, items))).values(), list
+    ),
+    Kind("dict_items", type({}.items()), lambda _, items: expect(dict, items).items(), dict),
     # Stored as text: as a list, a forged tape could pass off a huge range wherever items are expected.
     Kind(
         "range",
@@ -240,7 +239,7 @@ add(
         lambda r: f"{r.start} {r.stop} {r.step}",
         text=True,
     ),
-    Kind("slice", slice, lambda cls, parts: cls(*_a(list, parts)), lambda s: [s.start, s.stop, s.step]),
+    Kind("slice", slice, lambda cls, parts: cls(*expect(list, parts)), lambda s: [s.start, s.stop, s.step]),
     Kind("ellipsis", type(...), lambda *_: ..., lambda _: "...", text=True),
     Kind("type", type, lambda _, name: PLAIN_CLASSES[name], _class_name, text=True),
     Kind("date", _CLOCK[0], _make_date, _CLOCK[0].isoformat, text=True, base=True),
@@ -254,7 +253,7 @@ add(
         text=True,
         base=True,
     ),
-    Kind("timezone", _timezone, lambda cls, args: cls(*_a(list, args)), _zone_args),
+    Kind("timezone", _timezone, lambda cls, args: cls(*expect(list, args)), _zone_args),
     Kind("tzinfo", datetime.tzinfo, lambda cls, _: datetime.tzinfo.__new__(cls), base=True),
     Kind("ZoneInfo", "zoneinfo:ZoneInfo", lambda cls, name: cls(name), _zone_key, text=True),
     _record("struct_time", time.struct_time),
@@ -262,7 +261,7 @@ add(
     Kind(
         "Decimal",
         "decimal:Decimal",
-        lambda cls, text: _decimal().__new__(cls, _a(str, text)),
+        lambda cls, text: _decimal().__new__(cls, expect(str, text)),
         lambda number: _decimal().__str__(number),
         text=True,
         base=True,
@@ -286,7 +285,7 @@ add(
     Kind(
         "array",
         "array:array",
-        lambda cls, parts: cls(parts[0], _a(list, parts[1])),
+        lambda cls, parts: cls(parts[0], expect(list, parts[1])),
         lambda numbers: [numbers.typecode, numbers.tolist()],
     ),
     _stream("BytesIO"),
