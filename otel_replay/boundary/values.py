@@ -1,0 +1,59 @@
+"""Reads of the clock, of ids and of chance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from sys import _getframe
+from types import FrameType
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from otel_replay.boundary.scope import current, outside
+from otel_replay.callsite import LIBRARY, PLUMBING, RELAY, Origin, housekeeping, imports_under_way, origin
+
+if TYPE_CHECKING:
+    from random import Random
+
+T = TypeVar("T")
+
+# Makes a value for a read that the tape lacks, from a repeatable generator and the last value
+# of that kind that the program saw, if any.
+StandIn: TypeAlias = Callable[["Random", T | None], T]
+
+
+def read(kind: str, actual: T, stand_in: StandIn[T]) -> T:
+    """What the caller of the calling wrapper is to see: `actual`, or on replay its recorded twin.
+
+    A value is small JSON data: a float, a string, an int of at most 64 bits, a list of those.
+    It is not redacted.
+    """
+    scope = current()
+    if scope is None:
+        return actual
+    frame: FrameType = _getframe(1)
+    reader = origin(frame)
+    while reader.role == RELAY and frame.f_back is not None:
+        frame = frame.f_back
+        reader = origin(frame)
+    if reader.role > LIBRARY or (imports_under_way and housekeeping(frame)):
+        return actual
+    return scope.session.value(scope, kind, reader, actual, stand_in)
+
+
+def read_whole(kind: str, generate: Callable[[], T], stand_in: StandIn[T]) -> T:
+    """Like `read`, for a generator that keeps state: its own reads stay off the tape."""
+    with outside():
+        actual = generate()
+    return read(kind, actual, stand_in)
+
+
+def starter() -> Origin | None:
+    """The function on whose behalf a task, job, timer or wait is started; None for housekeeping."""
+    frame: FrameType = _getframe(1)
+    found = origin(frame)
+    # Above a callback of the event loop is whoever runs the loop, who has no part in it.
+    while PLUMBING <= found.role <= RELAY and frame.f_back and found.name != "asyncio.events:Handle._run":
+        frame = frame.f_back
+        found = origin(frame)
+    if found.role > RELAY or (imports_under_way and housekeeping(frame)):
+        return None
+    return found

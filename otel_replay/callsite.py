@@ -1,0 +1,175 @@
+"""Whose code a stack frame runs: the user's, a library's, or machinery that stays off the tape."""
+
+from __future__ import annotations
+
+import importlib._bootstrap
+import os
+import re
+import sys
+import zlib
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+# What a module's code is to us. Plain ints, since they are compared on every clock read.
+USER = 0
+LIBRARY = 1  # recorded like the user's code
+RETRY = 2  # its waits are recorded, its jitter, deadlines and idempotency keys are not
+QUIET = 3  # reads the real clock and waits for real
+PLUMBING = 4  # quiet, and starts tasks and timers on its caller's behalf
+RELAY = 5  # also reads values on its caller's behalf
+TELEMETRY = 6  # what it sends is never recorded, and is dropped on replay
+LOOKUP = 7  # asks about the machine or serves a debugger: runs for real, off the tape
+
+_MODULES = {
+    RETRY: """openai._base_client anthropic._base_client groq._base_client botocore.endpoint botocore.retries
+        botocore.retryhandler urllib3.util.retry cohere.core.http_client mistralai.utils.retries
+        mistralai.client.utils.retries huggingface_hub.utils._http tenacity backoff stamina""",
+    QUIET: """otel_replay opentelemetry httpx httpx2 httpcore httpcore2 h2 urllib3 requests aiohttp botocore
+        google.auth google.oauth2 azure.core azure.identity msal grpc structlog loguru rich tqdm colorama
+        uvicorn gunicorn hypercorn werkzeug.serving pytest _pytest pluggy pytest_asyncio xdist execnet
+        hypothesis coverage sentry_sdk logfire langsmith langfuse ddtrace filelock psycopg psycopg_pool
+        sqlalchemy.pool sqlalchemy.engine sqlalchemy.sql.compiler
+        cachetools freezegun""",
+    PLUMBING: """asyncio anyio concurrent threading contextlib uvloop wrapt otel_replay.boundary
+        opentelemetry.instrumentation sentry_sdk.integrations ddtrace.contrib""",
+    RELAY: """random uuid datetime _pydatetime email.utils statistics timeit functools time_machine
+        otel_replay_instrumentors otel_replay.boundary.patching otel_replay.boundary.values""",
+    TELEMETRY: """opentelemetry.exporter opentelemetry.sdk otel_replay.recording sentry_sdk.transport
+        sentry_sdk.worker sentry_sdk.sessions sentry_sdk.monitor langsmith._internal._background_thread
+        agents.tracing.processors crewai.telemetry posthog huggingface_hub.utils._telemetry
+        ddtrace.internal bugsnag rollbar""",
+    LOOKUP: """platform distro ctypes.util openai._utils._sync anthropic._utils._sync groq._utils._sync
+        bdb pdb ipdb pudb debugpy pydevd _pydevd_bundle _pydev_bundle""",
+}
+_ROLES = {module: role for role, modules in _MODULES.items() for module in modules.split()}
+_STDLIB = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_COMPREHENSION = re.compile(r"(\.<locals>)?\.?<(list|set|dict)comp>")
+_MOST_ORIGINS = 50_000
+
+# Not empty only while some module is being imported, which spares most reads a walk up the stack.
+imports_under_way: dict[str, Any] = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
+
+
+@dataclass(slots=True, frozen=True)
+class Origin:
+    """A function, as the tape names it."""
+
+    name: str  # module:qualified.name
+    shape: int  # survives a rename or a move
+    package: str  # empty for the user's code
+    role: int
+    code: CodeType  # held so that its id stays its own
+
+
+_origins: dict[int, Origin] = {}
+_claimed: set[str] = set()
+
+
+def claim(module: str) -> None:
+    """Count the package of `module` as the user's own, even where it is installed like a library."""
+    package = module.partition(".")[0]
+    if package not in _claimed:
+        _claimed.add(package)
+        _origins.clear()
+
+
+def classify(role: int, *modules: str) -> None:
+    """Give a role to modules and all below them. For instrumentors that know their library."""
+    _ROLES.update(dict.fromkeys(modules, role))
+    _origins.clear()
+
+
+def origin(frame: FrameType) -> Origin:
+    return _origins.get(id(frame.f_code)) or _describe(frame.f_code, frame.f_globals)
+
+
+def module_name(namespace: dict[str, Any]) -> str:
+    """A module's name; for a script, the name that it has when imported."""
+    name = str(namespace.get("__name__"))
+    if name != "__main__":
+        return name
+    if spec := namespace.get("__spec__"):
+        return str(spec.name)
+    return os.path.splitext(os.path.basename(namespace.get("__file__") or name))[0]
+
+
+def function_name(code: CodeType) -> str:
+    # Comprehensions have frames of their own before Python 3.12 only.
+    return _COMPREHENSION.sub("", code.co_qualname) or "<module>"
+
+
+def shape(code: CodeType) -> int:
+    return zlib.crc32(code.co_code)
+
+
+def _describe(code: CodeType, namespace: dict[str, Any]) -> Origin:
+    module = module_name(namespace)
+    role = _role(module, str(namespace.get("__file__") or code.co_filename))
+    if module == "asyncio.base_events" and code.co_name == "time":
+        role = RELAY
+    package = "" if role == USER else module.partition(".")[0]
+    if len(_origins) > _MOST_ORIGINS:
+        _origins.clear()
+    found = _origins[id(code)] = Origin(f"{module}:{function_name(code)}", shape(code), package, role, code)
+    return found
+
+
+def _role(module: str, path: str) -> int:
+    installed = "site-packages" in path or "dist-packages" in path
+    standard = not installed and path.startswith(_STDLIB)
+    if not (installed or standard or module.startswith(("otel_replay.", "otel_replay_instr", "_pydev"))):
+        return USER
+    prefix = module
+    while prefix:
+        if prefix in _ROLES:
+            return _ROLES[prefix]
+        prefix = prefix.rpartition(".")[0]
+    if standard:
+        return QUIET
+    return USER if module.partition(".")[0] in _claimed else LIBRARY
+
+
+def caller(frame: FrameType | None) -> tuple[int, FrameType | None]:
+    """On whose behalf `frame` runs: USER with the user's frame, TELEMETRY, LOOKUP, or else LIBRARY.
+
+    An installed package that is being imported counts as LOOKUP.
+    """
+    while frame is not None:
+        found = origin(frame)
+        if found.role == USER:
+            return USER, frame
+        if found.role >= TELEMETRY and not found.name.startswith("otel_replay."):
+            return found.role, frame
+        if frame.f_code.co_name == "<module>" and _being_imported(frame):
+            return LOOKUP, frame
+        frame = frame.f_back
+    return LIBRARY, None
+
+
+def _being_imported(frame: FrameType) -> bool:
+    return getattr(frame.f_globals.get("__spec__"), "_initializing", False) is True
+
+
+def housekeeping(frame: FrameType | None) -> bool:
+    """Whether `frame` belongs to a package's import, a platform look-up or a debugger."""
+    return caller(frame)[0] == LOOKUP
+
+
+def describe(frame: FrameType | None) -> str:
+    if frame is None:
+        return ""
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno} in {frame.f_code.co_name}"
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame of the user's own code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and origin(frame).role != USER:
+        frame = frame.f_back
+    return frame
+
+
+def call_site() -> str:
+    """Where the user's code is now, as in "agent.py:41 in plan"."""
+    return describe(user_frame())

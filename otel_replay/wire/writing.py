@@ -1,0 +1,132 @@
+"""Turns a run's events into pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+import zstandard
+
+from otel_replay.tape import Failure, Outcome, Reads, Step, Tape
+from otel_replay.wire.bodies import History
+from otel_replay.wire.pieces import FORMAT, cut
+
+HEADER_FIELDS = {
+    "name": str,
+    "kind": str,
+    "start_ns": int,
+    "command": list,
+    "directory": str,
+    "entry": str,
+    "python": str,
+    "hash_seed": str,
+    "time_zone": str,
+    "utc_offset": int,
+    "forked_from": str,
+}
+
+# Small tables keep a thousand open runs in memory; the window still spans dozens of turns.
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(3, window_log=17, hash_log=13, chain_log=12)
+
+
+@dataclass(slots=True)
+class Event:
+    """What has happened since the event before. All but a step's body is already redacted."""
+
+    step: Step | None = None
+    reads: list[Reads] = field(default_factory=list)
+    marks: dict[str, int] = field(default_factory=dict)
+    notes: dict[str, bytes] = field(default_factory=dict)
+    lacks: list[str] = field(default_factory=list)
+    outcome: Outcome | None = None  # closes the tape
+    end_ns: int = 0
+
+
+class Writer:
+    """One run's stream of events. `redact` is given each new segment of a request."""
+
+    def __init__(self, header: Tape, redact: Callable[[bytes], bytes]) -> None:
+        self._header = header
+        self._redact = redact
+        self._history = History()
+        self._compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compressobj()
+        self._count = 0
+
+    def write(self, event: Event, length: int) -> list[str]:
+        """The event's pieces, each at most `length` characters. If this raises, nothing was written."""
+        blobs: list[bytes] = []
+
+        def blob(content: bytes) -> int:
+            blobs.append(content)
+            return len(content)
+
+        fields: dict[str, Any] = {}
+        if not self._count:
+            fields["format"] = FORMAT
+            fields["run"] = {name: getattr(self._header, name) for name in HEADER_FIELDS}
+        if event.reads:
+            fields["reads"] = [(r.kind, r.task, r.reader, r.shape, r.values) for r in event.reads]
+        if event.marks:
+            fields["marks"] = event.marks
+        if event.lacks:
+            fields["lacks"] = event.lacks
+        if event.notes:
+            fields["notes"] = {name: blob(content) for name, content in event.notes.items()}
+        try:
+            if event.step:
+                fields["step"] = self._step(event.step, blob)
+            if outcome := event.outcome:
+                fields["close"] = {
+                    "events": self._count + 1,
+                    "end": event.end_ns - self._header.start_ns,
+                    "failed": outcome.failed,
+                    "error": _failure(outcome.error, blob),
+                    "result": None if outcome.result is None else blob(outcome.result),
+                }
+            content = b"".join([_json(fields), b"\n", *blobs])
+        except BaseException:
+            self._history = History()  # later requests must not refer to this one
+            raise
+        self._count += 1
+        data = self._compressor.compress(content) + self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+        return cut(self._header.run_id, self._count - 1, data, length)
+
+    def _step(self, step: Step, blob: Callable[[bytes], int]) -> dict[str, Any]:
+        items = self._history.add(step.number, step.body)
+        fields = {
+            "kind": step.kind,
+            "name": step.name,
+            "target": step.target,
+            "site": step.site,
+            "task": step.task,
+            "http": step.http,
+            "partial": step.partial,
+            "read_only": step.read_only,
+            "ending": step.ending,
+            "parent": step.parent,
+            "inner": "" if step.inner == f"s{step.number}" else step.inner,
+            "number": step.number,
+            "start": (step.start_ns - self._header.start_ns) // 1000,
+            "took": (step.end_ns - step.start_ns) // 1000,
+            "turns": [turn - before for before, turn in zip([0, *step.turns], step.turns, strict=False)],
+            "body": [blob(self._redact(item)) if isinstance(item, bytes) else item for item in items],
+            "parts": list(map(blob, step.parts)),
+            "changed": blob(step.changed),
+            "error": _failure(step.error, blob),
+        }
+        return {name: value for name, value in fields.items() if value}
+
+
+def _failure(error: Failure | None, blob: Callable[[bytes], int]) -> tuple[str, str, int] | None:
+    return None if error is None else (error.type, error.message, blob(error.stored))
+
+
+def _json(fields: dict[str, Any]) -> bytes:
+    try:
+        return orjson.dumps(fields)
+    except TypeError:  # a lone surrogate in a name, message or path
+        import json
+
+        return json.dumps(fields, ensure_ascii=False).encode("utf-8", "replace")
