@@ -1,0 +1,186 @@
+"""The local store: one file of OTLP JSON lines for each run, readable by the user alone.
+
+A file is named START-TRACE-RUN.STATE.jsonl, so that finding, listing and pruning open none.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from otel_replay.spans import Span
+
+# A run stays "open" if its process is killed. A "kept" one succeeded, but the program called keep().
+State = Literal["open", "ok", "kept", "failed"]
+
+SCOPE = "otel_replay"
+_NAME = re.compile(r"\d{20}-([0-9a-f]{32})-([0-9a-f]{16})\.(open|ok|kept|failed)\.jsonl")
+_TRACE_AT = 21
+_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_LEAST = 16 * 1024  # what a file counts for at least, so that the cap limits their number too
+_GIVEN_UP_FIRST = {"ok": 0, "open": 1, "kept": 1, "failed": 1}
+
+
+class Entry(NamedTuple):
+    path: Path
+    trace_id: str
+    run_id: str
+    failed: bool
+
+
+class Store:
+    """A folder of runs: by default `OTEL_REPLAY_STORE`, or else one in the user's state folder."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        folder = folder or os.environ.get("OTEL_REPLAY_STORE")
+        self.named = bool(folder)
+        if not folder:
+            import platformdirs
+
+            folder = os.path.join(platformdirs.user_state_dir("otel-replay", appauthor=False), "runs")
+        self.folder = Path(os.path.abspath(os.path.expanduser(folder)))
+
+    def paths(self, prefix: str) -> list[Path]:
+        """The files of the traces whose id starts with `prefix`."""
+        # Some back ends show an id without its leading zeros.
+        starts = (prefix, prefix.zfill(32)) if len(prefix) >= 16 else prefix
+        names = [name for name in self._names() if name.startswith(starts, _TRACE_AT)]
+        return [self.folder / name for name in sorted(names) if _NAME.fullmatch(name)]
+
+    def entries(self) -> Iterator[Entry]:
+        """Every run, the newest start first."""
+        for name in sorted(self._names(), reverse=True):
+            if parts := _NAME.fullmatch(name):
+                yield Entry(self.folder / name, parts[1], parts[2], parts[3] == "failed")
+
+    def prune(self, cap: int) -> int:
+        """Delete the oldest runs, successful ones first, until they fit `cap` bytes. Returns the room left."""
+        runs = []
+        for name in self._names():
+            if parts := _NAME.fullmatch(name):
+                with suppress(FileNotFoundError):  # another process renamed or pruned it
+                    size = os.stat(f"{self.folder}{os.sep}{name}").st_size
+                    runs.append((_GIVEN_UP_FIRST[parts[3]], name, weight(size)))
+        used = sum(size for _, _, size in runs)
+        if used > cap:
+            newest = max(name for _, name, _ in runs)
+            for rank, name, size in sorted(runs):
+                # Going a tenth under the cap spares the next run from pruning again.
+                if used <= (cap if rank else cap * 0.9):
+                    break
+                if name != newest:
+                    (self.folder / name).unlink(missing_ok=True)
+                    used -= size
+        return cap - used
+
+    def _names(self) -> list[str]:
+        try:
+            return os.listdir(self.folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+
+def weight(size: int) -> int:
+    """What a file of that size counts for against the cap."""
+    return max(size, _LEAST)
+
+
+class RunFile:
+    """One run's file. It holds no descriptor, so open runs never use up the program's own."""
+
+    __slots__ = ("_folder", "_stem", "path", "size")
+
+    def __init__(self, store: Store, start_ns: int, trace_id: str, run_id: str) -> None:
+        self._folder = store.folder
+        self._stem = f"{store.folder}{os.sep}{start_ns:020d}-{trace_id}-{run_id}"
+        self.path = ""
+        self.size = 0
+
+    def append(self, lines: bytes, state: State = "open") -> None:
+        """Add whole lines, or raise OSError and add nothing. `state` names the file if it is new."""
+        descriptor = os.open(self.path, _APPEND) if self.path else self._create(state)
+        try:
+            written = os.write(descriptor, lines)
+            while written < len(lines):
+                written += os.write(descriptor, lines[written:])
+            self.size += written
+        except OSError:
+            os.ftruncate(descriptor, self.size)
+            raise
+        finally:
+            os.close(descriptor)
+
+    def settle(self, state: State) -> None:
+        path = f"{self._stem}.{state}.jsonl"
+        if self.path and path != self.path:
+            os.replace(self.path, path)
+            self.path = path
+
+    def remove(self) -> None:
+        if self.path:
+            Path(self.path).unlink(missing_ok=True)
+            self.path, self.size = "", 0
+
+    def _create(self, state: State) -> int:
+        path = f"{self._stem}.{state}.jsonl"
+        try:
+            descriptor = os.open(path, _APPEND | os.O_CREAT, 0o600)
+        except FileNotFoundError:
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            descriptor = os.open(path, _APPEND | os.O_CREAT, 0o600)
+        self.path = path
+        return descriptor
+
+
+def otlp_line(spans: Iterable[Span]) -> bytes:
+    """An OTLP/JSON export request on one line, with its line end, as a Collector's file has them."""
+    resources = [
+        {
+            "resource": {"attributes": [{"key": "service.name", "value": {"stringValue": service}}]},
+            "scopeSpans": [{"scope": {"name": SCOPE}, "spans": list(map(_span, group))}],
+        }
+        for service, group in groupby(spans, lambda span: span.service)
+    ]
+    try:
+        return orjson.dumps({"resourceSpans": resources}, option=orjson.OPT_APPEND_NEWLINE)
+    except TypeError:  # a lone surrogate in a name
+        import json
+
+        return json.dumps({"resourceSpans": resources}, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
+
+
+def _span(span: Span) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "traceId": span.trace_id,
+        "spanId": span.span_id,
+        "name": span.name,
+        "kind": 3 if span.client else 1,
+        "startTimeUnixNano": str(span.start_ns),
+        "endTimeUnixNano": str(span.end_ns),
+        "attributes": [
+            {"key": key, "value": {"stringValue": value} if type(value) is str else _value(value)}
+            for key, value in span.attributes.items()
+        ],
+    }
+    if span.parent_id:
+        fields["parentSpanId"] = span.parent_id
+    if span.error:
+        fields["status"] = {"code": 2}
+    if span.links:
+        fields["links"] = [{"traceId": trace, "spanId": linked} for trace, linked in span.links]
+    return fields
+
+
+def _value(value: object) -> dict[str, object]:
+    if isinstance(value, bool):
+        return {"boolValue": value}
+    if isinstance(value, int):
+        return {"intValue": str(value)}
+    return {"doubleValue": value} if isinstance(value, float) else {"stringValue": str(value)}
