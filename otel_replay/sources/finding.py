@@ -19,9 +19,9 @@ from otel_replay.errors import (
     TraceNotFound,
 )
 from otel_replay.sources.files import Files, weight
-from otel_replay.sources.listing import list_runs, stored_runs
+from otel_replay.sources.listing import list_runs, of_a_run, stored_runs
 from otel_replay.sources.names import TraceName, parse_trace
-from otel_replay.sources.places import Name, StoreName, default_source, open_source, open_store
+from otel_replay.sources.places import Name, StoreName, apart, default_source, open_source, open_store
 from otel_replay.sources.progress import progress, say
 from otel_replay.sources.settings import SOURCE, WAIT, seconds
 from otel_replay.sources.streams import MB
@@ -54,10 +54,10 @@ def load(trace: Name, source: Name | None = None, store: StoreName = None) -> Ta
 
 def find_spans(trace: Name, source: Name | None = None, store: StoreName = None) -> list[Span]:
     """The spans of the run that `load` would give, once each and in an order that depends only on them."""
-    distinct = {span.span_id: span for span in find(trace, source, store).run.spans}
-    return sorted(distinct.values(), key=lambda span: (span.start_ns, span.span_id))
+    return find(trace, source, store).run.spans
 
 
+@apart()
 def find(trace: Name, source: Name | None = None, store: StoreName = None) -> Found:
     name = parse_trace(trace)
     if name.file is not None:
@@ -196,7 +196,7 @@ def _first_runs(spans: Iterable[Span]) -> Iterator[Span]:
     """Enough of a file to tell that it holds no run, one or several, without holding all of a large one."""
     traces: set[str] = set()
     for number, span in enumerate(spans):
-        if wire.RUN_ATTRIBUTE in span.attributes:
+        if of_a_run(span):
             traces.add(span.trace_id)
         if span.trace_id in traces or number < 1000:
             yield span

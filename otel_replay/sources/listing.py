@@ -9,7 +9,7 @@ from datetime import datetime
 from otel_replay import wire
 from otel_replay.errors import LimitExceeded, SourceError
 from otel_replay.sources.files import Files, weight
-from otel_replay.sources.places import Name, StoreName, default_source, open_source, open_store
+from otel_replay.sources.places import Name, StoreName, apart, default_source, open_source, open_store
 from otel_replay.sources.streams import MB
 from otel_replay.spans import Span
 from otel_replay.tape import RunSummary
@@ -17,6 +17,7 @@ from otel_replay.tape import RunSummary
 _HELD = 32 * MB  # of spans, before finished runs are cut down to their summaries
 
 
+@apart()
 def list_runs(
     source: Name | None = None,
     store: StoreName = None,
@@ -77,7 +78,7 @@ def summaries(spans: Iterable[Span]) -> Iterator[RunSummary]:
     held: list[Span] = []
     size = 0
     for span in spans:
-        if wire.RUN_ATTRIBUTE not in span.attributes:
+        if not of_a_run(span):
             continue
         held.append(span)
         size += weight(span)
@@ -86,6 +87,10 @@ def summaries(spans: Iterable[Span]) -> Iterator[RunSummary]:
             yield from (run.summary for run in runs if run.summary.closed)
             held, size = [kept for run in runs if not run.summary.closed for kept in run.spans], 0
     yield from (run.summary for run in wire.runs(held))
+
+
+def of_a_run(span: Span) -> bool:
+    return wire.OUTCOME_ATTRIBUTE in span.attributes or any(map(wire.is_tape, span.attributes))
 
 
 def newest(runs: Iterable[RunSummary]) -> list[RunSummary]:
