@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import orjson
@@ -34,8 +34,29 @@ class Head:
             raise DamagedTape("The tape holds a response whose head cannot be read.") from error
 
     def get(self, name: str) -> str:
-        """The first header of that lower-case name, or ""."""
-        return next((value for key, value in self.headers if key.lower() == name), "")
+        return header(self.headers, name)
+
+    @property
+    def raw(self) -> list[tuple[bytes, bytes]]:
+        return [
+            (key.encode("latin-1", "replace"), value.encode("latin-1", "replace"))
+            for key, value in self.headers
+        ]
+
+    def decode(self, chunks: Sequence[bytes]) -> bytes:
+        """The body that follows this head, or its bytes as they came if they are not in its encoding."""
+        try:
+            return b"".join(decoded(self.get("content-encoding"), chunks))
+        except ValueError:
+            return b"".join(chunks)
+
+
+def header(headers: Iterable[tuple[str, str]], name: str) -> str:
+    """The first header of that lower-case name, or ""."""
+    for key, value in headers:
+        if key.lower() == name:
+            return value
+    return ""
 
 
 def decoded(encoding: str, chunks: Sequence[bytes]) -> list[bytes]:
@@ -49,12 +70,7 @@ def decoded(encoding: str, chunks: Sequence[bytes]) -> list[bytes]:
 
 def body(parts: Sequence[bytes]) -> bytes:
     """The decoded body of a step's response."""
-    if not parts:
-        return b""
-    try:
-        return b"".join(decoded(Head.loads(parts[0]).get("content-encoding"), parts[1:]))
-    except ValueError:
-        return b"".join(parts[1:])
+    return Head.loads(parts[0]).decode(parts[1:]) if parts else b""
 
 
 def _inflate(name: str, chunks: list[bytes]) -> list[bytes]:

@@ -1,0 +1,197 @@
+"""The one description of an HTTP exchange. Each client's instrumentor adds only its adapter.
+
+A step's parts are an `http.Head` and then the body's chunks as they came, still compressed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import string
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from functools import lru_cache, partial
+from typing import Any
+
+from otel_replay import http
+from otel_replay.boundary import Call, current, enter, leave, read
+from otel_replay_instrumentors import _housekeeping, _models
+
+Headers = Sequence[tuple[str, str]]
+
+LARGEST_UPLOAD = 8 << 20  # a larger one is keyed by its start and its digest
+_START = 64 << 10
+_WORD = (string.ascii_letters + string.digits + "-_./+=").encode()
+_BOUNDARY = re.compile(r'multipart/.*?boundary="?([^";]+)', re.IGNORECASE)
+_LOOPBACK = re.compile(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1?")
+
+
+def describe(
+    method: str, host: str, port: int | None, path: str, headers: Headers, body: bytes | None
+) -> Call:
+    """`path` includes the query. `body` is None if it is streamed; an `Upload` then fills it in."""
+    place, route, chore = _locate(method, host, port, path)
+    if body and body[0] != ord("{"):
+        body = _plain(body, headers)
+    call = Call("http", "", "", body or b"", http=True, headers=headers, dropped=_housekeeping.ACCEPTED)
+    attributes: dict[str, Any]
+    if route and (attributes := route.request(body)):
+        call.kind, call.name, call.target = "model", _models.name(attributes), f"{method} {path}"
+        call.metadata = partial(_metadata, attributes, _models.response)
+        return call
+    call.name = f"{method} {place or 'localhost'}{path.partition('?')[0]}"
+    call.target = f"{method} {place}{path}"
+    call.read_only = method in ("GET", "HEAD")
+    call.dummy = _housekeeping.dummy(chore, headers, call.body)
+    call.metadata = partial(_metadata, {"http.request.method": method, "server.address": host}, None)
+    if len(call.body) > LARGEST_UPLOAD:
+        call.body = _digested(call.body, hashlib.sha256(call.body))
+    return call
+
+
+@lru_cache(maxsize=256)
+def _locate(
+    method: str, host: str, port: int | None, path: str
+) -> tuple[str, _models.Route | None, _housekeeping.Chore | None]:
+    # A test's server has another port on each run.
+    place = "" if _LOOPBACK.fullmatch(host) else host if port in (None, 80, 443) else f"{host}:{port}"
+    path = path.partition("?")[0]
+    route = _models.route(host, path) if method == "POST" else None
+    return place, route, _housekeeping.chore(f"{method} {host}{path}")
+
+
+def _metadata(
+    known: dict[str, Any], more: Callable[[bytes], dict[str, Any]] | None, parts: Sequence[bytes]
+) -> dict[str, Any]:
+    if not parts:
+        return known
+    head = http.Head.loads(parts[0])
+    found = {**known, "http.response.status_code": head.status}
+    if head.status >= 400:
+        found["error.type"] = str(head.status)
+    elif more:
+        found.update(more(head.decode(parts[1:])))
+    return found
+
+
+def _boundary(headers: Headers) -> bytes:
+    match = _BOUNDARY.match(http.header(headers, "content-type"))
+    return f"--{match[1]}".encode("latin-1", "replace") if match else b""
+
+
+def _plain(body: bytes, headers: Headers) -> bytes:
+    """A body without what differs from one sending to the next: gzip's date, a multipart boundary."""
+    if encoding := http.header(headers, "content-encoding"):
+        with suppress(Exception):  # then it is keyed as it was sent
+            body = b"".join(http.decoded(encoding, [body]))
+    return body.replace(boundary, b"--boundary") if (boundary := _boundary(headers)) else body
+
+
+def _start(body: bytes) -> bytes:
+    # Half a secret would escape redaction, and half a boundary would never match.
+    return body[:_START].rstrip(_WORD)
+
+
+def _digested(start: bytes, digest: Any) -> bytes:
+    return b"%b\n[the whole has SHA-256 %b]" % (_start(start), digest.hexdigest().encode())
+
+
+class Upload:
+    """Keys a call by its streamed body as that passes, holding no more than LARGEST_UPLOAD of it."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._headers = list(call.headers)
+        self._scope = current()
+        self._held = bytearray()
+        self._start = b""
+        self._digest = hashlib.sha256()
+        call.partial = True
+
+    def add(self, chunk: bytes | str) -> None:
+        self._held += chunk.encode() if isinstance(chunk, str) else chunk
+        if len(self._held) > LARGEST_UPLOAD:
+            boundary = _boundary(self._headers)
+            held = self._held.replace(boundary, b"--boundary") if boundary else self._held
+            cut = len(held) - len(boundary)  # the next chunk may complete a boundary
+            self._start = self._start or bytes(held[:_START])
+            self._digest.update(held[:cut])
+            self._held = held[cut:]
+
+    def settle(self, whole: bool = False) -> None:
+        """Put into the call what has passed so far: all of the body, if `whole`."""
+        if not self._call.partial:
+            return
+        rest = _plain(bytes(self._held), self._headers)
+        if not whole:
+            self._call.body = _start(self._start or rest)
+        elif self._start:
+            self._digest.update(rest)
+            self._call.body = _digested(self._start, self._digest)
+        else:
+            self._call.body = rest
+        self._call.partial = not whole
+
+    def watch(self, source: Iterable[Any]) -> Iterator[Any]:
+        chunks = iter(source)
+        while True:
+            token = enter(self._scope)  # the generator is the program's code, though the client runs it
+            try:
+                chunk = next(chunks)
+            except StopIteration:
+                return self.settle(whole=True)
+            finally:
+                leave(token)
+            self.add(chunk)
+            yield chunk
+
+    async def awatch(self, source: AsyncIterable[Any]) -> AsyncIterator[Any]:
+        chunks = aiter(source)
+        while True:
+            token = enter(self._scope)
+            try:
+                chunk = await anext(chunks)
+            except StopAsyncIteration:
+                self.settle(whole=True)
+                return
+            finally:
+                leave(token)
+            self.add(chunk)
+            yield chunk
+
+    def drain(self, source: Iterable[Any]) -> Iterator[Any]:
+        """Read it all now, since a replay needs the key first. The result serves if the step runs live."""
+        chunks: list[Any] = []
+        try:
+            for chunk in self.watch(source):
+                chunks.append(chunk)
+        except Exception as error:
+            self.settle()
+            return _again(chunks, error)
+        return iter(chunks)
+
+    async def adrain(self, source: AsyncIterable[Any]) -> AsyncIterator[Any]:
+        chunks: list[Any] = []
+        try:
+            async for chunk in self.awatch(source):
+                chunks.append(chunk)
+        except Exception as error:
+            self.settle()
+            return _asynchronous(_again(chunks, error))
+        return _asynchronous(chunks)
+
+
+def _again(chunks: list[Any], error: Exception) -> Iterator[Any]:
+    yield from chunks
+    raise error
+
+
+async def _asynchronous(chunks: Iterable[Any]) -> AsyncIterator[Any]:
+    for chunk in chunks:
+        yield chunk
+
+
+def elapsed(actual: timedelta) -> timedelta:
+    """A response's duration, which goes on the tape only if the program looks at it."""
+    return timedelta(seconds=read("elapsed", actual.total_seconds(), lambda _, last: last or 0.0))

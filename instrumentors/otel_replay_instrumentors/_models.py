@@ -1,0 +1,218 @@
+"""Model calls: known by path and shape, since users run gateways, and described in GenAI's conventions."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+import orjson
+
+# How a path ends, the operation, the provider whose API it is, and a field that the body must have.
+# A wrong "model" would let a replay repeat a side effect, so the body must also name its model, unless
+# the path does or the field is None: then no other API has such a path.
+_ROUTES = (
+    (r"/chat/completions", "chat", "openai", None),
+    (r"/completions", "text_completion", "openai", "prompt"),
+    (r"/responses(/compact)?", "chat", "openai", "input"),
+    (r"/embeddings", "embeddings", "openai", ""),
+    (r"/moderations", "moderation", "openai", "input"),
+    (r"/images/(generations|edits|variations)", "generate_content", "openai", ""),
+    (r"/audio/(speech|transcriptions|translations)", "generate_content", "openai", None),
+    (r"/messages", "chat", "anthropic", "messages"),
+    (r"/messages/count_tokens", "count_tokens", "anthropic", "messages"),
+    (r"/complete", "text_completion", "anthropic", "prompt"),
+    (r"/api/chat", "chat", "ollama", "messages"),
+    (r"/api/generate", "text_completion", "ollama", "prompt"),
+    (r"/api/embed(dings)?", "embeddings", "ollama", ""),
+    (r"/v[12]/chat", "chat", "cohere", "messages?"),
+    (r"/v1/generate", "text_completion", "cohere", "prompt"),
+    (r"/v[12]/embed", "embeddings", "cohere", ""),
+    (r"/rerank", "rerank", "cohere", "documents"),
+    (r"/(?P<model>[^/]+):(streamG|g)enerateContent", "generate_content", "gcp.gemini", None),
+    (r"/(?P<model>[^/]+):(embedContent|batchEmbedContents)", "embeddings", "gcp.gemini", None),
+    (r"/(?P<model>[^/]+):countTokens", "count_tokens", "gcp.gemini", None),
+    (r"/models/(?P<model>[^/]+):predict", "generate_content", "gcp.vertex_ai", None),
+    (r"/models/(?P<model>[^/]+):(streamR|r)awPredict", "chat", "gcp.vertex_ai", None),
+    (r"/model/(?P<model>.+)/converse(-stream)?", "chat", "aws.bedrock", None),
+    (r"/model/(?P<model>.+)/invoke(-with-response-stream)?", "generate_content", "aws.bedrock", None),
+    (r"/models/(?P<model>.+)/pipeline/feature-extraction", "embeddings", "huggingface", None),
+    (r"/hf-inference/models/(?P<model>[^/]+(/[^/]+)?)", "generate_content", "huggingface", None),
+)
+_HOSTS = {
+    "api.openai.com": "openai",
+    "openai.azure.com": "azure.ai.openai",
+    "ai.azure.com": "azure.ai.inference",
+    "api.anthropic.com": "anthropic",
+    "aiplatform.googleapis.com": "gcp.vertex_ai",
+    "generativelanguage.googleapis.com": "gcp.gemini",
+    "api.cohere.com": "cohere",
+    "api.cohere.ai": "cohere",
+    "api.deepseek.com": "deepseek",
+    "api.groq.com": "groq",
+    "api.mistral.ai": "mistral_ai",
+    "api.perplexity.ai": "perplexity",
+    "api.x.ai": "x_ai",
+    "router.huggingface.co": "huggingface",
+}
+_MODEL = re.compile(rb'"model"\s*:\s*"[^"]*"')
+_MODEL_PART = re.compile(rb'; name="model"\r\n(?:.+\r\n)*\r\n(.{1,200})\r\n')
+_SETTINGS = ("model", "temperature", "top_p", "max_tokens", "seed")
+
+# Where responses keep their facts, and what each provider calls them.
+_NESTS = {
+    *("response", "message", "delta", "choices", "candidates", "x_groq", "usage", "usageMetadata"),
+    *("meta", "billed_units", "amazon-bedrock-invocationMetrics"),
+}
+_FACTS = {
+    "gen_ai.response.id": "responseId id",
+    "gen_ai.response.model": "modelVersion model",
+    "gen_ai.response.finish_reasons": "done_reason finishReason stopReason stop_reason finish_reason",
+    "gen_ai.usage.input_tokens": """prompt_eval_count promptTokenCount inputTokenCount inputTextTokenCount
+        inputTokens prompt_tokens input_tokens""",
+    "gen_ai.usage.output_tokens": """eval_count candidatesTokenCount outputTokenCount outputTokens
+        completion_tokens output_tokens""",
+    "gen_ai.usage.cache_read.input_tokens": "cacheReadInputTokens cache_read_input_tokens",
+    "gen_ai.usage.cache_creation.input_tokens": "cacheWriteInputTokens cache_creation_input_tokens",
+}
+_FIELDS = {field: attribute for attribute, fields in _FACTS.items() for field in fields.split()}
+_CACHED = ("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_creation.input_tokens")
+_LAST_EVENTS = 3
+
+
+@dataclass(slots=True, frozen=True)
+class Route:
+    """A path at which a model may be called."""
+
+    attributes: dict[str, Any]
+    field: re.Pattern[bytes]
+    certain: bool
+
+    def request(self, body: bytes | None) -> dict[str, Any]:
+        """The call's attributes, or none if the body shows that it is no model call."""
+        if "gen_ai.request.model" in self.attributes:
+            return self.attributes
+        settings = _settings(body) if body else {}
+        if self.certain or (body and "gen_ai.request.model" in settings and self.field.search(body)):
+            return self.attributes | settings
+        return {}
+
+
+def route(host: str, path: str) -> Route | None:
+    found = [(match, *rest) for end, *rest in _ROUTES if (match := re.search(f"(?:{end})/?$", path))]
+    if not found:
+        return None
+    match, operation, dialect, field = min(found, key=lambda each: each[0].start())
+    provider = next((name for end, name in _HOSTS.items() if host.endswith(end)), None)
+    attributes = {
+        "gen_ai.operation.name": operation,
+        "gen_ai.provider.name": provider or dialect,
+        "server.address": host,
+    }
+    if "model" in match.groupdict():
+        attributes["gen_ai.request.model"] = unquote(match["model"])
+    elif deployment := re.search(r"/openai/deployments/([^/]+)$", path[: match.start()]):
+        attributes["gen_ai.provider.name"] = "azure.ai.openai"
+        attributes["gen_ai.request.model"] = unquote(deployment[1])
+    return Route(attributes, re.compile(f'"{field}"'.encode() if field else b""), field is None)
+
+
+def name(attributes: dict[str, Any]) -> str:
+    return f"{attributes['gen_ai.operation.name']} {attributes.get('gen_ai.request.model', '')}".strip()
+
+
+def _settings(body: bytes) -> dict[str, Any]:
+    """The body's model and what stands near it. The conversation, which may be huge, is not parsed."""
+    if body.startswith(b"--"):
+        part = _MODEL_PART.search(body)
+        return {"gen_ai.request.model": part[1].decode(errors="replace")} if part else {}
+    # A piece that parses once it has its missing brace holds top-level fields, and no tool's "model".
+    first = _MODEL.search(body, 0, 200)
+    if first and (found := _fields(body[: first.end()] + b"}")):
+        return found
+    last = body.rfind(b'"model"', -200_000)
+    if last > 0 and (found := _fields(b"{" + body[last:])):
+        return found
+    return _fields.__wrapped__(body)
+
+
+@lru_cache(maxsize=16)  # an agent sends the same tools on every turn
+def _fields(text: bytes) -> dict[str, Any]:
+    data = _parse(text)
+    if type(data) is not dict or type(data.get("model")) is not str:
+        return {}
+    return {
+        f"gen_ai.request.{key}": data[key] for key in _SETTINGS if type(data.get(key)) in (str, int, float)
+    }
+
+
+def _parse(text: bytes) -> Any:
+    try:
+        return orjson.loads(text)
+    except ValueError:
+        return None
+
+
+def response(body: bytes) -> dict[str, Any]:
+    """The attributes of a model's answer, be it whole or streamed."""
+    found: dict[str, Any] = {}
+    for event in _events(body):
+        _collect(event, found)
+    if reason := found.get("gen_ai.response.finish_reasons"):
+        found["gen_ai.response.finish_reasons"] = (str(reason),)
+    if "gen_ai.usage.input_tokens" in found:  # Anthropic and Bedrock leave out what was cached
+        found["gen_ai.usage.input_tokens"] += sum(found.get(key, 0) for key in _CACHED)
+    return found
+
+
+def _collect(data: Any, found: dict[str, Any], depth: int = 0) -> None:
+    if type(data) is list and data:
+        data = data[0]
+    if type(data) is not dict or depth > 4:
+        return
+    for key, value in data.items():
+        if key in _FIELDS:
+            attribute = _FIELDS[key]
+            if "usage" in attribute:
+                if type(value) in (int, float):
+                    found[attribute] = int(value)
+            elif value and type(value) is str:
+                found.setdefault(attribute, value[:200])
+        elif key in _NESTS:
+            _collect(value, found, depth + 1)
+
+
+def _events(body: bytes) -> Iterator[Any]:
+    """The whole answer, or else a stream's first event and its last ones."""
+    if body.startswith(b"\0"):
+        yield from map(_aws_payload, _ends(list(_aws_frames(body))))
+    elif (whole := _parse(body)) is not None:
+        yield from _ends(whole) if type(whole) is list else [whole]
+    else:
+        # An event is up to three lines: its name, its data and a blank.
+        for line in (*body.split(b"\n", 3)[:3], *body.rsplit(b"\n", 3 * _LAST_EVENTS + 1)[1:]):
+            if line.startswith((b"data:", b"{")):
+                yield _parse(line.removeprefix(b"data:"))
+
+
+def _ends(events: list[Any]) -> list[Any]:
+    return events[:1] + events[-_LAST_EVENTS:]
+
+
+def _aws_frames(body: bytes) -> Iterator[bytes]:
+    start = 0
+    while (size := int.from_bytes(body[start : start + 4])) >= 16:
+        yield body[start : start + size]
+        start += size
+
+
+def _aws_payload(frame: bytes) -> Any:
+    payload = _parse(frame[12 + int.from_bytes(frame[4:8]) : -4])
+    with suppress(KeyError, TypeError, ValueError):
+        return _parse(base64.b64decode(payload["bytes"]))
+    return payload

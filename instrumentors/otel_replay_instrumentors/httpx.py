@@ -1,0 +1,167 @@
+"""httpx and httpx2, which carry most model clients.
+
+The seam is the choice of a transport, so mounts, custom transports and each hop of a redirect are seen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from otel_replay.boundary import RAW, Call, Form, OpenStep, Patcher, begin, current, replaying
+from otel_replay.http import Head
+from otel_replay_instrumentors._exchange import Upload, describe, elapsed
+
+# These call an application in this process. Its code is part of the run, and makes its own steps.
+_IN_PROCESS = {"ASGITransport", "WSGITransport", "_TestClientTransport", "ASGIWebSocketTransport"}
+
+
+def install(module: Any, patch: Patcher) -> None:
+    bases = (module.SyncByteStream, module.AsyncByteStream)
+    sending, receiving = type("Sending", (_Sending, *bases), {}), type("Receiving", (_Receiving, *bases), {})
+    head = Form(_store, partial(_rebuild, module))
+
+    class Transport:
+        def __init__(self, real: Any) -> None:
+            self.real = real
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self.real, name)
+
+        def handle_request(self, request: Any) -> Any:
+            call = _describe(request)
+            fetch = partial(self.real.handle_request, request)
+            if not hasattr(request, "_content"):
+                upload = Upload(call)
+                chunks = (upload.drain if replaying() else upload.watch)(request.stream)
+                fetch = _uploading(request, sending(chunks), upload)(fetch)
+            step = begin(call)
+            return receiving.attach(step, step.pull(fetch, head))
+
+        async def handle_async_request(self, request: Any) -> Any:
+            call = _describe(request)
+            fetch: Any = partial(self.real.handle_async_request, request)
+            if not hasattr(request, "_content"):
+                upload = Upload(call)
+                chunks = await upload.adrain(request.stream) if replaying() else upload.awatch(request.stream)
+                fetch = partial(_within, _uploading(request, sending(chunks), upload), fetch)
+            step = begin(call)
+            return receiving.attach(step, await step.apull(fetch, head))
+
+    def transport_for_url(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+        real = wrapped(*args, **kwargs)
+        return real if current() is None or type(real).__name__ in _IN_PROCESS else Transport(real)
+
+    patch.wrap(module.Client, "_transport_for_url", transport_for_url)
+    patch.wrap(module.AsyncClient, "_transport_for_url", transport_for_url)
+    timed = module.Response.elapsed
+    patch.set(module.Response, "elapsed", timed.getter(lambda response: elapsed(timed.fget(response))))
+
+
+def _describe(request: Any) -> Call:
+    url, body = request.url, getattr(request, "_content", None)
+    return describe(request.method, url.host, url.port, url.raw_path.decode(), _text(request.headers), body)
+
+
+def _text(headers: Any) -> list[tuple[str, str]]:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers.raw]
+
+
+def _store(response: Any) -> bytes:
+    headers = _text(response.headers)
+    if response.is_closed and "content-encoding" in response.headers:  # only its decoded content is left
+        headers = [pair for pair in headers if pair[0].lower() not in ("content-encoding", "content-length")]
+    return Head(response.status_code, headers, response.reason_phrase, response.http_version).dumps()
+
+
+def _rebuild(module: Any, data: bytes) -> Any:
+    head = Head.loads(data)
+    extensions = {"http_version": head.version.encode(), "reason_phrase": head.reason.encode()}
+    return module.Response(
+        head.status, headers=head.raw, stream=module.ByteStream(b""), extensions=extensions
+    )
+
+
+@contextmanager
+def _uploading(request: Any, stream: Any, upload: Upload) -> Iterator[None]:
+    original, request.stream = request.stream, stream
+    try:
+        yield
+    finally:
+        upload.settle()
+        if request.stream is stream:  # a redirect or a retry starts from the program's own
+            request.stream = original
+
+
+async def _within(block: Any, fetch: Any) -> Any:
+    with block:
+        return await fetch()
+
+
+class _Sending:
+    def __init__(self, chunks: Any) -> None:
+        self._chunks = chunks
+
+    def __iter__(self) -> Any:
+        return self._chunks
+
+    __aiter__ = __iter__
+
+
+class _Receiving:
+    """A response's body, pulled through its step."""
+
+    def __init__(self, step: OpenStep, stream: Any) -> None:
+        self._step = step
+        self._stream = stream
+        self._waiting = False
+
+    @classmethod
+    def attach(cls, step: OpenStep, response: Any) -> Any:
+        if response.is_closed:  # a mock or a custom transport has read it already
+            step.pull(lambda: getattr(response, "_content", b""), RAW, last=True)
+        else:
+            response.stream = cls(step, response.stream)
+        return response
+
+    def __iter__(self) -> Iterator[bytes]:
+        pull, fetch = self._step.pull, iter(self._stream).__next__
+        while True:
+            self._waiting = True
+            try:
+                chunk = pull(fetch, RAW)
+            except StopIteration:
+                return
+            finally:
+                self._waiting = False
+            yield chunk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        pull, chunks = self._step.apull, aiter(self._stream)
+        try:
+            while True:
+                self._waiting = True
+                chunk = await pull(chunks.__anext__, RAW)
+                self._waiting = False
+                yield chunk
+        except StopAsyncIteration:
+            return
+        finally:
+            self._waiting = False
+            if isinstance(chunks, AsyncGenerator):
+                await chunks.aclose()
+
+    def _leave(self) -> None:
+        # If another task closes it during a read, how that read ends is how the step ends.
+        if not self._waiting:
+            self._step.close()
+
+    def close(self) -> None:
+        self._leave()
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        self._leave()
+        await self._stream.aclose()
