@@ -16,9 +16,11 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import orjson
 
+from otel_replay.boundary import outside
 from otel_replay.errors import LimitExceeded, SourceError, UsageError
 from otel_replay.sources.settings import HEADERS, SOURCE, TIMEOUT, seconds
 from otel_replay.sources.streams import MAX_DOCUMENT, MB
+from otel_replay.text import line
 
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*=\s*([ -~]*?)\s*", re.ASCII)
 
@@ -78,7 +80,8 @@ class Client:
         )
         try:
             try:
-                with self._opener.open(request, timeout=self._timeout) as response:
+                # Reading a source is no step of a run that is being recorded, and no guard stops it.
+                with outside(), self._opener.open(request, timeout=self._timeout) as response:
                     return self._read(response)
             except urllib.error.HTTPError as error:
                 with error:
@@ -89,7 +92,7 @@ class Client:
             reason = getattr(error, "reason", error)
             if isinstance(reason, TimeoutError):
                 reason = f"no full answer in {self._timeout:g} s. To wait longer, set {TIMEOUT}"
-            raise SourceError(f"Cannot read from {self.url}: {_printable(str(reason))}.") from None
+            raise SourceError(f"Cannot read from {self.url}: {line(str(reason))}.") from None
 
     def _read(self, response: Any) -> bytes:
         # The socket's timeout starts again with every byte, so it can't end an answer that trickles.
@@ -118,12 +121,12 @@ class Client:
                 "such as 'Authorization=Bearer TOKEN,X-Scope-OrgID=TENANT'."
             )
         if 300 <= error.code < 400:
-            target = _printable(error.headers.get("Location", "").partition("?")[0])
+            target = line(error.headers.get("Location", "").partition("?")[0])
             return (
                 f"{start}, a redirect to {target}, which is not followed so that credentials stay with the "
                 f"source you named. Name that address as the source or, if it is a login page, set {HEADERS}."
             )
-        return f"{start}: {_printable(self._read(error).decode(errors='replace'))}"
+        return f"{start}: {line(self._read(error).decode(errors='replace'))}"
 
 
 class _SameOrigin(urllib.request.HTTPRedirectHandler):
@@ -150,7 +153,3 @@ def _headers(text: str) -> dict[str, str]:
     if not all(pairs):
         raise UsageError(f"{HEADERS} is malformed. It should read like 'Name=value,Other-Name=value'.")
     return {pair[1]: pair[2] for pair in pairs if pair}
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text[:300]).strip()

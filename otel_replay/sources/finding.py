@@ -21,7 +21,7 @@ from otel_replay.errors import (
 from otel_replay.sources.files import Files, weight
 from otel_replay.sources.listing import list_runs, of_a_run, stored_runs
 from otel_replay.sources.names import TraceName, parse_trace
-from otel_replay.sources.places import Name, StoreName, apart, default_source, open_source, open_store
+from otel_replay.sources.places import Name, StoreName, default_source, open_source, open_store
 from otel_replay.sources.progress import progress, say
 from otel_replay.sources.settings import SOURCE, WAIT, seconds
 from otel_replay.sources.streams import MB
@@ -57,7 +57,6 @@ def find_spans(trace: Name, source: Name | None = None, store: StoreName = None)
     return find(trace, source, store).run.spans
 
 
-@apart()
 def find(trace: Name, source: Name | None = None, store: StoreName = None) -> Found:
     name = parse_trace(trace)
     if name.file is not None:

@@ -9,7 +9,7 @@ from datetime import datetime
 from otel_replay import wire
 from otel_replay.errors import LimitExceeded, SourceError
 from otel_replay.sources.files import Files, weight
-from otel_replay.sources.places import Name, StoreName, apart, default_source, open_source, open_store
+from otel_replay.sources.places import Name, StoreName, default_source, open_source, open_store
 from otel_replay.sources.streams import MB
 from otel_replay.spans import Span
 from otel_replay.tape import RunSummary
@@ -17,7 +17,6 @@ from otel_replay.tape import RunSummary
 _HELD = 32 * MB  # of spans, before finished runs are cut down to their summaries
 
 
-@apart()
 def list_runs(
     source: Name | None = None,
     store: StoreName = None,

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from otel_replay.boundary import outside
 from otel_replay.sources.files import Files
 from otel_replay.sources.settings import SOURCE
 from otel_replay.store import Store
@@ -17,13 +14,6 @@ if TYPE_CHECKING:
 
 Name = str | os.PathLike[str]
 StoreName = Name | Store | None
-
-
-@contextmanager
-def apart() -> Iterator[None]:
-    """Reading a source is no step of a run that is being recorded, and no replay's guard stops it."""
-    with outside():
-        yield
 
 
 def default_source() -> str | None:
