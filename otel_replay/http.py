@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,14 @@ import orjson
 from otel_replay.errors import DamagedTape, LimitExceeded
 
 MOST_DECODED = 256 << 20
+
+# Servers that the provider calls, and state that it keeps, which may hold tools of its own.
+_ACTING_FIELDS = ("mcp_servers", "connectors", "container", "conversation")
+# Tools that the program runs itself, and hosted ones that only search. Any other may act.
+_HARMLESS_TOOL = re.compile(
+    r"function|custom|local_shell|apply_patch|(computer|bash|text_editor|memory|web_search|tool_search)(_\w+)?"
+    r"|file_search|function_?[dD]eclarations|google_?[sS]earch\w*|retrieval|toolSpec|cachePoint"
+)
 
 
 @dataclass(slots=True)
@@ -103,3 +112,29 @@ def _decoder(name: str, start: bytes) -> Callable[[bytes], bytes]:
         return importlib.import_module("brotli").Decompressor().process  # type: ignore[no-any-return]
     bare = name == "deflate" and int.from_bytes(start[:2]) % 31 != 0  # servers send it both ways
     return zlib.decompressobj(-15 if bare else 47).decompress
+
+
+def lets_provider_act(request: bytes) -> bool:
+    """Whether a model's request offers a tool that the provider runs itself and that may change something."""
+    try:
+        body = orjson.loads(request)
+    except ValueError:
+        return request.lstrip().startswith(b"{")  # an upload offers no tools; unreadable JSON might
+    if not isinstance(body, dict):
+        return False
+    # A stored prompt may hold tools too.
+    if isinstance(body.get("prompt"), dict) or any(body.get(field) for field in _ACTING_FIELDS):
+        return True
+    offered = body.get("toolConfig") if "tools" not in body else body
+    tools = offered.get("tools") if isinstance(offered, dict) else None
+    return not all(map(_harmless, tools if isinstance(tools, list) else ()))
+
+
+def _harmless(tool: object) -> bool:
+    if not isinstance(tool, dict):
+        return False
+    if "type" not in tool:  # Anthropic's own functions; Gemini and Bedrock name the kind by a key
+        return "name" in tool or all(_HARMLESS_TOOL.fullmatch(key) for key in tool)
+    if tool["type"] == "namespace":
+        return isinstance(tool.get("tools"), list) and all(map(_harmless, tool["tools"]))
+    return _HARMLESS_TOOL.fullmatch(str(tool["type"])) is not None

@@ -12,12 +12,14 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from otel_replay import http
-from otel_replay.boundary import Call, current, enter, leave, read
+from otel_replay.boundary import Call, Form, OpenStep, begin, current, enter, leave, read, replaying
 from otel_replay_instrumentors import _housekeeping, _models
 
+T = TypeVar("T")
 Headers = Sequence[tuple[str, str]]
 
 LARGEST_UPLOAD = 8 << 20  # a larger one is keyed by its start and its digest
@@ -31,7 +33,7 @@ def describe(
     method: str, host: str, port: int | None, path: str, headers: Headers, body: bytes | None
 ) -> Call:
     """`path` includes the query. `body` is None if it is streamed; an `Upload` then fills it in."""
-    place, route, chore = _locate(method, host, port, path)
+    place, route, chore = _recognise(method, host, port, path)
     if body and body[0] != ord("{"):
         body = _plain(body, headers)
     call = Call("http", "", "", body or b"", http=True, headers=headers, dropped=_housekeeping.ACCEPTED)
@@ -51,7 +53,7 @@ def describe(
 
 
 @lru_cache(maxsize=256)
-def _locate(
+def _recognise(
     method: str, host: str, port: int | None, path: str
 ) -> tuple[str, _models.Route | None, _housekeeping.Chore | None]:
     # A test's server has another port on each run.
@@ -190,6 +192,46 @@ def _again(chunks: list[Any], error: Exception) -> Iterator[Any]:
 async def _asynchronous(chunks: Iterable[Any]) -> AsyncIterator[Any]:
     for chunk in chunks:
         yield chunk
+
+
+def send(
+    where: tuple[str, str, int | None, str],
+    headers: Headers,
+    body: bytes | Iterable[bytes],
+    transmit: Callable[[Any], T],
+    head: Form[T],
+) -> tuple[OpenStep, T]:
+    """Begin a blocking client's step and pull its head. `transmit` is given the body to send."""
+    if isinstance(body, bytes):
+        step = begin(describe(*where, headers, body))
+        return step, step.pull(partial(transmit, body), head)
+    call = describe(*where, headers, None)
+    upload = Upload(call)
+    chunks = upload.drain(body) if replaying() else upload.watch(body)
+
+    def fetch() -> T:
+        try:
+            return transmit(chunks)
+        finally:
+            upload.settle()
+
+    step = begin(call)
+    return step, step.pull(fetch, head)
+
+
+def locate(method: str, host: str, port: int | None, target: str) -> tuple[str, str, int | None, str]:
+    """Where a request line goes: to the connection's host, or through it if that is a proxy."""
+    if not target.startswith("/") and (url := urlsplit(target)).hostname:
+        return method, url.hostname, url.port, f"{url.path or '/'}?{url.query}".removesuffix("?")
+    return method, host, port, target
+
+
+def text(headers: Iterable[tuple[Any, Any]]) -> list[tuple[str, str]]:
+    return [(_latin(name), _latin(value)) for name, value in headers]
+
+
+def _latin(value: Any) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
 def elapsed(actual: timedelta) -> timedelta:
