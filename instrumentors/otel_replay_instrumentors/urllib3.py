@@ -1,4 +1,4 @@
-"""urllib3, and so requests and botocore. The seam lies below retries and redirects: each attempt is a step."""
+"""urllib3, and so requests and botocore. The seam lies below retries and redirects: each try is a step."""
 
 from __future__ import annotations
 
