@@ -34,4 +34,13 @@ TRIGGERS = {
     "smolagents": ["smolagents"],
     "crewai": ["crewai.tools.base_tool"],
     "mcp": ["mcp.client.session", "mcp.client.stdio", "mcp.client.streamable_http", "mcp.client.sse"],
+    "anthropic": ["anthropic", "anthropic.lib.tools"],
+    "botocore": ["botocore.session"],
+    "cohere": ["cohere.base_client"],
+    "google_auth": ["google.auth"],
+    "google_genai": ["google.genai"],
+    "groq": ["groq"],
+    "huggingface_hub": ["huggingface_hub.inference._providers"],
+    "litellm": ["fastuuid", "litellm.main", "litellm.rust_bridge.dispatch"],
+    "openai": ["openai"],
 }

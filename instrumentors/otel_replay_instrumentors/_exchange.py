@@ -26,6 +26,7 @@ LARGEST_UPLOAD = 8 << 20  # a larger one is keyed by its start and its digest
 _START = 64 << 10
 _WORD = (string.ascii_letters + string.digits + "-_./+=").encode()
 _BOUNDARY = re.compile(r'multipart/.*?boundary="?([^";]+)', re.IGNORECASE)
+_PROJECT = re.compile(r"/projects/[^/]+(?=/locations/)")
 _LOOPBACK = re.compile(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1?")
 
 
@@ -39,7 +40,9 @@ def describe(
     call = Call("http", "", "", body or b"", http=True, headers=headers, dropped=_housekeeping.ACCEPTED)
     attributes: dict[str, Any]
     if route and (attributes := route.request(body)):
-        call.kind, call.name, call.target = "model", _models.name(attributes), f"{method} {path}"
+        call.kind, call.name = "model", _models.name(attributes)
+        # Google's project comes with the credentials, which a replay may lack, so it does not count.
+        call.target = f"{method} {_PROJECT.sub('/projects/-', path)}"
         call.metadata = partial(_metadata, attributes, _models.response)
         return call
     call.name = f"{method} {place or 'localhost'}{path.partition('?')[0]}"

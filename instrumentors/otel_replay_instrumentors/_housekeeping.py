@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from otel_replay import http
+from otel_replay_instrumentors._keys import DUMMY_KEY
 
-DUMMY_KEY = "__REDACTED_API_KEY__"  # a placeholder, so that a live step never sends it to an ordinary server
 _FAR = 4_102_444_800  # the year 2100
 
 

@@ -1,0 +1,32 @@
+"""anthropic sends through httpx. This adds its tool runner's tools, and a replay's dummy credentials."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_replay.boundary import Patcher, replaying
+from otel_replay_instrumentors._tools import describe, is_step
+
+
+def install(module: Any, patch: Patcher) -> None:
+    if module.__name__ == "anthropic.lib.tools":
+        patch.wrap(module.BetaFunctionTool, "call", _tool_caller("run"))
+        patch.wrap(module.BetaAsyncFunctionTool, "call", _tool_caller("arun"))
+        return
+    for client in (module.Anthropic, module.AsyncAnthropic):
+        patch.wrap(client, "_validate_headers", _validate_headers)
+
+
+def _validate_headers(wrapped: Any, client: Any, args: Any, kwargs: Any) -> None:
+    if not replaying():  # all that it checks is that there is a key
+        wrapped(*args, **kwargs)
+
+
+def _tool_caller(method: str) -> Any:
+    def call(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+        arguments = args[0] if args else kwargs.get("input")
+        if not is_step(tool) or not isinstance(arguments, dict):
+            return wrapped(*args, **kwargs)
+        return getattr(describe(tool.name, arguments, tool.func, tool=tool), method)(wrapped, *args, **kwargs)
+
+    return call

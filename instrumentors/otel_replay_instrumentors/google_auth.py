@@ -1,0 +1,18 @@
+"""Google's default credentials, whose look-up asks the machine, gcloud and a metadata server."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import Any
+
+from otel_replay.boundary import Patcher
+from otel_replay_instrumentors._keys import DUMMY_KEY, authenticating
+
+
+def install(module: Any, patch: Patcher) -> None:
+    def dummy() -> tuple[Any, str]:
+        credentials = importlib.import_module("google.oauth2.credentials").Credentials(DUMMY_KEY)
+        return credentials, os.environ.get("GOOGLE_CLOUD_PROJECT", "unknown")
+
+    authenticating(patch, module, "default", dummy)

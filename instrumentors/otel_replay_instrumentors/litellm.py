@@ -1,0 +1,122 @@
+"""litellm mostly sends through httpx. This adds its native ids, its calls made in Rust and a dummy key."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import wrapt
+
+from otel_replay.boundary import (
+    RAW,
+    Call,
+    Form,
+    OpenStep,
+    Patcher,
+    aperform,
+    begin,
+    current,
+    perform,
+    read,
+    tool_call,
+)
+from otel_replay.http import Head
+from otel_replay_instrumentors._keys import DUMMY_KEY, offline
+
+# Arguments that say where to send and as whom, and litellm's own bookkeeping: no part of the key.
+_NOT_ASKED = (
+    "api_",
+    "aws_",
+    "azure_",
+    "vertex_",
+    "litellm_",
+    "extra_headers",
+    "headers",
+    "timeout",
+    "client",
+    "kwargs",
+)
+_STREAM = Form[Any](
+    lambda _: Head(200, [("content-type", "text/event-stream")], "OK").dumps(), lambda _: iter(())
+)
+
+
+def install(module: Any, patch: Patcher) -> None:
+    if module.__name__ == "fastuuid":
+        patch.wrap(module, "uuid4", _uuid4)
+    elif module.__name__ == "litellm.main":
+        patch.wrap(module, "get_llm_provider", _get_llm_provider)
+    else:
+        patch.wrap(module.PublicDispatch, "run", _dispatcher(_native))
+        patch.wrap(module.PublicDispatch, "arun", _dispatcher(_anative))
+
+
+def _uuid4(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    actual = wrapped()
+    seen = read("fastuuid", actual.hex, lambda random, _: f"{random.getrandbits(128):032x}")
+    return actual if seen == actual.hex else type(actual)(hex=seen, version=4)
+
+
+def _get_llm_provider(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    model, provider, key, base = wrapped(*args, **kwargs)
+    return model, provider, DUMMY_KEY if offline() and not (key or kwargs.get("api_key")) else key, base
+
+
+def _dispatcher(perform_native: Any) -> Any:
+    def dispatch(wrapped: Any, dispatcher: Any, args: Any, kwargs: Any) -> Any:
+        def native(hook: Any, request: Any, *rest: Any) -> Any:
+            asked = {
+                name: value for name, value in request.resolved.items() if not name.startswith(_NOT_ASKED)
+            }
+            route, model = dispatcher.route.value, str(asked.get("model"))
+            operation = "chat" if route == "messages" else route
+            call = Call("model", f"{operation} {model}", f"litellm {route}", tool_call("", asked).body)
+            call.http = bool(asked.get("stream"))
+            call.metadata = lambda _: {"gen_ai.operation.name": operation, "gen_ai.request.model": model}
+            return perform_native(call, lambda: kwargs["native"](hook, request, *rest))
+
+        return wrapped(*args, **kwargs if current() is None else kwargs | {"native": native})
+
+    return dispatch
+
+
+def _native(call: Call, fetch: Any) -> Any:
+    if not call.http:
+        return perform(call, fetch)
+    step = begin(call)
+    return _Stream(step.pull(fetch, _STREAM), step)
+
+
+async def _anative(call: Call, fetch: Any) -> Any:
+    if not call.http:
+        return await aperform(call, fetch)
+    step = begin(call)
+    return _Stream(await step.apull(fetch, _STREAM), step)
+
+
+class _Stream(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
+    """The provider's events, as bytes."""
+
+    def __init__(self, source: Any, step: OpenStep) -> None:
+        super().__init__(source)
+        self._self_step = step
+
+    def __iter__(self) -> Any:
+        return self
+
+    __aiter__ = __iter__
+
+    def __next__(self) -> bytes:
+        return self._self_step.pull(lambda: next(self.__wrapped__), RAW)
+
+    async def __anext__(self) -> bytes:
+        return await self._self_step.apull(lambda: anext(self.__wrapped__), RAW)
+
+    def close(self) -> None:
+        self._self_step.close()
+        if self._self_step.live:
+            self.__wrapped__.close()
+
+    async def aclose(self) -> None:
+        self._self_step.close()
+        if self._self_step.live:
+            await self.__wrapped__.aclose()

@@ -1,0 +1,18 @@
+"""openai sends through httpx. This adds a replay's dummy credentials and its shortcut."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_replay.boundary import Patcher
+from otel_replay_instrumentors._keys import authenticating, supply_key
+
+
+def install(module: Any, patch: Patcher) -> None:
+    plain, azure = (module.OpenAI, module.AsyncOpenAI), (module.AzureOpenAI, module.AsyncAzureOpenAI)
+    supply_key(patch, *plain, *azure)
+    for client in plain:
+        if hasattr(client, "_refresh_api_key"):  # since 1.106
+            authenticating(patch, client, "_refresh_api_key")
+    for client in azure:
+        authenticating(patch, client, "_get_azure_ad_token")
