@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from otel_replay.redaction import tables
 from otel_replay.redaction.names import (
     Credential,
     credential,
@@ -18,7 +17,7 @@ from otel_replay.redaction.names import (
     is_secret_variable,
     is_stand_in,
 )
-from otel_replay.redaction.syntax import Found, closing_quote
+from otel_replay.redaction.syntax import TYPED, Found, closing_quote, name_around
 
 # A trailing space stands for any character that can end a name.
 STEMS = [
@@ -29,9 +28,6 @@ STEMS = [
 # What a structured secret says about where it is used. Programs parse these, so they stay.
 ADDRESS_FIELDS = frozenset({"host", "port", "engine", "dbname", "database", "region", "type"})
 
-_NAME_CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
-_NAME_END = re.compile(rb".[\w-]{0,64}")
-_ESCAPE_TAIL = re.compile(rb"[nrt]|u[0-9a-fA-F]{4}")
 _SPACE = rb"(?:\s|\\+[nrt]){0,80}+"
 _ASSIGNMENT = re.compile(
     rb"""(?:(?P<closed>\\*+["'])\]?)?(?P<sign> {0,40}+(?:=>|:=|: ?str ?=|:|=(?!=))[ \t]{0,40}+| is:? | )"""
@@ -42,14 +38,18 @@ _PAIRED = re.compile(
     rb"""\\*+["'],?%b(?:\\*+["'])?(?:[vV]alue|ParameterValue)(?:\\*+["'])? ?[:=] ?(?P<quote>\\*+["'])"""
     % _SPACE
 )
+_FIRST_ITEM = re.compile(rb"""\[%b(\\*+["'])""" % _SPACE)
+_NEXT_ITEM = re.compile(rb""",%b(\\*+["'])""" % _SPACE)
 _ELEMENT = re.compile(rb'>([^<>"\n]{1,8000}+)</')
-_FORM_PART = re.compile(rb'"\r\n\r\n([^\r\n]{1,8000}+)\r\n--')
+_FORM_PART = re.compile(rb'\\*+"(?:\r\n|\\+r\\+n){2}([^\r\n]{1,1000}?)(?:\r\n|\\+r\\+n)--')
 _MEMBER = re.compile(rb'([\w.-]{0,64}+)\\*+" ?: ?(\\*+")')
 _BARE = re.compile(rb"""(?:[^\s"'`\\&,;<>(){}\[\]\x00-\x1f]|\\+/){1,4000}+""")
 _WHOLE_WORD = re.compile(rb"""(?:[^\s"'`\\]|\\+/){1,4000}+""")
 _LINE = re.compile(rb"""(?:[^\r\n"'\\]|\\+/){1,8000}+""")
 _SCHEME = re.compile(rb"(?i:bearer|basic|token|bot|apikey|api-key|key|negotiate|ntlm) +")
+_COOKIE_NAME = re.compile(rb"[\w.%-]{1,200}+=")
 _COOKIE = re.compile(rb"(?:^|; ?)([\w.%-]+)=([^;\s]+)")
+_COOKIE_ATTRIBUTES = (b"path", b"domain", b"expires", b"max-age", b"samesite", b"priority", b"version")
 _IN_QUERY = re.compile(rb"(?:[?&]|&amp;|\\u0026)\Z")
 _LINE_START = re.compile(rb'(?:\A|\n|\\n|")[ -]*\Z')
 _LINE_END = re.compile(rb'\Z|[\r\n]|\\+[rn]|\\*"')
@@ -61,14 +61,7 @@ _QUERY_ONLY = re.compile(r"(?i)(?:.*-)?(sig|signature)|key|code")
 
 def find(data: bytes, at: int) -> Iterable[Found]:
     """The secret that belongs to the name around `at`, if there is one."""
-    if data[at] in b"?&":
-        at += 1
-    before = data[max(0, at - 64) : at]
-    start = at - len(before) + len(before.rstrip(_NAME_CHARACTERS))
-    if data[start - 1 : start] == b"\\" and (escape := _ESCAPE_TAIL.match(data, start, at)):
-        start = escape.end()
-    tail = _NAME_END.match(data, at)
-    end = tail.end() if tail else at
+    start, end = name_around(data, at)
     name = data[start:end].decode("latin-1")
     named = credential(name)
     if data[end : end + 1] == b"=" and _IN_QUERY.search(data, max(0, start - 6), start):
@@ -81,8 +74,6 @@ def find(data: bytes, at: int) -> Iterable[Found]:
         return _quoted(data, paired.end(), paired["quote"], named)
     if whole := _ELEMENT.match(data, end) or _FORM_PART.match(data, end):
         return _judged(data, *whole.span(1), named)
-    if named.sure and (column := tables.find(data, start, end, named.kind)):
-        return column
     assignment = _ASSIGNMENT.match(data, end)
     if assignment is None:
         return ()
@@ -94,6 +85,8 @@ def find(data: bytes, at: int) -> Iterable[Found]:
     )
     if sign == b" " and (closed or not name.startswith("--")):
         return ()
+    if not quote and closed and named.sure:
+        return list(_items(data, value, named))
     if not quote:
         return () if closed else _unquoted(data, start, value, name, sign, named)
     # Unless the name was quoted alike, this quote may well be closing a string: input("Password: ")
@@ -111,9 +104,21 @@ def _quoted(data: bytes, start: int, quote: bytes, named: Credential) -> Iterabl
     end = closing_quote(data, start, quote)
     if end is None:
         return ()
+    if typed := TYPED.match(data, start):
+        if typed["link"]:
+            return ()
+        start = typed.end() if typed["text"] else start
     if data[start : start + 1] == b"{" and _MEMBER.search(data, start, min(end, start + 200)):
         return list(_members(data, start, end)) if named.sure else ()
     return _judged(data, start, end, named)
+
+
+def _items(data: bytes, at: int, named: Credential) -> Iterator[Found]:
+    """A list of strings, as `parse_qs` gives for each field."""
+    item = _FIRST_ITEM.match(data, at)
+    while item and (end := closing_quote(data, item.end(), item[1])) is not None:
+        yield from _judged(data, item.end(), end, named)
+        item = _NEXT_ITEM.match(data, end + len(item[1]))
 
 
 def _members(data: bytes, at: int, limit: int) -> Iterator[Found]:
@@ -135,7 +140,7 @@ def _judged(data: bytes, start: int, end: int, named: Credential) -> Iterable[Fo
         return [
             (start + cookie.start(2), start + cookie.end(2), "cookie")
             for cookie in _COOKIE.finditer(value)
-            if cookie[1].lower() not in (b"path", b"domain", b"expires", b"max-age", b"samesite")
+            if cookie[1].lower() not in _COOKIE_ATTRIBUTES
         ]
     if scheme := _SCHEME.match(value) if named.kind in ("authorization", "auth") else None:
         start, value = start + scheme.end(), value[scheme.end() :]
@@ -171,7 +176,7 @@ def _unquoted(
 ) -> Iterable[Found]:
     """`password=...` is a secret in a config file or a log, and a variable in source code."""
     if named.kind == "cookie":
-        line = _LINE.match(data, start)
+        line = _LINE.match(data, start) if _COOKIE_NAME.match(data, start) else None
         return _judged(data, start, line.end(), named) if line and b":" in sign else ()
     scheme = _SCHEME.match(data, start) if named.kind == "authorization" else None
     match = _BARE.match(data, scheme.end() if scheme else start)

@@ -1,4 +1,4 @@
-"""What secret managers return. The reply keeps its structure, so that the client still parses it on replay."""
+"""What secret managers return. The reply keeps its structure, so that a client can still parse it."""
 
 from __future__ import annotations
 

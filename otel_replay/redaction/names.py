@@ -46,6 +46,8 @@ def credential(name: str) -> Credential | None:
         words.pop()
     if not words:
         return None
+    if words[-1] == "passwords" or words[-2:] == ["api", "keys"]:
+        words[-1] = words[-1][:-1]
     last, before = words[-1], words[-2] if len(words) > 1 else ""
     if sure := _SURE.search("".join(words[-3:])):
         return Credential(re.sub(r"(?<=.)(key|token|string)$", r"_\1", sure[1]), True)

@@ -15,7 +15,7 @@ from otel_replay.redaction.marks import PLACEHOLDER, PREFIX, placeholder
 from otel_replay.redaction.names import Credential, credential, is_random, is_secret_variable
 from otel_replay.redaction.rules import Rules
 from otel_replay.redaction.scan import scan
-from otel_replay.redaction.syntax import Edit, Found, apply, decode, encode, keep_json_valid
+from otel_replay.redaction.syntax import TYPED, Edit, Found, apply, decode, encode, keep_json_valid
 
 # Removing a secret teaches its value, so a second pass finds it bare. The third normally finds nothing.
 _PASSES = 6
@@ -124,6 +124,8 @@ class Redactor:
     def _learn(self, value: bytes, kind: str) -> bytes:
         if not value or PLACEHOLDER.fullmatch(value):
             return value
+        if typed := TYPED.match(value):
+            value = value[typed.end() :]
         known = self._rules.environment().placeholders.get(value) or self._learned.placeholders.get(value)
         if known:
             return known

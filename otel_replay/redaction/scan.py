@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
-from otel_replay.redaction import fields, shapes
+from otel_replay.redaction import fields, shapes, tables
 from otel_replay.redaction.syntax import Found
 
 # Case, `-` against `_`, and the characters that can end a name are folded away, so that one literal
@@ -12,10 +12,12 @@ from otel_replay.redaction.syntax import Found
 _NAME_ENDINGS = b"\"'\\=:>,;|\t\r\n"
 _FOLD = bytes.maketrans(b"-" + _NAME_ENDINGS, b"_" + b" " * len(_NAME_ENDINGS)).lower()
 
-_FINDERS: dict[bytes, shapes.Finder] = {**shapes.FINDERS, **dict.fromkeys(fields.STEMS, fields.find)}
+_FINDERS: dict[bytes, list[shapes.Finder]] = {}
+for _literal, _finder in (shapes.FINDERS | dict.fromkeys(fields.STEMS, fields.find)).items():
+    _FINDERS.setdefault(_literal.translate(_FOLD), []).append(_finder)
 _BY_INDEX = list(_FINDERS.values())
 _hits = BytesAhoCorasick(
-    [literal.translate(_FOLD) for literal in _FINDERS],
+    list(_FINDERS),
     matchkind=MatchKind.LeftmostLongest,
     implementation=Implementation.DFA,
 ).find_matches_as_indexes
@@ -24,11 +26,16 @@ _hits = BytesAhoCorasick(
 def scan(data: bytes) -> list[Found]:
     """The secrets in `data` that show by their shape or their name. They may overlap."""
     found: list[Found] = []
-    skip_from = skip_to = 0
+    skip_from = skip_to = next_table = 0
     for index, at, _ in _hits(data.translate(_FOLD)):
+        # Going over the same stretch from each hit inside it would take quadratic time.
         if skip_from <= at < skip_to:
             continue
-        for secret in _BY_INDEX[index](data, at):
-            found.append(secret)
-            skip_from, skip_to, _kind = secret
+        for finder in _BY_INDEX[index]:
+            if secrets := list(finder(data, at)):
+                found += secrets
+                skip_from, skip_to = secrets[0][0], secrets[-1][1]
+            elif finder is fields.find and at >= next_table:
+                cells, next_table = tables.find(data, at)
+                found += cells
     return found

@@ -1,6 +1,6 @@
 """The user's own patterns and scrubbers.
 
-They are written for plain text, so in JSON each gets one decoded string at a time and cannot touch the syntax.
+They are written for plain text, so in JSON they get one decoded string at a time and never the syntax.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from os.path import commonpath
 
 from otel_replay.errors import UsageError
 from otel_replay.redaction.marks import PLACEHOLDER, placeholder
-from otel_replay.redaction.syntax import CONTENT, Edit, json_regions
+from otel_replay.redaction.syntax import CONTENT, TYPED, Edit, json_regions
 
 Scrubber = re.Pattern[str] | Callable[[str], str]
 _Change = tuple[int, int, str]
@@ -22,7 +22,7 @@ CUSTOM = placeholder("custom")
 WITHHELD = placeholder("withheld")
 _PLACEHOLDER = re.compile(PLACEHOLDER.pattern.decode())
 _SCALAR = re.compile(
-    rb'(?:"([A-Za-z_$.]++)"\s*+:\s*+)?+(?:"(%b)"|(-?\d[\d.eE+-]*+)|(?=[\[{tfnNI-]))' % CONTENT
+    rb'(?:"([A-Za-z_$.]++|~![\w.:<>]++)"\s*+:\s*+)?+(?:"(%b)"|(-?\d[\d.eE+-]*+)|(?=[\[{tfnNI-]))' % CONTENT
 )
 _CHARACTER = re.compile(r"(?s)\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u\w{4}|\\.|.")
 
@@ -50,7 +50,8 @@ def _checked(item: object) -> Scrubber:
     if callable(item):
         return item
     raise UsageError(
-        f"redact= takes a text pattern, a function from str to str, or a list of those, not {type(item).__name__}."
+        "redact= takes a text pattern, a function from str to str, or a list of those, "
+        f"not {type(item).__name__}."
     )
 
 
@@ -72,7 +73,8 @@ def _in_scalar(scrubber: Scrubber, scalar: re.Match[bytes]) -> list[Edit]:
     if number:
         changes = _changes(scrubber, number.decode())
         return [(*scalar.span(3), json.dumps(_changed(number.decode(), changes)).encode())] if changes else []
-    if not string:
+    typed = TYPED.match(string or b"")
+    if not string or (typed and typed["link"]):
         return []
     raw = string.decode("utf-8", "surrogateescape")
     try:
@@ -84,6 +86,8 @@ def _in_scalar(scrubber: Scrubber, scalar: re.Match[bytes]) -> list[Edit]:
         changes = _by_key(scrubber, key.decode(), text)
     if not changes:
         return []
+    if typed and (not typed["text"] or changes[0][0] < typed.end()):  # Half a date is no date.
+        changes = [(0, len(text), CUSTOM)]
     return list(
         _placed(changes, _CHARACTER.findall(raw), scalar.start(2), lambda new: json.dumps(new)[1:-1].encode())
     )

@@ -13,8 +13,8 @@ Finder = Callable[[bytes, int], Iterable[Found]]
 
 # Kind, prefixes, and what follows the prefix.
 _TOKENS = [
-    ("api_key", "sk- gsk_ xai- pplx- tvly- nvapi- csk- pcsk_ lsv2_ r8_", r"[\w-]{20,300}+"),
-    ("api_key", "sk_ rk_live_ rk_test_ whsec_", r"\w{20,300}+"),
+    ("api_key", "sk- sk_ gsk_ xai- pplx- tvly- nvapi- pcsk_ lsv2_ r8_", r"[\w-]{20,300}+"),
+    ("api_key", "rk_live_ rk_test_ whsec_", r"\w{20,300}+"),
     ("google_api_key", "AIza", r"[\w-]{35}"),
     ("google_token", "ya29. GOCSPX-", r"[\w.-]{20,4000}(?<!\.)"),
     ("aws_access_key_id", "AKIA ASIA", r"[A-Z0-9]{16}(?![+=]|/[A-Za-z+/])"),

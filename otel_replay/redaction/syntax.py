@@ -16,10 +16,17 @@ STRING = re.compile(b'"(' + CONTENT + b')"')
 _JSON_TOKENS = rb'(?:"' + CONTENT + rb'"|[\s,:{}\[\]]++|-?\d[\d.eE+-]*+|true|false|null|NaN|-?Infinity)'
 _JSON = re.compile(rb'(?:\xef\xbb\xbf)?(?=\s*+[\[\]{}",])' + _JSON_TOKENS + b"++")
 _JSON_LINE = re.compile(rb"(?m)^(?:data: ?)?([\[{].*)")
+_DOUBLE_QUOTE = re.compile(rb'(?<!\\)(\\*+)"|\n')
+_SINGLE_QUOTE = re.compile(rb"""(?<!\\)(\\*+)'|\n|"(?=\s*+(?:[,:\]}]|\Z))""")
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u\w{4}|\\.")
 _ESCAPED_GAP = re.compile(rb"(?:\\[nrtbf]|\\u[0-9a-fA-F]{4}|\\x[0-9a-f]{2}|%[0-9A-F]{2}|\[[\d;]{1,5}m)\Z")
-ALPHANUMERIC = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789")
-WORD = ALPHANUMERIC | frozenset(b"_-")
+# The codec writes a typed scalar as the string "~!KIND text".
+TYPED = re.compile(rb"~!(?:(?P<text>bytes|latin1|str)|(?P<link>ref|id|lacks)|[\w.]+) ")
+_NAME_CHARACTERS = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+_NAME_END = re.compile(rb".[\w-]{0,64}")
+_ESCAPE_TAIL = re.compile(rb"[nrt]|u[0-9a-fA-F]{4}")
+WORD = frozenset(_NAME_CHARACTERS)
+ALPHANUMERIC = WORD - frozenset(b"_-")
 
 
 def encode(text: str) -> bytes:
@@ -41,6 +48,19 @@ def unescape(content: bytes) -> bytes:
 def starts_word(data: bytes, at: int, word: frozenset[int] = WORD) -> bool:
     """Whether a word begins at `at`. The `n` of an escaped newline is no part of one."""
     return at == 0 or data[at - 1] not in word or _ESCAPED_GAP.search(data, max(0, at - 7), at) is not None
+
+
+def name_around(data: bytes, at: int) -> tuple[int, int]:
+    """Where the field name that has a character at `at` starts and ends."""
+    if data[at] in b"?&":
+        at += 1
+    before = data[max(0, at - 64) : at]
+    start = at - len(before) + len(before.rstrip(_NAME_CHARACTERS))
+    if data[start - 1 : start] == b"\\" and (escape := _ESCAPE_TAIL.match(data, start, at)):
+        start = escape.end()
+    tail = _NAME_END.match(data, at)
+    end = tail.end() if tail else at
+    return start, end
 
 
 def json_regions(data: bytes) -> list[tuple[int, int]]:
@@ -111,10 +131,6 @@ def apply(parts: list[bytes], edits: list[Edit]) -> list[bytes]:
         done = max(done, limit)
         edited.append(b"".join(pieces))
     return edited
-
-
-_DOUBLE_QUOTE = re.compile(rb'(?<!\\)(\\*+)"|\n')
-_SINGLE_QUOTE = re.compile(rb"""(?<!\\)(\\*+)'|\n|"(?=\s*+(?:[,:\]}]|\Z))""")
 
 
 def closing_quote(data: bytes, start: int, quote: bytes) -> int | None:

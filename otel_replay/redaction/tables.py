@@ -1,74 +1,79 @@
-"""The cells under a column that is named as a credential: in CSV, in a drawn table, or in rows of JSON."""
+"""The cells under columns that are named as credentials: in CSV, in a drawn table, or in rows of JSON."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
-from otel_replay.redaction.names import is_stand_in
-from otel_replay.redaction.syntax import Found, closing_quote
+from otel_replay.redaction.names import credential, is_stand_in
+from otel_replay.redaction.syntax import Found, closing_quote, name_around
 
-_REACH = 2000  # How far a header may extend on either side of the name.
-_NEXT_TO_NAME = re.compile(rb"""\\*+["']? {0,80}+(?:[,|;\t\]\r\n]|\\+[trn])""")
-_LIST_HEAD = re.compile(rb"""\[\s*(?:(\\*["'])[\w .-]+\1,\s*)*(\\*["'])\Z""")
-_LIST_TAIL = re.compile(
-    rb"""(\\*["'])((?:,\s*\1[\w .-]+\1)*+)\s*\],\s*(?:\1(?:rows|data|values|results|records)\1: ?\[\s*)?(?=[\[(])"""
+_REACH = 2000  # How far a header may extend on either side of a name.
+_NEXT_TO_NAME = re.compile(rb"""(?:\\*+["'])? {0,80}+(?:[,|;\t\]\r\n]|\\+[trn])""")
+_HEADER_LIST = re.compile(
+    rb"""\[\s*+((\\*+["'])[\w .-]++\2(?:,\s*+\2[\w .-]++\2)*+)\s*+\],\s*+"""
+    rb"""(\2(?:rows|data|values|results|records)\2: ?\[\s*+)?(?=[\[(])"""
 )
-_OUTER_LIST = re.compile(rb"\[\s*\Z")
-_ROW_TOKEN = re.compile(rb"""(\\*+["'])|([\[({])|([\])}])|(,)""")
+_ROW_TOKEN = re.compile(rb"""(?<!\\)(\\*+["'])|([\[({])|([\])}])|(,)""")
 _ROW_GAP = re.compile(rb",\s*(?=[\[(])")
-_NEWLINE = re.compile(rb"\r?\n|(?:\\+r)?\\+n")
-_HEADING = re.compile(rb' *(?:\\*")?(?:[\w.-]+(?: [\w.-]+)?)?(?:\\*")? *')
+_NEWLINE = re.compile(rb"\r?\n|(?<!\\)(?:\\++r)?\\++n")
+_HEADING = re.compile(rb' *+(?:\\*+")?(?:[\w.-]++(?: [\w.-]++)?)?(?:\\*+")? *+')
 _RULE = re.compile(rb"[-+|=: ]+")
 
 
-def find(data: bytes, start: int, end: int, kind: str) -> list[Found]:
-    """The cells below the name at `start:end`, if it stands in a table's header."""
-    if not _NEXT_TO_NAME.match(data, end):
-        return []
-    cells = list(_in_lists(data, start, end)) or _in_lines(data, start, end)
-    return [(low, high, kind) for low, high in cells if not is_stand_in(data[low:high])]
+def find(data: bytes, at: int) -> tuple[list[Found], int]:
+    """The secret cells of the table whose header has a name at `at`, and where the next table can begin."""
+    start, end = name_around(data, at)
+    if not _NEXT_TO_NAME.match(data, end) or not _secret_columns([data[start:end]]):
+        return [], end
+    cells, resume = _in_lists(data, start) or _in_lines(data, start, end)
+    return [cell for cell in cells if not is_stand_in(data[cell[0] : cell[1]])], resume
 
 
-def _in_lists(data: bytes, start: int, end: int) -> Iterator[tuple[int, int]]:
-    tail = _LIST_TAIL.match(data, end, end + _REACH)
+def _secret_columns(names: list[bytes]) -> dict[int, str]:
+    named = (credential(name.decode("latin-1")) for name in names)
+    return {column: found.kind for column, found in enumerate(named) if found and found.sure}
+
+
+def _in_lists(data: bytes, start: int) -> tuple[list[Found], int] | None:
+    """{"columns": [...], "rows": [[...]]}, or a list of rows of which the first is the header."""
     opening = data.rfind(b"[", max(0, start - _REACH), start)
-    head = _LIST_HEAD.match(data, opening, start) if tail and opening >= 0 else None
-    if not tail or not head:
-        return
-    if b":" not in tail[0] and not _OUTER_LIST.search(data, max(0, opening - 40), opening):
-        return  # Neither {"columns": [...], "rows": [...]} nor the first of a list of rows.
-    wanted = head[0].count(b",")
-    at, depth, column = tail.end(), 0, 0
+    header = _HEADER_LIST.match(data, opening, start + _REACH) if opening >= 0 else None
+    if header is None or header.end(1) < start:
+        return None
+    if not header[3] and not data[max(0, opening - 40) : opening].rstrip().endswith(b"["):
+        return None
+    wanted = _secret_columns(header[1].split(b","))
+    found: list[Found] = []
+    at, depth, column = header.end(), 0, 0
     while token := _ROW_TOKEN.search(data, at):
         at = token.end()
         if token[1]:
             close = closing_quote(data, at, token[1])
             if close is None:
-                return
-            if depth == 1 and column == wanted:
-                yield at, close
+                return found, at
+            if depth == 1 and column in wanted:
+                found.append((at, close, wanted[column]))
             at = close + len(token[1])
         elif token[4]:
             column += depth == 1
         elif (depth := depth + (1 if token[2] else -1)) == 0:
             gap = _ROW_GAP.match(data, at)
             if gap is None:
-                return
+                return found, at
             at, column = gap.end(), 0
+    return found, len(data)
 
 
-def _in_lines(data: bytes, start: int, end: int) -> list[tuple[int, int]]:
+def _in_lines(data: bytes, start: int, end: int) -> tuple[list[Found], int]:
     newline = _NEWLINE.search(data, end, end + _REACH)
-    if newline is None:
-        return []
+    # A name in the JSON around a table must not hide the table, which lies in a later string.
+    if newline is None or b'":' in data[end : newline.start()]:
+        return [], end if data.find(b'":', end, end + _REACH) >= 0 else end + _REACH // 2
     # A newline with n backslashes lies in a string whose own quotes have n - 1.
-    escapes = len(newline[0].rpartition(b"r")[2]) - 1 if b"\\" in newline[0] else 0
-    outer_quote = rb'(?<!\\)\\{0,%d}"' % (escapes - 1) if escapes else rb"\A\Z"
-    line_end = re.compile(rb"%b|%b|\Z" % (re.escape(newline[0]), outer_quote))
-    window = max(0, start - _REACH)
-    edges = [edge.end() for edge in line_end.finditer(data, window, start) if edge[0]]
-    first = edges[-1] if edges else window
+    escapes = min(newline[0].rpartition(b"r")[2].count(b"\\"), 16)
+    outer_quote = rb'|(?<!\\)\\{0,%d}"' % (escapes - 1) if escapes else b""
+    line_end = re.compile(re.escape(newline[0]) + outer_quote + rb"|\Z")
+    first = _line_start(line_end, data, start)
     header = data[first : newline.start()]
     for delimiter in (b"|", b"\\" * escapes + b"t" if escapes else b"\t", b",", b";"):
         names = header.split(delimiter)
@@ -77,20 +82,31 @@ def _in_lines(data: bytes, start: int, end: int) -> list[tuple[int, int]]:
         if len(names) > 1 and not listed and all(map(_HEADING.fullmatch, names)):
             break
     else:
-        return []
-    wanted = data.count(delimiter, first, start)
-    cell = re.compile(rb'%b *+(?:\\*+"(.*?)\\*"|(.*?)) *+(?=%b|\Z)' % ((re.escape(delimiter),) * 2))
-    found = []
+        return [], newline.end()
+    wanted = _secret_columns(names)
+    cell = re.compile(
+        rb'%b *+(?:\\*+"(.{0,2000}?)\\*"(?= *(?:%b|\Z))|((?:(?!%b).)*+))' % ((re.escape(delimiter),) * 3)
+    )
+    found: list[Found] = []
     at = newline.end()
     while stop := line_end.search(data, at):
-        line = data[at : stop.start()]
-        if not _RULE.fullmatch(line):
-            row = list(cell.finditer(delimiter + line)) if len(line) < 10 * _REACH else []
+        line = delimiter + data[at : stop.start()]
+        if not _RULE.fullmatch(line, len(delimiter)):
+            row = list(cell.finditer(line))
             if len(row) != len(names):
                 break
-            low, high = row[wanted].span(row[wanted].lastindex or 0)
-            found.append((at + low - len(delimiter), at + high - len(delimiter)))
+            for column, kind in wanted.items():
+                group = row[column].lastindex or 0
+                low = at - len(delimiter) + row[column].start(group)
+                found.append((low, low + len(row[column][group].rstrip()), kind))
+        at = stop.end()
         if stop[0] != newline[0]:
             break
-        at = stop.end()
-    return found
+    return found, at
+
+
+def _line_start(line_end: re.Pattern[bytes], data: bytes, at: int) -> int:
+    for reach in (_REACH // 20, _REACH):
+        if edges := [edge.end() for edge in line_end.finditer(data, max(0, at - reach), at) if edge[0]]:
+            return edges[-1]
+    return max(0, at - _REACH)
