@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus, unquote_to_bytes
 
-from ahocorasick_rs import BytesAhoCorasick, MatchKind
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from otel_replay.redaction.names import is_distinctive
 from otel_replay.redaction.syntax import ALPHANUMERIC, Edit, encode, starts_word, unescape
@@ -47,7 +47,10 @@ class Known:
         # Rebuilding only after growth by a share keeps the cost of learning many values linear.
         if len(sought) - indexed > _FEW + indexed // 64:
             indexed = len(sought)
-            automaton = BytesAhoCorasick(sought[:indexed], matchkind=MatchKind.LeftmostLongest)
+            # A DFA would take seconds to build for a long, repetitive value.
+            automaton = BytesAhoCorasick(
+                sought[:indexed], MatchKind.LeftmostLongest, Implementation.ContiguousNFA
+            )
             self._index = indexed, automaton
         hits = automaton.find_matches_as_indexes(data) if automaton else []
         for index in range(indexed, len(sought)):

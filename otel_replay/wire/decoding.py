@@ -24,7 +24,9 @@ MOST_FIELD_BYTES = 8 << 20
 MOST_TAPE_BYTES = 256 << 20  # past this, also at most MOST_RATIO times the compressed size
 MOST_RATIO = 20
 MOST_STEPS = 200_000
-MOST_ITEMS = 5_000_000  # values, marks and parts
+
+# What parsed fields take in memory, which is counted against MOST_TAPE_BYTES before they are parsed.
+_ITEM_BYTES, _CONTAINER_BYTES, _EVENT_BYTES = 40, 100, 500
 
 _ENDINGS = get_args(Ending)
 _LATEST_NS = 1 << 62
@@ -62,20 +64,16 @@ class _Decoder:
         self.tape = tape
         self.count = 0
         self._inflater = zstandard.ZstdDecompressor(max_window_size=8 << 20).decompressobj()
-        self._inflated = self._compressed = self._items = 0
+        self._inflated = self._compressed = 0
         self._bodies = Bodies()
         self._reads: dict[tuple[str, str, str], Reads] = {}
         self._numbers: set[int] = set()
-        self._content = b""
+        self._content = memoryview(b"")
         self._at = 0
 
     def add(self, data: bytes, span: Span) -> None:
         tape = self.tape
-        self._content = self._inflate(data)
-        self._at = self._content.index(b"\n") + 1
-        if self._at > MOST_FIELD_BYTES:
-            raise self._too_much(f"an event with over {MOST_FIELD_BYTES >> 20} MiB of fields")
-        fields = orjson.loads(self._content[: self._at])
+        fields = self._fields(data)
         if tape.closed:
             raise ValueError("an event after the last")
         if not self.count:
@@ -100,23 +98,37 @@ class _Decoder:
             error = self._failure(close["error"])
             result = None if close["result"] is None else self._blob(close["result"])
             tape.outcome = Outcome(bool(close["failed"]), error, result)
-        self._items += self._content.count(b",", 0, self._content.index(b"\n"))
-        if len(tape.steps) > MOST_STEPS or self._items > MOST_ITEMS + 25 * len(tape.steps):
-            raise self._too_much(f"over {MOST_STEPS:,} steps or {MOST_ITEMS:,} values and chunks")
+        if len(tape.steps) > MOST_STEPS:
+            raise self._too_much(f"over {MOST_STEPS:,} steps")
 
-    def _inflate(self, data: bytes) -> bytes:
+    def _fields(self, data: bytes) -> Any:
+        """Open an event: a line of JSON, then the blobs whose sizes it gives."""
+        self._content.release()
+        content = self._inflate(data)
+        self._content, self._at = memoryview(content), content.index(b"\n") + 1
+        if self._at > MOST_FIELD_BYTES:
+            raise self._too_much(f"an event with over {MOST_FIELD_BYTES >> 20} MiB of fields")
+        line = content[: self._at]
+        containers = line.count(b"[") + line.count(b"{")
+        self._spend(_EVENT_BYTES + _ITEM_BYTES * line.count(b",") + _CONTAINER_BYTES * containers)
+        return orjson.loads(line)
+
+    def _inflate(self, data: bytes) -> bytearray:
         self._compressed += len(data)
-        parts, size = [], 0
-        # A block of 128 KiB takes at least 4 bytes, so one slice gives at most 32 MiB.
-        for start in range(0, len(data), 1024):
-            parts.append(self._inflater.decompress(data[start : start + 1024]))
-            size += len(parts[-1])
-            if size > MOST_EVENT_BYTES:
+        content = bytearray()
+        # A block of 128 KiB takes at least 4 bytes, so one slice gives at most 16 MiB.
+        for start in range(0, len(data), 512):
+            part = self._inflater.decompress(data[start : start + 512])
+            self._spend(len(part))
+            if len(content) + len(part) > MOST_EVENT_BYTES:
                 raise self._too_much(f"an event of over {MOST_EVENT_BYTES >> 20} MiB")
-            if self._inflated + size > max(MOST_TAPE_BYTES, MOST_RATIO * self._compressed):
-                raise self._too_much(f"over {MOST_TAPE_BYTES >> 20} MiB, {MOST_RATIO} times its own size")
+            content += part
+        return content
+
+    def _spend(self, size: int) -> None:
         self._inflated += size
-        return b"".join(parts)
+        if self._inflated > MOST_TAPE_BYTES and self._inflated > MOST_RATIO * self._compressed:
+            raise self._too_much(f"over {MOST_TAPE_BYTES >> 20} MiB, {MOST_RATIO} times its own size")
 
     def _header(self, fields: dict[str, Any]) -> None:
         if fields["format"] > pieces.FORMAT:
@@ -172,7 +184,7 @@ class _Decoder:
         start, self._at = self._at, self._at + _typed(int, size)
         if not start <= self._at <= len(self._content):
             raise ValueError(size)
-        return self._content[start : self._at]
+        return self._content[start : self._at].tobytes()
 
     def _failure(self, fields: Any) -> Failure | None:
         if fields is None:
