@@ -131,7 +131,11 @@ class Phoenix(Backend):
         return next(filter(None, (self._trace(path, trace_id) for path in self._projects())), [])
 
     def search(self, search: Search) -> Iterator[Span]:
-        query = {"attribute": f"{search.attribute}:{search.value}", "start_time": search.start.isoformat()}
+        query = {
+            "attribute": f"{search.attribute}:{search.value}",
+            "start_time": search.start.isoformat(),
+            "end_time": search.end.isoformat(),
+        }
         for path in self._projects():
             found = read_spans(list(islice(self._items(path, query), search.limit)))
             for trace_id in {span.trace_id for span in found}:
@@ -167,7 +171,8 @@ class MLflow(Backend):
         query = {
             "locations": locations,
             "filter": f"span.attributes.{search.attribute} LIKE '%{search.value}%'"
-            f" AND timestamp_ms >= {int(search.start.timestamp() * 1000)}",
+            f" AND timestamp_ms >= {int(search.start.timestamp() * 1000)}"
+            f" AND timestamp_ms <= {int(search.end.timestamp() * 1000)}",
         }
         for found in islice(self._items("/api/3.0/mlflow/traces/search", query, "traces"), search.limit):
             yield from self.trace(found["trace_id"].removeprefix("tr-"))

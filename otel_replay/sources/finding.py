@@ -177,7 +177,8 @@ def _rows(runs: list[wire.Run]) -> str:
 
 
 def _last(source: Name | None, store: StoreName) -> TraceName:
-    runs = ([] if source else stored_runs(store, 1)) or list_runs(source, store, limit=1)
+    own = None if source else next(stored_runs(store), None)
+    runs = [own] if own else list_runs(source, store, limit=1)
     if not runs:
         where = "that source" if source else "the local store"
         raise TraceNotFound(f"There are no runs in {where}. Record one with `otel-replay run -- COMMAND`.")

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
+
+import orjson
 
 from otel_replay import wire
 from otel_replay.errors import LimitExceeded, SourceError
@@ -12,9 +19,11 @@ from otel_replay.sources.files import Files, weight
 from otel_replay.sources.places import Name, StoreName, default_source, open_source, open_store
 from otel_replay.sources.streams import MB
 from otel_replay.spans import Span
+from otel_replay.store import Entry
 from otel_replay.tape import RunSummary
 
 _HELD = 32 * MB  # of spans, before finished runs are cut down to their summaries
+_NAME = re.compile(rb',"name":("(?:[^"\\]|\\.)*")')
 
 
 def list_runs(
@@ -25,18 +34,19 @@ def list_runs(
     failed: bool = False,
     name: str | None = None,
     since: datetime | None = None,
+    until: datetime | None = None,
 ) -> list[RunSummary]:
     """The newest runs first: those of `source`, or else of the store and `OTEL_REPLAY_SOURCE`.
 
-    `name` is any part of a run's name, in any case, and `since` the earliest start.
+    `name` is any part of a run's name, in any case. `since` and `until` bound its start.
     """
-    since_ns = since.timestamp() * 1e9 if since else 0
-
-    def fits(run: RunSummary) -> bool:
-        named = (name or "").casefold() in run.name.casefold()
-        return named and (run.failed or not failed) and run.start_ns >= since_ns
-
-    found = [] if source else stored_runs(store, limit, fits, failed=failed, since_ns=since_ns)
+    wanted = _Filter(
+        failed,
+        (name or "").casefold(),
+        since.timestamp() * 1e9 if since else 0,
+        until.timestamp() * 1e9 if until else math.inf,
+    )
+    found = [] if source else list(islice(stored_runs(store, wanted), limit))
     if source := source or default_source():
         place = open_source(source)
         if isinstance(place, Files):
@@ -44,32 +54,43 @@ def list_runs(
         else:
             from otel_replay.sources.remote import SEARCH_DEPTH
 
-            spans = place.recent(max(limit, SEARCH_DEPTH) if name else limit, failed=failed, since=since)
-        found += filter(fits, summaries(spans))
+            depth = max(limit, SEARCH_DEPTH) if name else limit
+            spans = place.recent(depth, failed=failed, since=since, until=until)
+        found += filter(wanted.fits, summaries(spans))
     return newest(found)[:limit]
 
 
-def stored_runs(
-    store: StoreName,
-    limit: int,
-    fits: Callable[[RunSummary], bool] = lambda run: True,
-    *,
-    failed: bool = False,
-    since_ns: float = 0,
-) -> list[RunSummary]:
-    found: list[RunSummary] = []
-    for entry in open_store(store).entries():
-        if len(found) >= limit:
-            break
-        if failed and not entry.failed:
-            continue
+@dataclass(frozen=True)
+class _Filter:
+    failed: bool = False
+    name: str = ""
+    since_ns: float = 0
+    until_ns: float = math.inf
+
+    def fits(self, run: RunSummary) -> bool:
+        in_time = self.since_ns <= run.start_ns < self.until_ns
+        return in_time and self.name in run.name.casefold() and (run.failed or not self.failed)
+
+    def may_fit(self, entry: Entry) -> bool:
+        """Judged by the name of a run's file and the last of its spans, which is the run's own."""
+        if (self.failed and not entry.failed) or not self.since_ns <= int(
+            entry.path.name[:20]
+        ) < self.until_ns:
+            return False
+        if self.name:
+            with suppress(OSError, ValueError), open(entry.path, "rb", buffering=0) as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - 8192, 0))
+                if own := _NAME.match(file.read().partition(f'"spanId":"{entry.run_id}"'.encode())[2]):
+                    return self.name in orjson.loads(own[1]).casefold()
+        return True
+
+
+def stored_runs(store: StoreName, wanted: _Filter | None = None) -> Iterator[RunSummary]:
+    wanted = wanted or _Filter()
+    for entry in filter(wanted.may_fit, open_store(store).entries()):
         # One file that can't be read must not hide the others. Loading it by its id says what is wrong.
         with suppress(SourceError, LimitExceeded):
-            runs = list(summaries(Files([entry.path], "the store").spans()))
-            if runs and runs[0].end_ns < since_ns:
-                break
-            found += filter(fits, runs)
-    return found
+            yield from filter(wanted.fits, summaries(Files([entry.path], "the store").spans()))
 
 
 def summaries(spans: Iterable[Span]) -> Iterator[RunSummary]:

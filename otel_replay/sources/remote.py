@@ -32,8 +32,16 @@ class Remote:
                 spans = list(self.recent(SEARCH_DEPTH))
         return (span for span in spans if wanted.matches(span.trace_id))
 
-    def recent(self, limit: int, *, failed: bool = False, since: datetime | None = None) -> Iterator[Span]:
-        end = datetime.now(UTC) + timedelta(minutes=5)  # the application's clock may be ahead of ours
+    def recent(
+        self,
+        limit: int,
+        *,
+        failed: bool = False,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Iterator[Span]:
+        # The application's clock may be ahead of ours.
+        end = until.astimezone(UTC) if until else datetime.now(UTC) + timedelta(minutes=5)
         start = since.astimezone(UTC) if since else end - LOOKBACK
         with self._blamed():
             for outcome in ("failed",) if failed else ("failed", "ok"):
