@@ -37,7 +37,7 @@ class Step:
     kind: str
     name: str
     target: str
-    read_body: Callable[[], bytes] = field(repr=False, compare=False)
+    read_segments: Callable[[], list[bytes]] = field(repr=False, compare=False)
     parts: list[bytes] = field(default_factory=list, repr=False)
     ending: Ending = "done"
     error: Failure | None = None  # for a generator that returned a value, its StopIteration
@@ -52,13 +52,17 @@ class Step:
     start_ns: int = 0
     end_ns: int = 0
     turns: list[int] = field(default_factory=list, repr=False)  # one for each part, then one for the end
-    added: bytes = field(default=b"", repr=False)  # what `body` holds that no earlier request did
     attributes: Attributes = field(default_factory=dict, repr=False)  # its span's; not checksummed
 
     @property
     def body(self) -> bytes:
         """The whole request. It is rebuilt on each use; reading steps in order is fastest."""
-        return self.read_body()
+        return b"".join(self.read_segments())
+
+    @property
+    def segments(self) -> list[bytes]:
+        """`body`, cut between the elements of JSON arrays. Requests share the segments that they repeat."""
+        return self.read_segments()
 
     @property
     def label(self) -> str:

@@ -32,13 +32,16 @@ from otel_replay.boundary.scope import (
     current,
     enter,
     guarding,
+    iterations,
     leave,
     outside,
+    process_scope,
     replaying,
     set_process_scope,
 )
 from otel_replay.boundary.values import StandIn, read, read_whole, starter
 from otel_replay.callsite import LIBRARY, LOOKUP, PLUMBING, QUIET, RELAY, RETRY, TELEMETRY, USER, classify
+from otel_replay.errors import Abort
 
 __all__ = [
     "LIBRARY",
@@ -51,6 +54,7 @@ __all__ = [
     "TELEMETRY",
     "USER",
     "VALUE",
+    "Abort",
     "Call",
     "Form",
     "OpenStep",
@@ -65,9 +69,11 @@ __all__ = [
     "current",
     "enter",
     "guarding",
+    "iterations",
     "leave",
     "outside",
     "perform",
+    "process_scope",
     "read",
     "read_whole",
     "replaying",

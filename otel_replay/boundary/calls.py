@@ -29,7 +29,8 @@ class Call:
     partial: bool = False  # `body` is only as much as was sent before the call failed
     # Span attributes, worked out from the stored parts when the step ends.
     metadata: Callable[[Sequence[bytes]], Attributes] | None = None
-    # Makes the call housekeeping: it is not recorded, and a replay gets these parts.
+    # Makes the call housekeeping: it is not recorded, and a replay gets these parts. With
+    # `read_only` (a token refresh) it is made for real in a replay that may go live.
     dummy: Sequence[bytes] | None = None
     # The parts that a replay gets if telemetry code turns out to be the caller.
     dropped: Sequence[bytes] | None = None
@@ -55,6 +56,7 @@ class OpenStep(Protocol):
     """
 
     live: bool  # `fetch` will be called
+    inner: Scope | None  # in this scope
 
     def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T: ...
 
@@ -70,6 +72,7 @@ class Unrecorded:
     """A step that just happens."""
 
     live = True
+    inner: Scope | None = None
 
     def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
         with outside():
@@ -95,7 +98,7 @@ def begin(call: Call, scope: Scope | None = None) -> OpenStep:
     if role == callsite.LOOKUP and call.kind not in ("model", "tool"):
         return UNRECORDED
     if role == callsite.TELEMETRY and call.dummy is None:
-        call.dummy = call.dropped
+        call.dummy, call.read_only = call.dropped, False
     return scope.session.begin(call, scope, callsite.describe(frame))
 
 

@@ -15,6 +15,9 @@ import wrapt
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 
+# What each instrumentor that could not be installed leaves off the tapes.
+disabled: dict[str, str] = {}
+
 _ABSENT = object()
 _NOT_REBOUND = ("otel_replay", "otel_replay_instrumentors", "freezegun")
 
@@ -71,7 +74,7 @@ class Patcher:
         code = function.__code__
         original = types.FunctionType(code, function.__globals__, None, function.__defaults__)
         original.__kwdefaults__ = function.__kwdefaults__
-        relay = (_arelay if code.co_flags & inspect.CO_COROUTINE else _relay).__code__
+        relay = _RELAYS[code.co_flags & (inspect.CO_COROUTINE | inspect.CO_GENERATOR)].__code__
         target = functools.partial(wrapper, original)
         function.__code__ = relay.replace(
             co_consts=tuple(target if const == "target" else const for const in relay.co_consts),
@@ -102,6 +105,14 @@ def _relay(*args: Any, **kwargs: Any) -> Any:
 async def _arelay(*args: Any, **kwargs: Any) -> Any:
     call: Any = "target"
     return await call(*args, **kwargs)
+
+
+def _grelay(*args: Any, **kwargs: Any) -> Any:
+    call: Any = "target"
+    return (yield from call(*args, **kwargs))
+
+
+_RELAYS = {0: _relay, inspect.CO_COROUTINE: _arelay, inspect.CO_GENERATOR: _grelay}
 
 
 def _swap(pairs: dict[int, tuple[Any, Any]]) -> None:

@@ -7,7 +7,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar, Token
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from otel_replay.errors import Abort, OtelReplayError
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -15,49 +17,80 @@ if TYPE_CHECKING:
     from otel_replay.boundary.calls import Call, OpenStep
     from otel_replay.boundary.values import StandIn
     from otel_replay.callsite import Origin
+    from otel_replay.tape import Step
 
 T = TypeVar("T")
 
 _LONGEST_NAME = 80
 
 
-class Session(Protocol):
-    """One recording or replay, as instrumentors see it. No method of a recording raises.
+class Session:
+    """One recording or replay, as instrumentors see it. This base keeps and decides nothing.
 
     A mark is a moment whose place in the run's order matters: a timer fires, a job starts or ends.
+    No method of a recording raises.
     """
 
-    trace_id: str
-    replaying: bool
-    gone: bool  # it has ended, and code that is left over belongs to the process again
-    aside: Scope | None  # for threads that serve the process, not the run: exporters, pool workers
+    trace_id = ""
+    replaying = False
+    offline = False  # a replay in which no step can run for real
+    gone = False  # it has ended, and code that is left over belongs to the process again
+    aside: Scope | None = None  # for threads that serve the process, not the run: exporters, pool workers
 
     def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
         """Start a step."""
+        raise NotImplementedError
 
     def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
         """What the program is to see in place of `actual`."""
+        return actual
 
     def expect(self, scope: Scope, mark: str) -> bool:
         """Announce a mark. True if the tape decides whether and when it is reached."""
+        return False
 
     def reach(self, scope: Scope, mark: str) -> None:
         """The mark is now. A replay blocks until its turn."""
 
-    def arrange(self, scope: Scope, mark: str, loop: AbstractEventLoop, release: Callable[[], None]) -> None:
-        """Call `release` on `loop` at the turn of a mark that the tape decides, if it has one."""
+    def will_reach(self, mark: str) -> bool:
+        """For a mark that the tape decides: whether the recording reached it."""
+        return False
 
-    def finish(self, scope: Scope) -> None:
-        """A task or thread has ended."""
+    def arrange(self, mark: str, loop: AbstractEventLoop | None, release: Callable[[bool], object]) -> None:
+        """For a mark that the tape decides: call `release(True)` on `loop` at its turn, if it has one.
+
+        `release(False)` leaves it to the real clock after all, and returns whether it is still awaited.
+        Without a loop, only that is ever called.
+        """
+
+    def rest(self, scope: Scope, ended: bool = False) -> None:
+        """A task or thread is about to wait for others, or has ended."""
 
     def note(self, name: str, content: bytes) -> None:
         """Keep JSON about the run as a whole, such as the request that started it."""
 
+    def recall(self, name: str) -> bytes | None:
+        """On replay, the recording's note of that name."""
+        return None
+
+    def upcoming(self, scope: Scope) -> Step | None:
+        """On replay, the task's next model call."""
+        return None
+
+    def holds(self, step: Step, body: bytes) -> bool:
+        """Whether `body` is the very request of that step."""
+        return False
+
     def lack(self, what: str) -> None:
-        """Say that something could not be recorded or reproduced, so the replay is not exact."""
+        """Say, in a clause, what could not be recorded or reproduced. The replay is then not exact."""
+
+    def abort(self, error: OtelReplayError) -> NoReturn:
+        """End a replay with `error`, whatever the program catches."""
+        raise Abort(error)
 
     def guard(self, scope: Scope) -> Any:
         """The guard that watches `scope`, or None."""
+        return None
 
 
 class Scope:
@@ -85,6 +118,9 @@ class Scope:
             return f"{root}/{zlib.crc32(rest.encode()):x}{name[len(self.task) :]}"
         return name
 
+    def restart(self) -> None:
+        self._counts.clear()
+
     def child(self, label: str) -> Scope:
         return Scope(self.session, self.name(label), self.live)
 
@@ -93,7 +129,16 @@ _scope: ContextVar[Scope | None] = ContextVar("otel_replay.scope")
 _process: Scope | None = None
 
 enter: Callable[[Scope | None], Token[Scope | None]] = _scope.set
-leave: Callable[[Token[Scope | None]], None] = _scope.reset
+
+# By thread, while its event loop is in an iteration: that iteration's number.
+iterations: dict[int, int] = {}
+
+
+def leave(token: Token[Scope | None]) -> None:
+    try:  # noqa: SIM105 - this runs for every streamed chunk
+        _scope.reset(token)
+    except ValueError:  # the garbage collector is closing a coroutine, in some other context
+        pass
 
 
 def current() -> Scope | None:
@@ -104,6 +149,10 @@ def current() -> Scope | None:
     if scope.session.gone:
         return None if _process is None or _process.session.gone else _process
     return scope.jobs.get(get_ident(), scope) if scope.jobs else scope
+
+
+def process_scope() -> Scope | None:
+    return _process
 
 
 def set_process_scope(scope: Scope | None) -> Scope | None:

@@ -146,11 +146,11 @@ class Bodies:
             raise LimitExceeded(f"The request of step {step} has more parts than any real one.")
         self._recipes[step], self._counts[step] = items, count
 
-    def read(self, step: int) -> bytes:
+    def read(self, step: int) -> list[bytes]:
         parts = self._recent.get(step) or self._segments(step)
         if sum(map(len, parts)) > MOST_BYTES:
             raise LimitExceeded(f"The request of step {step} is larger than {MOST_BYTES >> 20} MiB.")
-        return b"".join(parts)
+        return parts
 
     def _segments(self, step: int) -> list[bytes]:
         known = dict(self._recent)

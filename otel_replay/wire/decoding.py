@@ -173,7 +173,6 @@ class _Decoder:
             start_ns=start_ns,
             end_ns=_time(start_ns + 1000 * get("took", 0)),
             turns=list(accumulate(_typed(int, gap) for gap in get("turns", ()))),
-            added=b"".join(item for item in items if isinstance(item, bytes)),
             attributes={name: value for name, value in span.attributes.items() if not pieces.is_tape(name)},
         )
         if not 0 <= step.parent < number or (step.ending == "error" and step.error is None):

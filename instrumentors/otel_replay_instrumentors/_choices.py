@@ -1,0 +1,67 @@
+"""Which of several futures were done, and in what order a set gave them: that depends on addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from otel_replay.boundary import LIBRARY, Scope, current, starter
+
+T = TypeVar("T")
+
+# The task or job behind each future, which has the same name on replay.
+names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+
+
+class OrderedSet(set[T]):
+    """A set that gives its members in the recorded order."""
+
+    def __init__(self, members: Iterable[T] = ()) -> None:
+        self._order = list(members)
+        super().__init__(self._order)
+
+    def __iter__(self) -> Iterator[T]:
+        known = set(self._order)
+        yield from (member for member in self._order if member in self)
+        yield from (member for member in super().__iter__() if member not in known)
+
+    def pop(self) -> T:
+        for member in self:
+            self.remove(member)
+            return member
+        raise KeyError("pop from an empty set")
+
+
+def in_order(futures: Iterable[T]) -> list[T]:
+    """The same order in every process, even for a set."""
+    if isinstance(futures, set | frozenset):
+        return sorted(futures, key=lambda future: names.get(future, ""))
+    return list(dict.fromkeys(futures))
+
+
+def decided(kind: str, actual: T) -> T:
+    """`actual`, or on replay what it was for the function that waits."""
+    scope = current()
+    waiter = scope and starter()
+    if not scope or not waiter or waiter.role > LIBRARY:
+        return actual
+    return scope.session.value(scope, kind, waiter, actual, lambda *_: actual)
+
+
+def chosen(kind: str, futures: list[T], groups: list[list[T]]) -> list[list[T]]:
+    """`groups` of `futures` as they were in the recording."""
+    places = {id(future): place for place, future in enumerate(futures)}
+    actual = [[places[id(future)] for future in group] for group in groups]
+    recorded = decided(kind, actual)
+    try:
+        if sorted(chain(*recorded)) == sorted(chain(*actual)) and len(recorded) == len(actual):
+            return [[futures[place] for place in group] for group in recorded]
+    except TypeError:
+        pass
+    return groups
+
+
+def as_recorded(scope: Scope, members: set[T], order: list[T]) -> set[T]:
+    return OrderedSet(order) if scope.session.replaying else members

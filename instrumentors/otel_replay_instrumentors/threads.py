@@ -1,0 +1,115 @@
+"""Threads and pool jobs belong to the run that started them, and start, sleep and end in its order."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from otel_replay.boundary import RETRY, Abort, Patcher, Replacement, Scope, current, enter, leave, starter
+from otel_replay_instrumentors import _thread_waits as waits
+from otel_replay_instrumentors._choices import names
+
+# Their threads outlive the job that they were started for.
+_POOLS = ("concurrent.futures.", "anyio.", "multiprocessing.pool")
+
+
+class _Job:
+    """Work that `parent` hands to another thread."""
+
+    def __init__(self, parent: Scope, shared: bool = False) -> None:
+        owner = None if shared else starter()
+        self.parent = parent
+        self.scope = parent.child(f"{owner.package}.job") if owner else parent.session.aside
+        self.ordered = owner is not None and owner.role <= RETRY
+        self.unreached = ""  # the mark of its start, if the recording never got to that
+        if self.scope and self.ordered:
+            parent.session.expect(self.scope, f"{self.scope.task}/end")
+            start = f"{self.scope.task}/start"
+            if parent.session.expect(self.scope, start) and not parent.session.will_reach(start):
+                self.unreached = start
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        scope, thread = self.scope, threading.get_ident()
+        token = enter(scope)
+        if scope and self.ordered:
+            self.parent.jobs[thread] = scope
+            scope.session.reach(scope, f"{scope.task}/start")
+        try:
+            yield
+        finally:
+            if scope and self.ordered:
+                self.parent.jobs.pop(thread, None)
+                scope.session.reach(scope, f"{scope.task}/end")
+            leave(token)
+
+    def ended(self, _: object = None) -> None:
+        if self.scope and self.ordered:
+            self.scope.session.rest(self.scope, ended=True)
+
+
+def _start(wrapped: Any, thread: threading.Thread, args: Any, kwargs: Any) -> Any:
+    scope = current()
+    if scope is None or thread.ident is not None:
+        return wrapped(*args, **kwargs)
+    target = getattr(thread, "_target", None) or thread.run
+    job, run = _Job(scope, str(getattr(target, "__module__", "")).startswith(_POOLS)), thread.run
+    own = vars(thread).get("run")
+
+    def bound() -> None:
+        vars(thread).pop("run") if own is None else vars(thread).update(run=own)
+        try:
+            # The replay reports it where it ends; a traceback from each thread would only repeat it.
+            with contextlib.suppress(Abort), job.running():
+                run()
+        finally:
+            job.ended()
+
+    vars(thread)["run"] = bound
+    return wrapped(*args, **kwargs)
+
+
+def _submit(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
+    scope = current()
+    if scope is None or not args:
+        return wrapped(*args, **kwargs)
+    job, function = _Job(scope), args[0]
+
+    def bound(*args: Any, **kwargs: Any) -> Any:
+        with job.running():
+            return function(*args, **kwargs)
+
+    submit = functools.partial(wrapped, bound, *args[1:], **kwargs)
+    future = waits.never_started(scope, job.unreached, pool, submit) if job.unreached else submit()
+    if job.scope and job.ordered:
+        names[future] = job.scope.task
+        if scope.session.replaying:
+            future.add_done_callback(job.ended)
+    return future
+
+
+class _Sleep(Replacement):
+    def __call__(self, seconds: float, /) -> None:
+        scope = current()
+        owner = scope and starter()
+        if not scope or not owner or owner.role > RETRY:
+            return self.__wrapped__(seconds)  # type: ignore[no-any-return]
+        mark = scope.name(f"{owner.package}.sleep")
+        taped = scope.session.expect(scope, mark)
+        self.__wrapped__(min(seconds, 0) if taped else seconds)
+        scope.session.reach(scope, mark)
+
+
+def install(module: ModuleType, patch: Patcher) -> None:
+    if module is threading:
+        patch.wrap(threading.Thread, "start", _start)
+        patch.rebind(_Sleep(time.sleep, "time"))
+        waits.install_for_threads(patch)
+    else:
+        patch.wrap(module.ThreadPoolExecutor, "submit", _submit)
+        waits.install_for_futures(patch, module.ThreadPoolExecutor)

@@ -1,0 +1,182 @@
+"""From a run's events to its spans: redact, write, deliver."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import time
+from typing import Any
+
+import orjson
+
+from otel_replay import outcomes, wire, zones
+from otel_replay.boundary import Call
+from otel_replay.boundary.patching import disabled
+from otel_replay.recording.outlet import Outlet
+from otel_replay.recording.scrub import Scrubber
+from otel_replay.recording.settings import Settings
+from otel_replay.redaction import Redactor, is_secret_variable
+from otel_replay.spans import Attributes, Span
+from otel_replay.tape import Outcome, Step, Tape
+from otel_replay.wire.pieces import SPILL_NAME
+
+# An implicit run that has called no model or tool yet leaves this much work undone, since most
+# never will. Past that its events are compressed, and past the last limit given up.
+_UNDONE_EVENTS, _UNDONE_BYTES, _ASLEEP_BYTES = 32, 1 << 20, 16 << 20
+_LONGEST_LABEL = 200
+
+
+def now_ns() -> int:
+    return time.time_ns()
+
+
+class Emitter:
+    def __init__(
+        self, name: str, kind: str, start_ns: int, outlet: Outlet, settings: Settings, asleep: bool
+    ) -> None:
+        self.header = Tape(outlet.trace_id, outlet.run_id, name, kind, start_ns)
+        self.asleep = asleep
+        self.settings = settings
+        self.links: tuple[tuple[str, str], ...] = ()
+        self._outlet = outlet
+        self._writing: tuple[Scrubber, wire.Writer] | None = None
+        self._undone: list[tuple[wire.Event, Call | None]] = []
+        self._undone_bytes = 0
+        self._unsent: list[tuple[Span, list[str]]] = []
+        self._unsent_bytes = 0
+        self._lacks: list[str] = []
+
+    def emit(self, event: wire.Event, call: Call | None) -> None:
+        self._undone.append((event, call))
+        if self.asleep and call and event.step:
+            self._undone_bytes += len(call.body) + sum(map(len, event.step.parts))
+            if len(self._undone) < _UNDONE_EVENTS and self._undone_bytes < _UNDONE_BYTES:
+                return
+        self._catch_up()
+
+    def close(
+        self, event: wire.Event, name: str, steps: int, error: BaseException | None, failed: bool, result: Any
+    ) -> None:
+        self._catch_up()
+        scrubber = self._start(event)[0]
+        try:
+            outcome = outcomes.outcome(error, failed, result, scrubber.redactor)
+        except Exception as fault:
+            outcome = Outcome(failed)
+            event.lacks.append(f"the run's outcome could not be recorded ({type(fault).__name__})")
+        event.outcome = outcome
+        event.lacks += disabled.values()
+        pieces = self._write(event, None)
+        header, outlet = self.header, self._outlet
+        attributes: Attributes = {
+            wire.RUN_ATTRIBUTE: header.run_id,
+            wire.OUTCOME_ATTRIBUTE: "failed" if outcome.failed else "ok",
+            wire.STEPS_ATTRIBUTE: steps,
+        }
+        if outcome.error:
+            attributes["error.type"] = _label(outcome.error.type)
+        name = _label(scrubber.label(name))
+        span = Span(header.trace_id, header.run_id, outlet.parent_id, name, header.start_ns, event.end_ns)
+        span.attributes, span.error, span.links = attributes, outcome.failed, self.links
+        outlet.close(span, pieces, outcome.failed)
+
+    def forget(self) -> None:
+        self._writing = None
+        self._undone, self._unsent = [], []
+
+    def _catch_up(self) -> None:
+        undone, self._undone, self._undone_bytes = self._undone, [], 0
+        for event, call in undone:
+            pieces = self._write(event, call)
+            self._unsent.append((self._span(event.step, call), pieces))
+            self._unsent_bytes += sum(map(len, pieces)) + 1000
+        if not self.asleep:
+            self._unsent.reverse()
+            try:
+                while self._unsent:
+                    self._outlet.send(*self._unsent.pop())
+            finally:
+                self._unsent.reverse()
+        elif self._unsent_bytes > _ASLEEP_BYTES:
+            self.forget()
+            self._unsent_bytes = 0
+            self._lacks = [f"over {_ASLEEP_BYTES >> 20} MiB before the first model or tool call was dropped"]
+
+    def _start(self, event: wire.Event) -> tuple[Scrubber, wire.Writer]:
+        if self._writing is None:
+            redactor = Redactor(self.settings.rules)
+            _describe_process(self.header, redactor)
+            if names := _secret_variables(tuple(getattr(os.environ, "_data", os.environ))):
+                event.notes["environment"] = names
+            self._writing = Scrubber(redactor), wire.Writer(self.header, redactor.data)
+        return self._writing
+
+    def _write(self, event: wire.Event, call: Call | None) -> list[str]:
+        scrubber, writer = self._start(event)
+        event.lacks += self._lacks
+        self._lacks = []
+        step = event.step
+        try:
+            if step and call:
+                step.partial = call.partial
+                scrubber.step(step, call, scrubber.learn(call))
+            event.notes = {name: scrubber.redactor.data(content) for name, content in event.notes.items()}
+            event.lacks = list(map(scrubber.redactor.text, event.lacks))
+            return writer.write(event, self._outlet.piece_length)
+        except Exception as fault:
+            # What may not have been redacted is withheld. The step keeps its place, so replay can name it.
+            event.notes = {}
+            what = f"step {step.number}" if step else "part of the run"
+            event.lacks = [f"{what} could not be recorded ({type(fault).__name__})"]
+            if step:
+                step.read_segments, step.partial, step.ending = list, True, "lacking"
+                step.parts, step.turns, step.changed, step.error = [], step.turns[:1], b"", None
+            return writer.write(event, self._outlet.piece_length)
+
+    def _span(self, step: Step | None, call: Call | None) -> Span:
+        header = self.header
+        if step is None or call is None:
+            now = now_ns()
+            return Span(header.trace_id, self._outlet.new_id(), header.run_id, SPILL_NAME, now, now)
+        name = _label(step.name)
+        attributes: Attributes = {}
+        if step.kind == "tool":
+            attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+            name = f"execute_tool {name}"
+        elif call.metadata and self._writing:
+            with contextlib.suppress(Exception):  # a response in a shape that its reader didn't expect
+                redact = self._writing[0].label
+                for key, value in call.metadata(step.parts).items():
+                    if isinstance(value, tuple):
+                        value = tuple(_label(redact(item)) for item in value)
+                    attributes[key] = _label(redact(value)) if isinstance(value, str) else value
+        if step.ending == "error" and step.error:
+            attributes["error.type"] = _label(step.error.type)
+        span = Span(header.trace_id, self._outlet.new_id(), header.run_id, name, step.start_ns, step.end_ns)
+        span.attributes, span.error, span.client = attributes, "error.type" in attributes, step.kind != "tool"
+        return span
+
+
+def _label(text: str) -> str:
+    """A lone surrogate in a span would fail its whole batch."""
+    text = text[:_LONGEST_LABEL]
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def _describe_process(header: Tape, redactor: Redactor) -> None:
+    header.name = redactor.text(header.name)
+    header.command = redactor.argv(header.command or [sys.executable, *sys.orig_argv[1:]])
+    with contextlib.suppress(OSError):
+        header.directory = os.getcwd()
+    header.python = "{}.{}.{}".format(*sys.version_info)
+    header.hash_seed = os.environ.get("PYTHONHASHSEED", "")
+    header.time_zone, header.utc_offset = zones.local_zone(), zones.utc_offset(header.start_ns)
+
+
+@functools.lru_cache(maxsize=1)
+def _secret_variables(variables: tuple[Any, ...]) -> bytes:
+    """Their names alone, so that a replay can stand in for those that it lacks."""
+    names = [name for name in map(os.fsdecode, variables) if name.isascii() and is_secret_variable(name)]
+    return orjson.dumps(sorted(names)) if names else b""

@@ -1,0 +1,365 @@
+"""One run while it is being replayed: decides, for each call, where its result comes from."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+
+from otel_replay import callsite, outcomes
+from otel_replay.boundary import Call, OpenStep, Scope, Session, StandIn, outside
+from otel_replay.callsite import Origin
+from otel_replay.errors import Abort, Diverged, OtelReplayError, Refused, Unstorable
+from otel_replay.redaction import Redactor, Rules, has_placeholder
+from otel_replay.replaying import divergence, verdict
+from otel_replay.replaying.guard import Guard
+from otel_replay.replaying.matching import Matcher, Request
+from otel_replay.replaying.options import Options
+from otel_replay.replaying.order import Waiter
+from otel_replay.replaying.pacing import Pacer, running_loop
+from otel_replay.replaying.report import Report
+from otel_replay.replaying.steps import CannedStep, RealStep, ShadowedStep, TapedStep
+from otel_replay.replaying.values import Values
+from otel_replay.tape import Step, Tape
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+T = TypeVar("T")
+
+
+class Shadow(Protocol):
+    """A recording of the replay itself, kept if anything in it is new."""
+
+    trace_id: str
+
+    def begin(self, call: Call, scope: Scope, site: str, inner: str = "") -> OpenStep: ...
+    def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T: ...
+    def expect(self, scope: Scope, mark: str) -> bool: ...
+    def reach(self, scope: Scope, mark: str) -> None: ...
+    def note(self, name: str, content: bytes) -> None: ...
+    def adopt(self, tape: Tape, tool: Step) -> None: ...
+    def keep(self) -> None: ...
+    def close(self, error: BaseException | None, failed: bool, result: Any) -> None: ...
+    def abandon(self) -> None: ...
+
+
+class Replay(Session):
+    replaying = True
+
+    def __init__(self, tape: Tape, options: Options, rules: Rules, record: Callable[[], Shadow]) -> None:
+        self.tape = tape
+        self.trace_id = tape.trace_id
+        self.offline = not options.may_go_live
+        self.root = Scope(self)
+        self.error: OtelReplayError | None = None
+        self.over = False  # the recorded run has ended, though the program may go on
+        self.closed = False
+        self._rewound = False
+        self.on_step: Callable[[Step], None] | None = None
+        self.on_error: Callable[[OtelReplayError], None] | None = None
+        self._options = options
+        self._rules = rules
+        self._record = record
+        self._guard = Guard(options.allow, self.abort)
+        self._aside = _Aside(self)
+        self.aside = self._aside.aside
+        self._lock = threading.RLock()
+        # The tools whose bodies run, by the task of that body. All other tools' children are skipped.
+        self._levels = {"": 0}
+        self._steps: list[Step] = []
+        entered = {0}
+        for step in tape.steps:
+            if step.parent in entered and (step.parent or step.task[:1] in "/"):
+                self._steps.append(step)
+                if options.steps_into(step):
+                    self._levels[step.inner] = step.number
+                    entered.add(step.number)
+        self._start()
+
+    def _start(self) -> None:
+        tape, levels = self.tape, self._levels
+        self.report = Report(tape.trace_id, len(self._steps), inexact=list(tape.lacks))
+        self.matcher = Matcher(self._steps, Redactor(self._rules))
+        marks = {mark: turn for mark, turn in tape.marks.items() if mark.partition("/")[0] in levels}
+        self.pacer = Pacer(self._steps, marks, self._stuck, self.lack)
+        self.cancellations: dict[str, BaseException] = {}  # by task: those that came before their time
+        self._values = Values(tape, (r for r in tape.reads if r.task.partition("/")[0] in levels))
+        self._shadow = self._record() if self._options.may_go_live or self._options.replaced else None
+        self._calls = 0
+        self._forked = False
+        self._passed_over: set[int] = set()
+
+    def rewind(self, recorded_run: bool = True) -> bool:
+        """The recorded run starts only now: forget what the program has read on its way here."""
+        if self._calls or self.over or self.error or self._rewound:
+            return False
+        self._rewound = recorded_run
+        self.pacer.end()
+        if self._shadow:
+            self._shadow.abandon()
+        self.root.restart()
+        self._start()
+        return True
+
+    def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
+        if call.dummy is not None:
+            # A call that goes live needs a real token, and the client fetches it beforehand.
+            real = self._options.may_go_live and call.read_only
+            return RealStep(self, None) if real else CannedStep(call.dummy)
+        self.check()
+        with outside():
+            try:
+                with self._lock:
+                    step, real = self._choose(Request(call, self.matcher), scope, site)
+            except OtelReplayError as error:
+                self.abort(error)
+            opened, inner = self._go_live(call, step) if real or not step else self._serve(call, step, scope)
+            if self._shadow:
+                opened = ShadowedStep(opened, self._shadow.begin(call, scope, site, inner))
+                if step and step.kind == "tool" and not opened.live:
+                    self._shadow.adopt(self.tape, step)
+        if step and self.on_step:
+            self.on_step(step)
+        return opened
+
+    def _choose(self, request: Request, scope: Scope, site: str) -> tuple[Step | None, bool]:
+        """The recorded step for a call, if any, and whether it runs for real. Raises if neither."""
+        options, matcher, call = self._options, self.matcher, request.call
+        if scope.live and call.kind != "tool":
+            self._refuse_placeholders(request, site)
+            return None, True
+        self._calls += 1
+        level = -1 if scope.live else self._levels.get(scope.task.partition("/")[0], 0)
+        step = None if self.over else matcher.find(request, scope.task, level)
+        expected = step or next(matcher.unused(scope.task, level), None)
+        number = expected.number if expected else max(self._calls, self._last_number + 1)
+        forked = options.fork_at is not None and (number >= options.fork_at or (self._forked and not step))
+        may_run = (forked and number not in options.replaced) or (options.match == "loose" and not step)
+        if may_run and options.permits(call) and not self.over:
+            self._refuse_placeholders(request, site)
+            self.report.live.append(request.as_step(number, scope.task, site))
+            if forked and not self._forked:
+                self._forked = True
+                self.pacer.give_up()
+            if step:
+                matcher.use(step)
+            return step, True
+        if step is None:
+            step = self._nearest(request.as_step(number, scope.task, site), level, may_run)
+        matcher.use(step)
+        return step, False
+
+    @property
+    def _last_number(self) -> int:
+        return self.tape.steps[-1].number if self.tape.steps else 0
+
+    def _nearest(self, now: Step, level: int, tried_live: bool) -> Step:
+        tape = self.tape
+        if self.over:
+            text = "The recorded run has ended, and this call is no part of it."
+            found = divergence.simple(tape, "missing", now, now.site, text)
+            raise Diverged(str(found), found)
+        unused = list(self.matcher.unused(now.task, level))
+        if self._options.match == "ordered" or now.number in self._options.replaced:
+            alike = [step for step in unused if step.kind == now.kind]
+            named = [s for s in alike if s.name == now.name] or (alike if now.kind == "model" else [])
+            if named:
+                self.report.divergences.append(divergence.changed(tape, now, named[0]))
+                return named[0]
+        if not tape.closed and not any(step.task == now.task for step in unused):
+            raise verdict.tape_ended(tape)
+        why = "It may have side effects, so it does not run live." if tried_live else ""
+        found = divergence.unmatched(tape, now, unused, self.matcher.used[level], why)
+        raise Diverged(str(found), found)
+
+    def _refuse_placeholders(self, request: Request, site: str) -> None:
+        call = request.call
+        if call.kind == "model":
+            return
+        call.headers = list(call.headers)
+        sent = " ".join([call.target, *(value for _, value in call.headers)]).encode(errors="replace")
+        if has_placeholder(sent) or has_placeholder(call.body):
+            raise Refused(
+                f"Replay refused to run {request.labels[0]} live ({site}): it would be given a redaction "
+                "placeholder in place of a secret. Set the secret's variable, or fork before the step that "
+                "fetched it."
+            )
+
+    def _go_live(self, call: Call, step: Step | None) -> tuple[OpenStep, str]:
+        if step:
+            self.pacer.order.drop(step.turns)
+        if call.kind != "tool":
+            return RealStep(self, None), ""
+        taken = {step.inner for step in self.tape.steps}
+        inner = next(name for n in itertools.count() if (name := f"l{self._calls}.{n}") not in taken)
+        return RealStep(self, Scope(self, inner, live=True)), inner
+
+    def _serve(self, call: Call, step: Step, scope: Scope) -> tuple[OpenStep, str]:
+        self.pacer.begin(step)
+        self.report.served.append(step.number)
+        if replacement := self._options.replaced.get(step.number):
+            self.lack(f"the result of step {step.number} was replaced")
+            return TapedStep(self, call, replacement, scope.task), step.inner
+        if step.inner in self._levels and step.kind == "tool":
+            return RealStep(self, Scope(self, step.inner), step, scope.task), step.inner
+        verdict.note_redactions(self.report, step)
+        earlier = next(self.matcher.unused(step.task, -1), None)
+        if earlier and earlier.number < step.number:
+            self._passed_over.add(earlier.number)
+        if step.number in self._passed_over:
+            self.lack(f"step {step.number} came later than it did in the recording")
+        return TapedStep(self, call, step, scope.task), step.inner
+
+    def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
+        if self.over:
+            return actual
+        value = actual if scope.live else self._values.take(kind, scope.task, reader, actual, stand_in)
+        return self._shadow.value(scope, kind, reader, value, stand_in) if self._shadow else value
+
+    def expect(self, scope: Scope, mark: str) -> bool:
+        if self._shadow:
+            self._shadow.expect(scope, mark)
+        if mark not in self.pacer.marks or self.pacer.order.given_up:
+            return False
+        self.pacer.claim(self.pacer.marks[mark])
+        return True
+
+    def reach(self, scope: Scope, mark: str) -> None:
+        if turn := self.pacer.marks.get(mark):
+            self.pacer.take(turn, scope.task)
+        if self._shadow:
+            self._shadow.reach(scope, mark)
+
+    def will_reach(self, mark: str) -> bool:
+        return bool(self.pacer.marks.get(mark))
+
+    def arrange(self, mark: str, loop: AbstractEventLoop | None, release: Callable[[bool], object]) -> None:
+        self.pacer.arrange(mark, Waiter(loop, release))
+
+    def rest(self, scope: Scope, ended: bool = False) -> None:
+        if ended:
+            self.pacer.end_task(scope.task)
+        if running_loop() is None:
+            self.pacer.order.rest()
+
+    def note(self, name: str, content: bytes) -> None:
+        if self._shadow:
+            self._shadow.note(name, content)
+
+    def recall(self, name: str) -> bytes | None:
+        return self.tape.notes.get(name)
+
+    def upcoming(self, scope: Scope) -> Step | None:
+        with self._lock:
+            return next((s for s in self.matcher.unused(scope.task, -1) if s.kind == "model"), None)
+
+    def holds(self, step: Step, body: bytes) -> bool:
+        return self.matcher.body(step) == body
+
+    def lack(self, what: str) -> None:
+        if what not in self.report.inexact and not self.over:
+            self.report.inexact.append(what)
+
+    def guard(self, scope: Scope) -> Guard | None:
+        return None if scope.live else self._guard
+
+    def check(self) -> None:
+        if self.error is not None:
+            raise Abort(self.error)
+        if self.closed:
+            raise Abort(Refused("The replay that this task or thread belongs to has ended."))
+
+    def abort(self, error: OtelReplayError) -> NoReturn:
+        if self.fail(error) and self.on_error:
+            with outside():
+                self.on_error(error)
+        raise Abort(error) from None
+
+    def fail(self, error: OtelReplayError) -> bool:
+        """Remember the replay's first error, and wake all who wait. True if this is that error."""
+        with self._lock:
+            if self.error is not None or self.closed:
+                return False
+            self.error = error
+        if isinstance(error, Diverged) and error.divergence is not None:
+            self.report.divergences.append(error.divergence)
+        else:
+            self.report.inexact.append(str(error).partition("\n")[0])
+        self.pacer.end()
+        return True
+
+    def read_past(self, step: Step) -> NoReturn:
+        if step.ending == "lacking":
+            why = next((what for what in self.tape.lacks if what.startswith(f"step {step.number} ")), "")
+            self.abort(Unstorable(f"The tape lacks the result of step {step.number}: {why}."))
+        if self.over:
+            raise Abort(Refused(f"Step {step.number} was still running when the recorded run ended."))
+        text = "The program reads further than the recording did, which left this result before its end."
+        self.abort(self._diverged("past the end", step, callsite.call_site(), text))
+
+    def _stuck(self, step: Step, unfinished: bool) -> None:
+        if unfinished:
+            text = "The program waits for this step, which never finished in the recording."
+        elif self._options.strict:
+            text = "In the recording this step came next, but every task now waits for a later one."
+        else:
+            return
+        self.fail(self._diverged("order", step, step.site, text))
+
+    def _diverged(self, reason: str, step: Step, site: str, text: str) -> Diverged:
+        found = divergence.simple(self.tape, reason, step, site, text)
+        return Diverged(str(found), found)
+
+    def end(
+        self, error: BaseException | None, failed: bool = False, result: Any = outcomes.NO_RESULT
+    ) -> None:
+        """The recorded run is over: judge it, and save it if it is a new one."""
+        if self.over:
+            return
+        with outside():
+            if self.error is None and verdict.is_the_programs(error, self.tape):
+                now = outcomes.outcome(error, failed, result, self.matcher.redactor)
+                self.report.unused = self.matcher.left()
+                self.report.inexact += [] if self._forked else self._values.departures()
+                found = verdict.judge(self.tape, self.report, now, self._options.strict)
+                if found is not None:
+                    self.fail(found)
+            elif self.error is None:
+                self.lack("it was interrupted")
+            self.over = True
+            self.pacer.give_up()
+            if self._shadow and (self.report.live or self._options.replaced):
+                self._shadow.keep()
+                self._shadow.close(self.error or error, failed, result)
+                self.report.saved_as = self._shadow.trace_id
+            elif self._shadow:
+                self._shadow.abandon()
+
+    def close(self) -> None:
+        self.closed = self._aside.gone = True
+        self.pacer.end(cancel=True)
+
+
+class _Aside(Session):
+    """Threads that a replay started for the process's sake: guarded while it lasts, then free."""
+
+    replaying = True
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay = replay
+        self.trace_id, self.offline = replay.trace_id, replay.offline
+        self.aside = Scope(self)
+
+    def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
+        return self._replay.begin(call, Scope(self._replay, "/aside"), site)
+
+    def recall(self, name: str) -> bytes | None:
+        return self._replay.recall(name)
+
+    def abort(self, error: OtelReplayError) -> NoReturn:
+        self._replay.abort(error)
+
+    def guard(self, scope: Scope) -> Guard | None:
+        return self._replay.guard(scope)

@@ -1,0 +1,23 @@
+import os
+
+import pytest
+
+from support.envs import QUIET
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    """Each test, and each process that it starts, has a store of its own and no exporter."""
+    for name in list(os.environ):
+        if (
+            name.startswith("OTEL_")
+            and not name.startswith("OTEL_REPLAY_TEST_")
+            and name != "OTEL_REPLAY_SHORTCUT"
+        ):
+            monkeypatch.delenv(name)
+    for name, value in QUIET.items():
+        monkeypatch.setenv(name, value)
+    folder = tmp_path / "store"
+    monkeypatch.setenv("OTEL_REPLAY_STORE", str(folder))
+    monkeypatch.setattr("otel_replay.recording.settings._current", None)
+    return folder
