@@ -1,0 +1,216 @@
+// The list of steps, the search and the keys.
+
+const byId = (id) => document.getElementById(id);
+const PAIRED = DATA.runs.length === 2;
+const SIDES = PAIRED ? ["A", "B"] : [""];
+const STATUS = { request: "request differs", result: "result differs", moved: "out of order", removed: "only in A", added: "only in B" };
+const LONGEST = Math.max(...DATA.runs.map((run) => run.length));
+
+// A row is a step of each run. The last, which has none, is for how the runs ended.
+const rows = PAIRED
+  ? DATA.rows.map(([a, b, status]) => ({ steps: [a, b].map((n, side) => DATA.runs[side].byNumber.get(n)), status }))
+  : DATA.runs[0].steps.map((step) => ({ steps: [step] }));
+rows.push({ steps: [], status: DATA.first && DATA.first.row === null ? "result" : undefined });
+const state = { row: null, view: "Conversation", pattern: null, shown: rows };
+
+function drawHeader() {
+  document.title = `${DATA.runs.map((run) => run.name).join(" / ")} · otel-replay`;
+  document.body.classList.toggle("paired", PAIRED);
+  DATA.runs.forEach((run, at) => {
+    const title = el("h1", "", PAIRED && el("span", "side", SIDES[at]), el("span", "name", run.name), el("span", `state ${run.state}`, run.state));
+    const facts = el("p", "facts", run.facts.join(" · "), el("code", "", PAIRED ? run.trace.slice(0, 12) : run.trace));
+    byId("runs").append(el("div", "", title, facts));
+  });
+  const keys = [["j k", "step"], ["n", PAIRED ? "next difference" : "next error"], ["1 2 3", "view"], ["c", "copy fork"]];
+  byId("keys").append(...keys.map(([names, what]) => el("span", "", ...names.split(" ").map((name) => el("kbd", "", name)), what)));
+}
+
+function drawVerdict() {
+  const verdict = byId("verdict");
+  if (PAIRED) {
+    if (!DATA.first) return verdict.append(el("p", "same", "The runs are the same: every request, every result, and the outcome."));
+    const row = rows.at(DATA.first.row ?? -1);
+    const step = row.steps.find(Boolean);
+    const link = button(step ? `First divergence at step ${step.number}` : "First divergence", "link", () => choose(row));
+    verdict.append(el("p", "differs", link, DATA.first.what));
+    if (DATA.first.values.some(Boolean)) {
+      const values = DATA.first.values.map((value, at) => el("span", "value", el("span", "side", SIDES[at]), el("code", "", value)));
+      verdict.firstChild.append(...values);
+    }
+  } else {
+    const error = DATA.runs[0].ending.map(toBlock).find((block) => block.kind === "error");
+    if (error) verdict.append(el("p", "error", button("Failed", "link", () => choose(rows.at(-1))), el("code", "", error.text.slice(0, 300))));
+  }
+}
+
+function drawAxis() {
+  const rough = LONGEST / (PAIRED ? 2 : 4);
+  const [unit, name] = [[3.6e6, "h"], [6e4, "min"], [1e3, "s"], [1, "ms"]].find(([size]) => rough >= size * 0.5) ?? [1, "ms"];
+  const power = 10 ** Math.floor(Math.log10(rough / unit));
+  const gap = power * [1, 2, 5, 10].find((factor) => factor * power * unit >= rough);
+  const track = el("span", "track");
+  for (let n = 0; n * gap * unit < LONGEST * 0.88; n++) {
+    const tick = el("span", "tick", n ? `${+(n * gap).toPrecision(6)} ${name}` : "0");
+    tick.style.left = `${(100 * n * gap * unit) / LONGEST}%`;
+    track.append(tick);
+  }
+  byId("steps").style.setProperty("--gap", `${(100 * gap * unit) / LONGEST}%`);
+  byId("axis").append(...SIDES.map((side) => el("span", "number", side || "#")), el("span", "label", "Step"), track, el("span", "took"));
+}
+
+/** A few words of what came back, or of what a tool was given. */
+function gist(step) {
+  const blocks = step.kind === "model" || step.failed ? step.answer : step.asked;
+  const first = (kind) => blocks.find((block) => block[1] === kind);
+  const calls = blocks.filter((block) => block[1] === "call").map((block) => block[2]);
+  if (calls.length && !step.failed) return `→ ${[...new Set(calls)].join(", ")}`;
+  const said = first("error") ?? first("text");
+  return (said ? [said] : blocks.slice(0, 4)).map((block) => text(block[3]).slice(0, 120)).join(", ");
+}
+
+function drawRow(row, at) {
+  const step = row.steps.find(Boolean);
+  const track = el("span", "track");
+  row.steps.forEach((each, side) => {
+    if (!each) return;
+    const bar = el("span", `bar ${each.kind} side-${side}${each.failed ? " failed" : ""}`);
+    bar.style.left = `min(${Math.max((100 * each.start) / LONGEST, 0)}%, 100% - 3px)`;
+    bar.style.width = `${(100 * each.length) / LONGEST}%`;
+    track.append(bar);
+  });
+  const numbers = SIDES.map((_, side) => el("span", "number", String(row.steps[side]?.number ?? "")));
+  const label = step
+    ? el("span", "label", el("b", "", step.label), el("span", "gist", STATUS[row.status] ?? gist(step)))
+    : el("span", "label", el("b", "", "Outcome"), el("span", "gist", DATA.runs.map((run) => run.state).join(" / ")));
+  label.style.setProperty("--depth", Math.min(step?.depth ?? 0, 6));
+  const failed = step ? row.steps.some((each) => each?.failed) : DATA.runs.some((run) => run.state === "failed");
+  const differs = row.status && row.status !== "same";
+  row.notable = PAIRED ? differs : failed;
+  const classes = ["row", step?.kind ?? "end", failed && "failed", differs && `differs ${row.status}`];
+  row.node = el("div", classes.filter(Boolean).join(" "), ...numbers, label, track, el("span", "took", step?.took));
+  row.node.id = `row-${at}`;
+  row.node.setAttribute("role", "option");
+  row.node.setAttribute("aria-selected", "false");
+  row.node.addEventListener("click", () => choose(row));
+  byId("steps").append(row.node);
+}
+
+function drawDetails() {
+  const { row, view, pattern } = state;
+  const ended = !row.steps.length;
+  const views = SIDES.map((side, at) =>
+    ended
+      ? endView(DATA.runs[at], DATA.runs[1 - at], pattern, side)
+      : stepView(row.steps[at], row.steps[1 - at], view, pattern, side),
+  );
+  byId("details").replaceChildren(...views);
+  byId("details").scrollTop = 0;
+  byId("details").querySelector("mark")?.scrollIntoView({ block: "center" });
+  for (const tab of byId("tabs").children) {
+    tab.setAttribute("aria-selected", String(tab.textContent === view && !ended));
+    tab.disabled = ended;
+  }
+}
+
+function choose(row, block = "nearest") {
+  if (!row) return;
+  state.row?.node.setAttribute("aria-selected", "false");
+  state.row = row;
+  row.node.setAttribute("aria-selected", "true");
+  byId("steps").setAttribute("aria-activedescendant", row.node.id);
+  row.node.scrollIntoView({ block });
+  drawDetails();
+}
+
+function show(view) {
+  state.view = view;
+  drawDetails();
+}
+
+function search(query) {
+  const pattern = query ? new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi") : null;
+  const known = new Map();
+  const has = (index) => known.get(index) ?? known.set(index, text(index).search(pattern) >= 0).get(index);
+  const inStep = (step) =>
+    step && ([step.label, step.site, ...step.answer.map((block) => block[2])].join("\n").search(pattern) >= 0 || textsOf(step).some(has));
+  const inEnds = () => DATA.runs.some((run) => [...run.opening, ...run.ending].some((block) => has(block[3])));
+  for (const row of rows) row.node.hidden = Boolean(pattern) && !(row.steps.length ? row.steps.some(inStep) : inEnds());
+  state.pattern = pattern;
+  state.shown = rows.filter((row) => !row.node.hidden);
+  const found = state.shown.filter((row) => row.steps.length).length;
+  byId("count").textContent = pattern ? `${found.toLocaleString("en")} of ${(rows.length - 1).toLocaleString("en")}` : "";
+  byId("none").hidden = state.shown.length > 0;
+  choose(state.row.node.hidden ? (state.shown[0] ?? state.row) : state.row);
+}
+
+function move(by) {
+  const at = state.shown.indexOf(state.row) + by;
+  choose(state.shown[Math.max(0, Math.min(at, state.shown.length - 1))]);
+}
+
+/** The next row that passes, going round. */
+function next(passes, backwards) {
+  const order = backwards ? [...state.shown].reverse() : state.shown;
+  const at = order.indexOf(state.row) + 1;
+  choose([...order.slice(at), ...order.slice(0, at)].find(passes));
+}
+
+function switchTheme() {
+  const root = document.documentElement;
+  const dark = root.style.colorScheme ? root.style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.style.colorScheme = dark ? "light" : "dark";
+}
+
+const LIST_KEYS = {
+  ArrowDown: () => move(1),
+  ArrowUp: () => move(-1),
+  PageDown: () => move(20),
+  PageUp: () => move(-20),
+  Home: () => move(-Infinity),
+  End: () => move(Infinity),
+};
+const KEYS = {
+  j: () => move(1),
+  k: () => move(-1),
+  n: () => next((row) => row.notable),
+  N: () => next((row) => row.notable, true),
+  c: () => document.querySelector(".copy")?.click(),
+  t: switchTheme,
+  "/": () => byId("search").select(),
+  ...Object.fromEntries(Object.keys(VIEWS).map((view, at) => [at + 1, () => show(view)])),
+};
+const SEARCH_KEYS = {
+  ArrowDown: () => move(1),
+  ArrowUp: () => move(-1),
+  Enter: (event) => next(() => true, event.shiftKey),
+  Escape: () => {
+    byId("search").value = "";
+    search("");
+    byId("steps").focus();
+  },
+};
+
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  // In the pane of details, the arrows are left to scroll it.
+  const anywhere = byId("details").contains(event.target) ? KEYS : { ...KEYS, ...LIST_KEYS };
+  const action = (event.target === byId("search") ? SEARCH_KEYS : anywhere)[event.key];
+  if (!action) return;
+  event.preventDefault();
+  action(event);
+});
+byId("search").addEventListener("input", (event) => search(event.target.value));
+byId("theme").addEventListener("click", switchTheme);
+byId("none").textContent = "No step has that text.";
+for (const view of Object.keys(VIEWS)) {
+  byId("tabs").append(button(view, "", () => show(view)));
+  byId("tabs").lastChild.setAttribute("role", "tab");
+}
+
+drawHeader();
+drawVerdict();
+drawAxis();
+rows.forEach(drawRow);
+const lastError = () => DATA.runs[0].state === "failed" && rows.findLast((row) => row.notable && row.steps.length);
+choose(DATA.first ? rows.at(DATA.first.row ?? -1) : lastError() || rows[0], "center");
+byId("steps").focus({ preventScroll: true });
