@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from otel_replay import http, outcomes
 from otel_replay.boundary import Call
 from otel_replay.redaction import Redactor
@@ -30,14 +33,27 @@ class Scrubber:
         return headers
 
     def step(self, step: Step, call: Call, headers: list[tuple[str, str]]) -> None:
-        redactor = self.redactor
         step.target, step.name = self.label(call.target), self.label(call.name)
+        self._result(step, call.target, headers)
+
+    def request(self, step: Step, call: Call) -> Callable[[], None]:
+        """Redact what names the call, and return what redacts its result.
+
+        That has to wait for the request's body, since a result may repeat a secret that only the body names.
+        """
+        headers = list(call.headers)
+        self.redactor.learn_headers(headers)
+        step.target, step.name = self.label(call.target), self.label(call.name)
+        return partial(self._result, step, call.target, headers)
+
+    def _result(self, step: Step, target: str, headers: list[tuple[str, str]]) -> None:
+        redactor = self.redactor
         if step.http and step.parts:
-            step.parts = self._response(step.parts, call.target, headers)
+            step.parts = self._response(step.parts, target, headers)
+        elif len(step.parts) == 1:
+            step.parts = [redactor.data(step.parts[0])]
         elif step.parts:
-            step.parts = [redactor.data(part) for part in step.parts]
-            if len(step.parts) > 1:
-                step.parts = redactor.chunks(step.parts)
+            step.parts = redactor.items(step.parts)
         if step.changed:
             step.changed = redactor.data(step.changed)
         if step.error:

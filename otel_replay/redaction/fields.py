@@ -16,6 +16,7 @@ from otel_replay.redaction.names import (
     is_random,
     is_secret_variable,
     is_stand_in,
+    option,
 )
 from otel_replay.redaction.syntax import TYPED, Found, closing_quote, name_around
 
@@ -33,13 +34,16 @@ _ASSIGNMENT = re.compile(
     rb"""(?:(?P<closed>\\*+["'])\]?)?(?P<sign> {0,40}+(?:=>|:=|: ?str ?=|:|=(?!=))[ \t]{0,40}+| is:? | )"""
     rb"""(?:%b(?:b|SecretStr\()?(?P<quote>\\*+["']))?""" % _SPACE
 )
-# {"name": "DB_PASSWORD", "value": "..."}, <input name="password" value="..."> and ("Cookie", "...")
+# {"name": "DB_PASSWORD", "value": "..."} and <input name="password" value="...">
 _PAIRED = re.compile(
     rb"""\\*+["'],?%b(?:\\*+["'])?(?:[vV]alue|ParameterValue)(?:\\*+["'])? ?[:=] ?(?P<quote>\\*+["'])"""
     % _SPACE
 )
-_FIRST_ITEM = re.compile(rb"""\[%b(\\*+["'])""" % _SPACE)
-_NEXT_ITEM = re.compile(rb""",%b(\\*+["'])""" % _SPACE)
+_ITEM = rb"""(?:%b(?:null|None|NaN|nan),)*+%b(\\*+["'])""" % (_SPACE, _SPACE)
+# The codec puts an object around a tuple, a set or a data frame's column.
+_FIRST_ITEM = re.compile(rb'(?:\{"(?:~!|dtype)":"[^"]{0,40}","(?:value|data)":)?\[' + _ITEM)
+_NEXT_ITEM = re.compile(b"," + _ITEM)
+_NEXT_IN_LIST = re.compile(rb"""(\\*+["']), ?\1(?!-)""")
 _ELEMENT = re.compile(rb'>([^<>"\n]{1,8000}+)</')
 _FORM_PART = re.compile(rb'\\*+"(?:\r\n|\\+r\\+n){2}([^\r\n]{1,1000}?)(?:\r\n|\\+r\\+n)--')
 _MEMBER = re.compile(rb'([\w.-]{0,64}+)\\*+" ?: ?(\\*+")')
@@ -74,6 +78,8 @@ def find(data: bytes, at: int) -> Iterable[Found]:
         return _quoted(data, paired.end(), paired["quote"], named)
     if whole := _ELEMENT.match(data, end) or _FORM_PART.match(data, end):
         return _judged(data, *whole.span(1), named)
+    if following := _NEXT_IN_LIST.match(data, end):
+        return _next_in_list(data, following.end(), following[1], name, named)
     assignment = _ASSIGNMENT.match(data, end)
     if assignment is None:
         return ()
@@ -83,7 +89,7 @@ def find(data: bytes, at: int) -> Iterable[Found]:
         assignment["quote"],
         assignment.end(),
     )
-    if sign == b" " and (closed or not name.startswith("--")):
+    if sign == b" " and (closed or not (name.startswith("--") or (name == "PASSWORD" and quote == b"'"))):
         return ()
     if not quote and closed and named.sure:
         return list(_items(data, value, named))
@@ -119,6 +125,21 @@ def _items(data: bytes, at: int, named: Credential) -> Iterator[Found]:
     while item and (end := closing_quote(data, item.end(), item[1])) is not None:
         yield from _judged(data, item.end(), end, named)
         item = _NEXT_ITEM.match(data, end + len(item[1]))
+
+
+def _next_in_list(data: bytes, start: int, quote: bytes, name: str, named: Credential) -> Iterable[Found]:
+    """["--password", "..."] and ("Authorization", "..."), but not a list of names."""
+    end = closing_quote(data, start, quote)
+    if end is None:
+        return ()
+    if name.startswith("--"):
+        kind = option(name)
+        return _judged(data, start, end, kind) if kind else ()
+    value = data[start:end]
+    pair = data[end + len(quote) : end + len(quote) + 1] in (b"]", b")")
+    if pair and (named.kind == "cookie" or _SCHEME.match(value) or is_random(value)):
+        return _judged(data, start, end, named)
+    return ()
 
 
 def _members(data: bytes, at: int, limit: int) -> Iterator[Found]:

@@ -82,6 +82,32 @@ def is_secret_variable(name: str) -> bool:
     )
 
 
+@lru_cache(maxsize=1024)
+def header(name: str) -> Credential | None:
+    """In a header's name, `token` and `key` leave less doubt than in a field's."""
+    named = credential(name)
+    if "limit" in name.lower() or name.lower().startswith("access-control-"):
+        return None
+    if named is None:
+        secret = (
+            name.lower().endswith("-key") and is_secret_variable(name) and "websocket" not in name.lower()
+        )
+        return Credential("key", False) if secret else None
+    return named._replace(sure=True)
+
+
+def option(name: str) -> Credential | None:
+    """The same for an option on a command line."""
+    if name.startswith(("--no-", "--ask-", "--show-", "--with-", "--use-")) or not re.fullmatch(
+        r"[\w.-]+", name
+    ):
+        return None
+    named = credential(name)
+    if named is not None:
+        return named._replace(sure=named.sure or named.kind in ("token", "password"))
+    return Credential("key", False) if name.lower().endswith("key") else None
+
+
 _DIGIT = re.compile(rb"\d")
 _LETTER = re.compile(rb"[A-Za-z]")
 _SYMBOL = re.compile(rb"[!#$%&*+=?@^~].")

@@ -6,16 +6,24 @@ import base64
 import contextlib
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from otel_replay.redaction import eventstream, fields, managers, scrubbers, streams
 from otel_replay.redaction.compare import differing_secrets
 from otel_replay.redaction.known import Known
 from otel_replay.redaction.marks import PLACEHOLDER, PREFIX, placeholder
-from otel_replay.redaction.names import Credential, credential, is_random, is_secret_variable
+from otel_replay.redaction.names import Credential, header, is_random, option
 from otel_replay.redaction.rules import Rules
 from otel_replay.redaction.scan import scan
-from otel_replay.redaction.syntax import TYPED, Edit, Found, apply, decode, encode, keep_json_valid
+from otel_replay.redaction.syntax import (
+    TYPED,
+    Edit,
+    Found,
+    apply,
+    decode,
+    encode,
+    is_json_value,
+    keep_json_valid,
+)
 
 # Removing a secret teaches its value, so a second pass finds it bare. The third normally finds nothing.
 _PASSES = 6
@@ -59,6 +67,15 @@ class Redactor:
             return apply(parts, edits) if edits else parts
         return self._stream(parts) if streams.is_stream(body) else self._redact(parts)
 
+    def items(self, parts: list[bytes]) -> list[bytes]:
+        """What a generator yielded, each as JSON, or else the chunks of a pipe."""
+        if not all(map(is_json_value, parts)):
+            return self.chunks(parts)
+        # As the events of a stream, so that text which is yielded a few characters at a time is seen whole.
+        lines = [b'{"item":%b}\n' % part for part in parts]
+        redacted = self._stream(lines)
+        return parts if redacted is lines else [line[len(b'{"item":') : -2] for line in redacted]
+
     def response(
         self, parts: list[bytes], target: str, request_headers: Iterable[tuple[str, str]] = ()
     ) -> list[bytes]:
@@ -73,7 +90,7 @@ class Redactor:
     def headers(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
         """Headers that are to be stored."""
         named = [
-            (name, self._whole_value(value, kind) if (kind := _header(name)) else value)
+            (name, self._whole_value(value, kind) if (kind := header(name)) else value)
             for name, value in pairs
         ]
         # One pass over them all is much cheaper than one each, and nearly always finds nothing.
@@ -85,7 +102,7 @@ class Redactor:
     def learn_headers(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Remember the credentials in a request's headers, in case the server echoes them."""
         for name, value in pairs:
-            if (kind := _header(name)) and value not in self._headers:
+            if (kind := header(name)) and value not in self._headers:
                 self._headers.add(value)
                 self._whole_value(value, kind)
                 if value[:6].lower() == "basic ":
@@ -97,12 +114,12 @@ class Redactor:
         """A command line, where a secret may be the argument after its option."""
         words = list(argv)
         for index, word in enumerate(argv):
-            option, equals, value = word.partition("=")
+            flag, equals, value = word.partition("=")
             before = argv[index - 1] if index else ""
-            if equals and (kind := _option(option)):
-                words[index] = f"{option}={self._whole_value(value, kind)}"
+            if equals and (kind := option(flag)):
+                words[index] = f"{flag}={self._whole_value(value, kind)}"
             elif before.startswith("-") and "=" not in before and not word.startswith("-"):
-                if kind := _option(before):
+                if kind := option(before):
                     words[index] = self._whole_value(word, kind)
                 elif before in _USER_OPTIONS and re.fullmatch(r"[^:/]+:(?!\d+$)[^/].*", word):
                     user, _, password = word.partition(":")
@@ -187,28 +204,3 @@ class Redactor:
                 )
         edits = [edit for edit in edits if data[edit[0] : edit[1]] != edit[2]]
         return keep_json_valid(data, edits) if edits else edits
-
-
-@lru_cache(maxsize=1024)
-def _header(name: str) -> Credential | None:
-    """In a header's name, `token` and `key` leave less doubt than in a field's."""
-    named = credential(name)
-    if "limit" in name.lower() or name.lower().startswith("access-control-"):
-        return None
-    if named is None:
-        secret = (
-            name.lower().endswith("-key") and is_secret_variable(name) and "websocket" not in name.lower()
-        )
-        return Credential("key", False) if secret else None
-    return named._replace(sure=True)
-
-
-def _option(name: str) -> Credential | None:
-    if name.startswith(("--no-", "--ask-", "--show-", "--with-", "--use-")) or not re.fullmatch(
-        r"[\w.-]+", name
-    ):
-        return None
-    named = credential(name)
-    if named is not None:
-        return named._replace(sure=named.sure or named.kind in ("token", "password"))
-    return Credential("key", False) if name.lower().endswith("key") else None

@@ -22,7 +22,7 @@ CUSTOM = placeholder("custom")
 WITHHELD = placeholder("withheld")
 _PLACEHOLDER = re.compile(PLACEHOLDER.pattern.decode())
 _SCALAR = re.compile(
-    rb'(?:"([A-Za-z_$.]++|~![\w.:<>]++)"\s*+:\s*+)?+(?:"(%b)"|(-?\d[\d.eE+-]*+)|(?=[\[{tfnNI-]))' % CONTENT
+    rb'(?:"([A-Za-z_$.]++|~![\w.:<>]*+)"\s*+:\s*+)?+(?:"(%b)"|(-?\d[\d.eE+-]*+)|(?=[\[{tfnNI-]))' % CONTENT
 )
 _CHARACTER = re.compile(r"(?s)\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u\w{4}|\\.|.")
 
@@ -74,7 +74,7 @@ def _in_scalar(scrubber: Scrubber, scalar: re.Match[bytes]) -> list[Edit]:
         changes = _changes(scrubber, number.decode())
         return [(*scalar.span(3), json.dumps(_changed(number.decode(), changes)).encode())] if changes else []
     typed = TYPED.match(string or b"")
-    if not string or (typed and typed["link"]):
+    if not string or key == b"~!" or (typed and typed["link"]):
         return []
     raw = string.decode("utf-8", "surrogateescape")
     try:

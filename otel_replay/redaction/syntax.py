@@ -8,6 +8,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
+import orjson
+
 Edit = tuple[int, int, bytes]  # start, end, replacement
 Found = tuple[int, int, str]  # start, end, kind of secret
 
@@ -61,6 +63,16 @@ def name_around(data: bytes, at: int) -> tuple[int, int]:
     tail = _NAME_END.match(data, at)
     end = tail.end() if tail else at
     return start, end
+
+
+def is_json_value(data: bytes) -> bool:
+    if b"\n" in data:
+        return False
+    try:
+        orjson.loads(data)
+    except ValueError:
+        return False
+    return True
 
 
 def json_regions(data: bytes) -> list[tuple[int, int]]:

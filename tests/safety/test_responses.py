@@ -213,3 +213,18 @@ def test_googles_checksum_is_that_of_the_placeholder():
 def test_the_same_reply_from_another_service_is_ordinary():
     parts = [b'{"value": "open sesame, friend", "data": {"x": "eA=="}}']
     assert redactor().response(parts, "GET shop.test/v1/secrets/db") is parts
+
+
+def test_text_that_a_generator_yields_in_pieces_is_seen_whole():
+    parts = redactor().items([json.dumps(piece).encode() for piece in cut(SAID, 6)])
+    assert "".join(map(json.loads, parts)) == REDACTED
+
+
+def test_records_that_a_generator_yields_are_not_run_together():
+    lines = [f"The first line ends with {KEY}", "and the second line is an ordinary one"]
+    parts = redactor().items([json.dumps(line).encode() for line in lines] + [b"7"])
+    assert list(map(json.loads, parts)) == ["The first line ends with __REDACTED_API_KEY__", lines[1], 7]
+
+
+def test_a_secret_split_over_the_chunks_of_a_pipe_is_removed():
+    assert b"".join(redactor().items(cut(SAID.encode(), 30))).decode() == REDACTED
