@@ -104,7 +104,7 @@ def _run_in_executor(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     mark = scope.name(f"{owner.package}.executor")
     heard = _held_back(job, scope, mark) if scope.session.expect(scope, mark) else job
     names[heard] = mark
-    heard.add_done_callback(lambda _: heard.cancelled() or scope.session.reach(scope, mark))
+    heard.add_done_callback(lambda _: None if heard.cancelled() else scope.session.reach(scope, mark))
     return heard
 
 

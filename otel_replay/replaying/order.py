@@ -44,6 +44,7 @@ class Order:
         self._holder = 0  # the thread that took the last turn, until it has settled
         self._held_since = 0.0
         self._hops = GAPS  # iterations of the holder's loop since then
+        self._waking = 0  # the last turn released to a task that has yet to run
         self._pumping: set[AbstractEventLoop] = set()
 
     @property
@@ -74,7 +75,7 @@ class Order:
         with self._changed:
             if turn not in self._due:
                 return True
-            if turn != self.next or not self._settled() or self._hops < turn % GAPS:
+            if turn != self.next or self._waking or not self._settled() or self._hops < turn % GAPS:
                 return False
             self._take(turn, loop)
             return True
@@ -83,7 +84,7 @@ class Order:
         """Block until `turn`. `loop` is the one that this thread is running, if any."""
         with self._changed:
             if turn not in self._due:
-                return
+                return self.woke(turn)
             if turn != self.next or not self._settled():
                 self.rest()
                 self.waiters[turn] = Waiter()
@@ -108,7 +109,13 @@ class Order:
                 return
             self.waiters[turn] = waiter
             self._on_wait()
+            if waiter.loop is not None and self._release(waiter.loop, idle=False):
+                self._pump_soon(waiter.loop)
             self._wake()
+
+    def woke(self, turn: int) -> None:
+        if self._waking == turn:
+            self._waking = 0
 
     def rest(self) -> None:
         """The calling thread has done what follows from its last turn."""
@@ -167,6 +174,8 @@ class Order:
             idle = not getattr(loop, "_ready", True)
             holding = self._holder == get_ident()
             self._hops += holding
+            if idle or self._hops > 1:  # it was a timer, cancelled meanwhile
+                self._waking = 0
             if self._release(loop, idle) or (holding and not idle and self._hops < GAPS):
                 self._pump_soon(loop)
             elif holding:
@@ -186,7 +195,7 @@ class Order:
             self._trim()
             self.progress += 1
             self._holder, self._held_since, self._hops = get_ident(), monotonic(), 0
-            released, idle = True, False
+            released, idle, self._waking = True, False, turn
             waiter.release(True)
         return released
 

@@ -29,7 +29,7 @@ _DEBUGGERS = ("bdb:", "_pydevd_bundle.", "pydevd:")
 
 def running_loop() -> AbstractEventLoop | None:
     asyncio = sys.modules.get("asyncio")
-    return asyncio._get_running_loop() if asyncio else None  # type: ignore[no-any-return]
+    return asyncio._get_running_loop() if asyncio else None
 
 
 def stall_limit() -> float:
@@ -108,11 +108,14 @@ class Pacer:
         released = asyncio.Event()
         self.order.arrange(turn, Waiter(loop, lambda _: released.set()))
         cancelled = None
-        while not released.is_set():
-            try:
-                await released.wait()
+        while True:
+            try:  # those released before it run first, even if its own release came at once
+                await (asyncio.sleep(0) if released.is_set() else released.wait())
             except asyncio.CancelledError as error:
                 cancelled = error
+            if released.is_set():
+                break
+        self.order.woke(turn)
         return cancelled
 
     def arrange(self, mark: str, waiter: Waiter) -> None:

@@ -60,7 +60,7 @@ class Run:
                     continue
                 if found.setdefault((piece.event, piece.number), (piece, span))[0] != piece:
                     raise self._damaged(f"it holds two versions of event {piece.event}")
-        events = []
+        events: list[tuple[list[bytes], Span]] = []
         while (len(events), 0) in found:
             first, span = found[len(events), 0]
             whole = [found.get((first.event, n)) for n in range(min(first.of, len(found) + 1))]
