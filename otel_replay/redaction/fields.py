@@ -60,6 +60,11 @@ _LINE_END = re.compile(rb'\Z|[\r\n]|\\+[rn]|\\*"')
 _NOT_A_VALUE = re.compile(rb"\s|[,:;)\]}]|[+.%] ?[\w(]{0,40}\W*\Z|\Z")
 _IDENTIFIER = re.compile(rb"[A-Za-z_]+|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|[a-z]+(?:_[a-z]+)+\d?")
 _CODE_WORD = re.compile(rb"(?i:pass|pwd|secret|key|token|auth|cred|\.)|\A(?:string|required|optional|pw)\Z")
+_CALLED = re.compile(rb"[A-Za-z_][\w.]*")
+# A class or attribute, which digits can make look random: ed25519.Ed25519PrivateKey
+_CODE_NAME = re.compile(
+    rb"[\w.]{0,200}?(?:[a-z\d](?:Key|Token|Secret|Auth|Credential)|[a-z\d]\.[A-Z][a-z]{3})[A-Za-z_]*"
+)
 _QUERY_ONLY = re.compile(r"(?i)(?:.*-)?(sig|signature)|key|code")
 
 
@@ -98,7 +103,18 @@ def find(data: bytes, at: int) -> Iterable[Found]:
     # Unless the name was quoted alike, this quote may well be closing a string: input("Password: ")
     if closed != quote and _NOT_A_VALUE.match(data[value : value + 44].split(quote)[0]):
         return ()
-    return _quoted(data, value, quote, named)
+    secrets = _quoted(data, value, quote, named)
+    # A constant that spells its own name: GRANT_REFRESH_TOKEN = "refresh_token"
+    return secrets if closed else [s for s in secrets if not _spells_name(data[s[0] : s[1]], named)]
+
+
+def _spells_name(value: bytes, named: Credential) -> bool:
+    spelled = (
+        credential(value.decode("latin-1"))
+        if len(value) < 40 and _IDENTIFIER.fullmatch(value.replace(b"-", b"_"))
+        else None
+    )
+    return "_" in named.kind and spelled is not None and spelled.kind.endswith(named.kind[-3:])
 
 
 def in_value(value: bytes, named: Credential) -> Iterable[Found]:
@@ -137,7 +153,9 @@ def _next_in_list(data: bytes, start: int, quote: bytes, name: str, named: Crede
         return _judged(data, start, end, kind) if kind else ()
     value = data[start:end]
     pair = data[end + len(quote) : end + len(quote) + 1] in (b"]", b")")
-    if pair and (named.kind == "cookie" or _SCHEME.match(value) or is_random(value)):
+    if pair and (
+        named.kind == "cookie" or _SCHEME.match(value) or (is_random(value) and not value.isalpha())
+    ):
         return _judged(data, start, end, named)
     return ()
 
@@ -205,7 +223,7 @@ def _unquoted(
         return ()
     end = match.end()
     own_line = _LINE_START.search(data, max(0, name_start - 40), name_start) is not None
-    if data[end : end + 1] in (b"(", b"[") and _IDENTIFIER.fullmatch(match[0]):
+    if data[end : end + 1] in (b"(", b"[") and _CALLED.fullmatch(match[0]):
         return ()
     # On a line of a .env file, punctuation is part of the value.
     word = _WHOLE_WORD.match(data, start) if own_line and name.isupper() and sign == b"=" else None
@@ -216,6 +234,8 @@ def _unquoted(
     value, ends_line = data[match.start() : end], _LINE_END.match(data, end) is not None
     if scheme:
         secret = is_distinctive(value) or value.endswith(b"=")
+    elif b" " in sign and len(value) < 200 and _CODE_NAME.fullmatch(value):
+        secret = False
     elif is_random(value):
         secret = True
     elif _IDENTIFIER.fullmatch(value) and _CODE_WORD.search(value):

@@ -116,7 +116,9 @@ _OPAQUE = re.compile(rb"(?!0x)[\w.~+/=%:|\\-]{16,}")
 _RUN = re.compile(rb"[A-Za-z0-9]{8,}")
 _STAND_IN = re.compile(
     rb"(?i:true|false|null|none|nil|undefined|\[?(?:redacted|filtered|hidden)\]?)|[*xX.\s-]*"
-    rb"|<[\w -]+>|\$?\{+ ?[\w.:\[\]-]* ?\}+|\$[A-Z_]+|%s|%\(\w+\)s"
+    rb"|<[\w -]+>|\$?\{+ ?[\w.:\[\]-]* ?\}+|\$[A-Z_]+|%[sr]|%\(\w+\)s"
+    rb"|str|string\??|(?i:your[ _-][a-z _-]+)|[A-Za-z_-]{0,8}\.\.\."
+    rb"|(?:[A-Z]+_)+(?:KEY|TOKEN|SECRET|PASSWORD)"  # The name of the variable that holds it.
 )
 
 

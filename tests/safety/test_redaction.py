@@ -98,6 +98,8 @@ ORDINARY = [
     "connect(password=password, api_key=API_KEY, secret=args.value, token=tok)",
     'password = input("Password: ") or getpass("Password: ")\napi_key = os.getenv("KEY")',
     'print("password: " + password + "!")\nif password == "": pass',
+    'ENV_API_KEY = "SHOP_API_KEY"\nGRANT_REFRESH_TOKEN = "refresh_token"\nClient(api_key="your-key")',
+    "def sign(private_key: ed25519.Ed25519PrivateKey):\n    credentials = standard_b64encode(x)",
     "login(\n    user,\n    password,\n    host,\n)",
     "user, password\nfirst, second\n",
     "The password is incorrect. The secret is patience. Key: value. Password: required",

@@ -82,7 +82,7 @@ def seeds():
     events = [
         wire.Event(reads=[Reads("clock", "", "agent:main", 1, [1, 2])], marks={"m": 1}, notes={"n": b"1"}),
         wire.Event(
-            Step(1, "tool", "find", "", lambda: b"[%b,%b]" % (message, message), [b"1"], turns=[1, 2])
+            Step(1, "tool", "find", "", lambda: [b"[%b,%b]" % (message, message)], [b"1"], turns=[1, 2])
         ),
         wire.Event(
             Step(
@@ -90,12 +90,12 @@ def seeds():
                 "model",
                 "chat",
                 "/",
-                lambda: b'[%b,{"a":1}]' % message,
+                lambda: [b'[%b,{"a":1}]' % message],
                 [head, zstandard.compress(b"{}")],
                 http=True,
             )
         ),
-        wire.Event(Step(3, "tool", "fail", "", lambda: b"{}", ending="error", error=failure, parent=1)),
+        wire.Event(Step(3, "tool", "fail", "", lambda: [b"{}"], ending="error", error=failure, parent=1)),
         wire.Event(outcome=Outcome(True, failure, b"1"), lacks=["a value"]),
     ]
     inflater = zstandard.ZstdDecompressor().decompressobj()
