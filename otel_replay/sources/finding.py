@@ -21,8 +21,8 @@ from otel_replay.errors import (
 from otel_replay.sources.files import Files, weight
 from otel_replay.sources.listing import list_runs, of_a_run, stored_runs
 from otel_replay.sources.names import TraceName, parse_trace
-from otel_replay.sources.places import Name, StoreName, default_source, open_source, open_store
-from otel_replay.sources.progress import progress, say
+from otel_replay.sources.places import Name, StoreName, default_source, open_source, opened_store
+from otel_replay.sources.progress import polls, say
 from otel_replay.sources.settings import SOURCE, WAIT, seconds
 from otel_replay.sources.streams import MB
 from otel_replay.spans import Span
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from otel_replay.sources.remote import Remote
 
 MAX_TRACE = 1024 * MB
+_STORE = "the local store"
 _LISTED = 10  # runs that an ambiguous name shows
 _SETTLED_NS = 600 * 10**9  # no more spans are expected of a trace that has been quiet this long
 
@@ -67,10 +68,11 @@ def find(trace: Name, source: Name | None = None, store: StoreName = None) -> Fo
             return _last_of(Files.at("-"))
         name = _last(source, store)
 
-    stored = Files(open_store(store).paths(name.prefix), "the local store")
-    own = _gather(stored.spans(name))
+    with opened_store(store) as folder:
+        stored = Files(folder.paths(name.prefix), _STORE)
+    own = list(stored.spans(name))
     # A Grafana link only says which trace. Its back end is better reached through the user's setting.
-    link = None if source or (default_source() and "/api/datasources/" in (name.link or "")) else name.link
+    link = None if source or (default_source() and name.indirect) else name.link
     elsewhere = source or link or default_source()
     if not elsewhere:
         return _own(_pick(own, name, stored))
@@ -120,15 +122,10 @@ def _await(place: Remote, name: TraceName, spans: list[Span], own: list[Span]) -
     if not patience or quiet_ns > _SETTLED_NS:
         return spans
     say(f"waiting up to {patience:g} s for {'the rest of ' if spans else ''}trace {name} at {place.label}")
-    deadline, pause = time.monotonic() + patience, 0.1
-    with progress("Waiting", patience) as advance:
-        while (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(pause, left))
-            advance(pause)
-            pause = min(pause * 1.5, 2)
-            spans = _gather(place.spans(name))
-            if _whole(spans + own, name, place, damage=True):
-                break
+    for _ in polls(patience):
+        spans = _gather(place.spans(name))
+        if _whole(spans + own, name, place, damage=True):
+            break
     return spans
 
 
@@ -137,7 +134,7 @@ def _pick(spans: list[Span], name: TraceName, place: Files | Remote) -> Found:
     if not spans and name.prefix:
         advice = (
             f"If it was sent to a back end or a Collector's file, name that with --from or {SOURCE}."
-            if place.label == "the local store"
+            if place.label == _STORE
             else "It may have been sampled out or have expired, or be under another tenant."
         )
         raise TraceNotFound(f"Trace {name.prefix} was not found in {place.label}. {advice}{skipped}")
@@ -180,7 +177,7 @@ def _last(source: Name | None, store: StoreName) -> TraceName:
     own = None if source else next(stored_runs(store), None)
     runs = [own] if own else list_runs(source, store, limit=1)
     if not runs:
-        where = "that source" if source else "the local store"
+        where = "that source" if source else _STORE
         raise TraceNotFound(f"There are no runs in {where}. Record one with `otel-replay run -- COMMAND`.")
     return TraceName(runs[0].trace_id, runs[0].run_id)
 

@@ -16,7 +16,7 @@ import orjson
 from otel_replay import wire
 from otel_replay.errors import LimitExceeded, SourceError
 from otel_replay.sources.files import Files, weight
-from otel_replay.sources.places import Name, StoreName, default_source, open_source, open_store
+from otel_replay.sources.places import Name, StoreName, default_source, open_source, opened_store
 from otel_replay.sources.streams import MB
 from otel_replay.spans import Span
 from otel_replay.store import Entry
@@ -87,10 +87,11 @@ class _Filter:
 
 def stored_runs(store: StoreName, wanted: _Filter | None = None) -> Iterator[RunSummary]:
     wanted = wanted or _Filter()
-    for entry in filter(wanted.may_fit, open_store(store).entries()):
-        # One file that can't be read must not hide the others. Loading it by its id says what is wrong.
-        with suppress(SourceError, LimitExceeded):
-            yield from filter(wanted.fits, summaries(Files([entry.path], "the store").spans()))
+    with opened_store(store) as folder:
+        for entry in filter(wanted.may_fit, folder.entries()):
+            # One file that can't be read must not hide the others. Loading it by id says what is wrong.
+            with suppress(SourceError, LimitExceeded):
+                yield from filter(wanted.fits, summaries(Files([entry.path], "the store").spans()))
 
 
 def summaries(spans: Iterable[Span]) -> Iterator[RunSummary]:

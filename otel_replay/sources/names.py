@@ -28,6 +28,7 @@ class TraceName:
     run: str = ""  # a prefix of the run id
     file: str | None = None
     link: str | None = None  # the back end that a pasted link points to
+    indirect: bool = False  # the link may be to a dashboard in front of the back end
 
     def matches(self, trace_id: str) -> bool:
         # Jaeger, Tempo and Zipkin show an id without its leading zeros.
@@ -79,4 +80,4 @@ def _link(text: str) -> TraceName:
     base = origin + url.path.rstrip("/")
     if base.endswith("/explore") and (datasource := _DATASOURCE.search(query)):
         base = f"{base.removesuffix('/explore')}/api/datasources/proxy/uid/{datasource[1]}"
-    return TraceName(ids.pop(), link=base)
+    return TraceName(ids.pop(), link=base, indirect=True)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from otel_replay.errors import SourceError
 from otel_replay.sources.files import Files
 from otel_replay.sources.settings import SOURCE
 from otel_replay.store import Store
@@ -28,5 +31,10 @@ def open_source(source: Name, *, named: bool = True) -> Files | Remote:
     return Files.at(os.fspath(source))
 
 
-def open_store(store: StoreName) -> Store:
-    return store if isinstance(store, Store) else Store(store)
+@contextmanager
+def opened_store(store: StoreName) -> Iterator[Store]:
+    store = store if isinstance(store, Store) else Store(store)
+    try:
+        yield store
+    except OSError as error:
+        raise SourceError(f"Cannot read the local store, {store.folder}: {error.strerror}.") from None

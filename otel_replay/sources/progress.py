@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -26,3 +27,15 @@ def progress(
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(escape(description), total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+def polls(patience: float) -> Iterator[None]:
+    """Yields at once, then after longer and longer pauses until `patience` seconds have passed."""
+    deadline, pause = time.monotonic() + patience, 0.1
+    with progress("Waiting for spans", patience) as advance:
+        yield
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(pause, left))
+            advance(pause)
+            pause = min(pause * 1.5, 2)
+            yield

@@ -79,6 +79,8 @@ def _first(node: dict[str, Any], *keys: str) -> Any:
 
 def _id(text: str, digits: int) -> str:
     """Lower-case hex, from base64 or from hex that may have lost its leading zeros."""
+    if len(text) == digits and _HEX.fullmatch(text):
+        return text
     text = base64.b64decode(text, altchars=b"-_").hex() if text.endswith("=") else text.lower()
     if len(text) > digits or not _HEX.fullmatch(text):
         raise ValueError(f"{text[:40]!r} is not an id")
@@ -92,8 +94,12 @@ def _parent(text: str | None) -> str | None:
 def _attributes(node: dict[str, Any]) -> Attributes:
     found: Attributes = {}
     for item in node.get("attributes") or ():
+        typed = item.get("value") or {}
+        if type(key := item.get("key")) is str and type(text := typed.get("stringValue")) is str:
+            found[key] = text  # nearly all of a tape, so it takes the short way
+            continue
         # Arrays, maps and bytes are left out: a tape has none.
-        for kind, value in (item.get("value") or {}).items():
+        for kind, value in typed.items():
             if kind in ("stringValue", "string_value"):
                 found[str(item["key"])] = str(value)
             elif kind in ("intValue", "int_value"):
@@ -108,19 +114,20 @@ def _attributes(node: dict[str, Any]) -> Attributes:
 def _otlp(span: dict[str, Any], service: str) -> Span:
     if "span_id" in span:
         span = {_CAMEL.get(key, key): value for key, value in span.items()}
+    get = span.get
     return Span(
-        trace_id=_id(span["traceId"], 32),
-        span_id=_id(span["spanId"], 16),
-        parent_id=_parent(span.get("parentSpanId")),
-        name=str(span.get("name", "")),
-        start_ns=int(span.get("startTimeUnixNano") or 0),
-        end_ns=int(span.get("endTimeUnixNano") or 0),
-        attributes=_attributes(span),
-        error=(span.get("status") or {}).get("code") in _ERROR,
-        client=span.get("kind") in _CLIENT,
-        service=service,
-        dropped_attributes=int(span.get("droppedAttributesCount") or 0),
-        links=tuple(_link(link) for link in span.get("links") or ()),
+        _id(span["traceId"], 32),
+        _id(span["spanId"], 16),
+        _parent(get("parentSpanId")),
+        str(get("name", "")),
+        int(get("startTimeUnixNano") or 0),
+        int(get("endTimeUnixNano") or 0),
+        _attributes(span),
+        (get("status") or {}).get("code") in _ERROR,
+        get("kind") in _CLIENT,
+        service,
+        int(get("droppedAttributesCount") or 0),
+        tuple(map(_link, get("links") or ())),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 import orjson
@@ -21,6 +21,7 @@ MB = 1 << 20
 MAX_DOCUMENT = 256 * MB  # a line, a frame, or a file that is not in lines
 MAX_RATIO = 500  # traces shrink 5 to 50 times
 MAX_PROBLEMS = 1000  # unreadable pieces before any readable one
+_MOST_TORN = 20  # in one text, as each costs a pass over it
 _BLOCK = 1 << 18
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _BINARY = re.compile(b"[\x00-\x08\x0e-\x1f]")
@@ -82,9 +83,9 @@ class Reader:
 
     def _may_hold(self, data: bytes) -> bool:
         # Pieces are parsed until one holds spans, so that a file of something else is called that.
-        return not self.recognised or any(needle in data for needle in self._needles)
+        return not self.recognised or any(map(data.__contains__, self._needles))
 
-    def _json(self, data: bytes, line: int) -> Iterator[Span]:
+    def _json(self, data: bytes, line: int) -> Iterable[Span]:
         try:
             document = orjson.loads(data)
         except orjson.JSONDecodeError:
@@ -94,8 +95,8 @@ class Reader:
     def _text(self, text: str, line: int) -> Iterator[Span]:
         """Any number of documents in any layout, going on after a torn one with the next OTLP batch."""
         decode = json.JSONDecoder().raw_decode
-        counted, found = 0, _DOCUMENT.search(text)
-        while found:
+        counted, torn, found = 0, 0, _DOCUMENT.search(text)
+        while found and torn < _MOST_TORN:
             start = found.start()
             line, counted = line + text.count("\n", counted, start), start
             try:
@@ -107,19 +108,20 @@ class Reader:
             except ValueError as error:
                 at = line + text.count("\n", start, getattr(error, "pos", start))
                 self._note(f"line {at} is cut short or is not JSON")
+                torn += 1
                 found = _BATCH.search(text, start + 1)
             else:
                 yield from self._document(document, line)
                 found = _DOCUMENT.search(text, end)
 
-    def _document(self, document: object, line: int) -> Iterator[Span]:
+    def _document(self, document: object, line: int) -> list[Span]:
         try:
             spans = read_spans(document)
         except UnknownShape as error:
             self._note(f"line {line} is JSON, but {error}")
-        else:
-            self.recognised = True
-            yield from spans
+            return []
+        self.recognised = True
+        return spans
 
     def _frames(self, read: Read) -> Iterator[Span]:
         """The Collector's `format: proto` and `compression: zstd`: each message follows its length."""
@@ -221,9 +223,9 @@ class _Rejoined:
         return data
 
 
-def _needles(prefix: str) -> set[bytes]:
+def _needles(prefix: str) -> list[bytes]:
     """Text of which a piece must contain one, if it mentions a trace whose id starts like this."""
     digits = prefix.lstrip("0").encode()
     encoded = base64.b64encode(bytes.fromhex(prefix.ljust(32, "0")))[: len(prefix) * 4 // 6]
     # Writers differ over `+` and `/`.
-    return {digits, digits.upper(), max(re.split(b"[+/]", encoded), key=len)}
+    return list(dict.fromkeys([digits, digits.upper(), max(re.split(b"[+/]", encoded), key=len)]))
