@@ -1,4 +1,7 @@
-"""Record an AI agent's runs as OpenTelemetry spans, and replay them exactly from a trace id."""
+"""Record an AI agent's runs as OpenTelemetry spans, and replay them exactly from a trace id.
+
+PYTEST_DONT_REWRITE
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -45,6 +45,7 @@ _MODULES = {
 _ROLES = {module: role for role, modules in _MODULES.items() for module in modules.split()}
 _STDLIB = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _COMPREHENSION = re.compile(r"(\.<locals>)?\.?<(list|set|dict)comp>")
+_LAUNCHERS = ("", "otel_replay", "otel_replay_instrumentors", "click", "typer", "anyio", "uvloop")
 _MOST_ORIGINS = 50_000
 
 # Not empty only while some module is being imported, which spares most reads a walk up the stack.
@@ -168,6 +169,19 @@ def user_frame() -> FrameType | None:
     while frame is not None and origin(frame).role != USER:
         frame = frame.f_back
     return frame
+
+
+def straight_from_main() -> bool:
+    """Whether a script got here by itself, with no server, worker or test runner on the stack."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        package = origin(frame).package
+        if package in ("socketserver", "threading", "multiprocessing", "unittest"):
+            return False
+        if package not in _LAUNCHERS and package not in sys.stdlib_module_names:
+            return False
+        frame = frame.f_back
+    return True
 
 
 def call_site() -> str:

@@ -52,6 +52,7 @@ class Player(Harness):
         self.quiet = False  # leaves it to the caller to say that the replay was not exact
         self.on_step: Callable[[Step], None] | None = None
         self.on_error: Callable[[OtelReplayError], None] | None = None
+        self.on_failure: Callable[[BaseException], None] | None = None
         self._options = Options(self.tape, match, fork_at, live, step_into, allow, replace)
         self._replay: Replay | None = None
         self._token: Token[Scope | None] | None = None
@@ -162,6 +163,7 @@ class Player(Harness):
                 self._replay = Replay(self.tape, self._options, settings().rules, self._record)
                 self._replay.on_step = lambda step: self.on_step(step) if self.on_step else None
                 self._replay.on_error = lambda error: self.on_error(error) if self.on_error else None
+                self._replay.on_failure = lambda error: self.on_failure(error) if self.on_failure else None
                 self._variables = surroundings.enter(self.tape)
         return self._replay.root
 
@@ -192,8 +194,8 @@ class Player(Harness):
                 bound.arguments[name] = given[name]
             elif parameter.default is parameter.empty and not str(parameter).startswith("*"):
                 raise UsageError(
-                    f"The tape has no value for the argument {name!r}: it could not be stored, or the run was "
-                    f"not recorded by decorating this function. Pass it: run(function, {name}=...)."
+                    f"The tape has no value for the argument {name!r}: it could not be stored, or the run "
+                    f"was not recorded by decorating this function. Pass it: run(function, {name}=...)."
                 )
         if extra := overrides.keys() - signature.parameters.keys():
             raise UsageError(f"The function has no argument {extra.pop()!r}.")

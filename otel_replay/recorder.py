@@ -6,6 +6,7 @@ import atexit
 import dataclasses
 import functools
 import inspect
+import itertools
 import os
 from collections.abc import Callable
 from contextvars import Token
@@ -23,6 +24,8 @@ from otel_replay.store import Store
 from otel_replay.tools import Binder
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_decorated_runs = itertools.count()
 
 
 class Recorder(Harness):
@@ -123,7 +126,13 @@ class Recorder(Harness):
             recording = Recording(self.name or "run", "block", outlet, chosen)
             if self._entry:
                 recording.emitter.header.entry = self._entry[0]
-                recording.note("arguments", codec.dumps(self._entry[1]))
+                try:
+                    recording.note("arguments", codec.dumps(self._entry[1]))
+                except Exception as error:
+                    recording.fault(error, "the run's arguments")
+                # Such a run is best replayed by running its script again; any other, by its entry.
+                if not next(_decorated_runs) and callsite.straight_from_main():
+                    recording.note("first", b"true")
             return recording
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 from otel_replay import outcomes
-from otel_replay.boundary import Scope, current, process_scope, set_process_scope
+from otel_replay.boundary import Call, OpenStep, Scope, Session, current, process_scope, set_process_scope
+from otel_replay.boundary.calls import UNRECORDED
+from otel_replay.errors import UsageError
 from otel_replay.recording.session import Recording
 
 if TYPE_CHECKING:
@@ -43,7 +46,8 @@ def open_run(name: str, kind: str, make: Callable[[], Recording]) -> Run:
         return Run(replay.root, True) if replay else Run(scope, False)
     if scope is not None and getattr(scope.session, "kind", "") != "process":
         return Run(scope, False)
-    return Run(make().root, True)
+    recording = _made(make)
+    return Run(recording.root if recording else Scope(_Unrecorded()), recording is not None)
 
 
 def start_process(make: Callable[[], Recording]) -> Recording | None:
@@ -52,9 +56,28 @@ def start_process(make: Callable[[], Recording]) -> Recording | None:
         _recorded_as(scope, "process", None)
     if (scope := process_scope()) and not scope.session.gone:
         return None
-    recording = make()
-    set_process_scope(recording.root)
+    if recording := _made(make):
+        set_process_scope(recording.root)
     return recording
+
+
+class _Unrecorded(Session):
+    """Stands in for a recording that could not be started."""
+
+    trace_id = "0" * 32
+
+    def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
+        return UNRECORDED
+
+
+def _made(make: Callable[[], Recording]) -> Recording | None:
+    try:
+        return make()
+    except UsageError:
+        raise
+    except Exception as error:  # the user's sampler or id generator, say
+        logging.getLogger("otel_replay").warning("Could not start recording: %s", type(error).__name__)
+        return None
 
 
 def _recorded_as(scope: Scope, kind: str, name: str | None) -> Replay | None:

@@ -12,9 +12,9 @@ from otel_replay.spans import Attributes
 # program before its end; still open when the run ended; or with a result that the tape lacks.
 Ending = Literal["done", "error", "cancelled", "left", "open", "lacking"]
 
-# A turn is a place in the run's order: a count, times GAPS, plus the iterations of the event loop
-# since the turn before. The largest gap also stands for "more" and "not on that loop".
-GAPS = 64
+# A turn is a place in the run's order: a count, times CALLBACKS, plus how many of the run's callbacks
+# an event loop had called by then, modulo CALLBACKS.
+CALLBACKS = 1 << 16
 
 
 @dataclass(slots=True)

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
-from otel_replay.boundary import Scope, current, outside
+from otel_replay.boundary import current
 from otel_replay_instrumentors._choices import as_recorded, chosen, in_order
-
-
-async def reach(scope: Scope, mark: str, taped: bool) -> None:
-    if taped and scope.session.will_reach(mark):
-        turn = asyncio.Event()
-        scope.session.arrange(mark, asyncio.get_running_loop(), lambda _: turn.set())
-        await turn.wait()
-    scope.session.reach(scope, mark)
 
 
 async def wait(original: Any, fs: Any, **kwargs: Any) -> Any:
@@ -41,9 +35,25 @@ def as_completed(original: Any, fs: Any, **kwargs: Any) -> Any:
     finished = [future for future in futures if future.done()]
     if len(finished) < 2:
         return original(futures, **kwargs)
-    with outside():
-        head = [original([future]) for future in finished]
-    return _Chain([*head, original([future for future in futures if not future.done()], **kwargs)])
+    rest = original([future for future in futures if not future.done()], **kwargs)
+    if inspect.isgenerator(rest):  # before Python 3.13 it starts watching only when first asked
+        rest = _started(rest)
+        next(rest)
+    return _Chain([*(original([future]) for future in finished), rest])
+
+
+def _started(waits: Iterator[Any]) -> Iterator[Any]:
+    first = next(waits, None)
+    if first is None:
+        yield None
+        return
+    try:
+        yield None
+    except GeneratorExit:
+        first.close()
+        raise
+    yield first
+    yield from waits
 
 
 class _Chain:

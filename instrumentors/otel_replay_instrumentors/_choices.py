@@ -16,16 +16,28 @@ names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 class OrderedSet(set[T]):
-    """A set that gives its members in the recorded order."""
+    """A set that gives its members in the order they were added."""
 
     def __init__(self, members: Iterable[T] = ()) -> None:
-        self._order = list(members)
+        self._order = dict.fromkeys(members)
         super().__init__(self._order)
 
+    def add(self, member: T) -> None:
+        super().add(member)
+        self._order[member] = None
+
+    def discard(self, member: Any) -> None:
+        super().discard(member)
+        self._order.pop(member, None)
+
+    def remove(self, member: T) -> None:
+        super().remove(member)
+        self._order.pop(member, None)
+
     def __iter__(self) -> Iterator[T]:
-        known = set(self._order)
-        yield from (member for member in self._order if member in self)
-        yield from (member for member in super().__iter__() if member not in known)
+        # The other operations of a set pass `_order` by.
+        known = [member for member in self._order if member in self]
+        return iter(known + [member for member in super().__iter__() if member not in self._order])
 
     def pop(self) -> T:
         for member in self:

@@ -66,8 +66,14 @@ def _join(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> None:
 
 
 def _get(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-    if current() is None or not (args[0] if args else kwargs.get("block", True)):
+    scope = current()
+    if scope is None or not (args[0] if args else kwargs.get("block", True)):
         return wrapped(*args, **kwargs)
+    # Which thread gets an item is known only afterwards, and a replay has to settle it beforehand.
+    mark = _mark(scope, "get")
+    taped = mark is not None and scope.session.expect(scope, mark)
+    if mark and taped and scope.session.will_reach(mark):
+        scope.session.reach(scope, mark)
 
     def attempt(seconds: float | None) -> Any:
         try:
@@ -77,7 +83,15 @@ def _get(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
 
     if (item := _timed(_timeout(args[1:], kwargs), attempt)) is _EXPIRED:
         raise queue.Empty
+    if mark and not taped:
+        scope.session.reach(scope, mark)
     return item
+
+
+def _put(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+    if scope := current():
+        _take_turn(scope, "put")
+    return wrapped(*args, **kwargs)
 
 
 def _outcome(wrapped: Any, future: Any, args: Any, kwargs: Any) -> Any:
@@ -94,9 +108,9 @@ def _outcome(wrapped: Any, future: Any, args: Any, kwargs: Any) -> Any:
     return wrapped()
 
 
-def _resume(scope: Scope) -> None:
-    """Which jobs have ended by the time that the waiter goes on is part of the run's order."""
-    if mark := _mark(scope, "woke"):
+def _take_turn(scope: Scope, label: str) -> None:
+    """Make this moment part of the run's order."""
+    if mark := _mark(scope, label):
         scope.session.expect(scope, mark)
         scope.session.reach(scope, mark)
 
@@ -117,7 +131,7 @@ def _wait(original: Any, fs: Any, timeout: float | None = None, return_when: str
     _timed(timeout, attempt)
     result = found[-1] if found else original(futures, 0)
     done, pending = chosen("wait", futures, [list(result.done), list(result.not_done)])
-    _resume(scope)
+    _take_turn(scope, "woke")
     original(done)
     return type(result)(as_recorded(scope, result.done, done), as_recorded(scope, result.not_done, pending))
 
@@ -149,7 +163,7 @@ def _as_completed(original: Any, fs: Any, timeout: float | None = None) -> Itera
             place = places[id(next(original(list(left.values()))))]
         elif not left[place].done():
             next(original([left[place]]))
-        _resume(scope)
+        _take_turn(scope, "woke")
         yield left.pop(place)
 
 
@@ -189,6 +203,7 @@ def install_for_threads(patch: Patcher) -> None:
     patch.wrap(threading.Event, "wait", _event_wait)
     patch.wrap(threading.Thread, "join", _join)
     patch.wrap(queue.Queue, "get", _get)
+    patch.wrap(queue.Queue, "put", _put)
 
 
 def install_for_futures(patch: Patcher, pool: type) -> None:

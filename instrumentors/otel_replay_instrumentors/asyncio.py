@@ -9,28 +9,28 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable
-from threading import get_ident
 from types import ModuleType
 from typing import Any
 
-from otel_replay.boundary import RETRY, Patcher, Scope, current, enter, iterations, leave, outside, starter
+from otel_replay.boundary import RETRY, Patcher, current, enter, leave, outside, scope_in, starter
 from otel_replay_instrumentors import _asyncio_waits as waits
-from otel_replay_instrumentors._choices import names
+from otel_replay_instrumentors._choices import OrderedSet, names
+from otel_replay_instrumentors.threads import Job
 
 _NEVER = 10.0**8
 
 
-def _count_iterations(run_once: Callable[[Any], None]) -> Callable[[Any], None]:
-    def _run_once(loop: Any) -> None:
-        thread = get_ident()
-        iterations[thread] = loop._otel_replay_iteration = getattr(loop, "_otel_replay_iteration", 0) + 1
-        try:
-            run_once(loop)
-        finally:
-            iterations.pop(thread, None)
+def _counting(schedule: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(schedule)
+    def call_soon(loop: Any, callback: Any, *args: Any, context: Any = None) -> Any:
+        scope = scope_in(context)
+        if scope is None or not callable(callback):
+            return schedule(loop, callback, *args, context=context)
+        return scope.session.soon(scope, schedule, loop, callback, args, context)
 
-    return _run_once
+    return call_soon
 
 
 def _create_task(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
@@ -51,7 +51,8 @@ def _create_task(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     if child:
         names[task] = child.task
     if owner and child and scope.session.replaying:
-        task.add_done_callback(lambda _: child.session.rest(child, ended=True))
+        with outside():
+            task.add_done_callback(lambda _: child.session.rest(child, ended=True))
     return task
 
 
@@ -69,9 +70,9 @@ def _timer(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
         scope.session.reach(scope, mark)
         callback(*arguments)
 
-    def schedule(at: float) -> Any:
-        with outside():  # each loop builds one of `call_at` and `call_later` on the other
-            return wrapped(at, fire, context=context)
+    def schedule(at: float, then: Callable[[], None] = fire) -> Any:
+        with outside():  # a loop builds one of `call_at`, `call_later` and `call_soon` on another
+            return wrapped(at, context.run, then)
 
     if not scope.session.expect(scope, mark):
         return schedule(when)
@@ -83,11 +84,10 @@ def _timer(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
             fire()
 
     def release(now: bool) -> bool:
-        with outside():
-            if now:
-                loop.call_soon(due, context=context)
-            elif not handle.cancelled():
-                wrapped(when, due, context=context)
+        if now:
+            asyncio.Handle(due, (), loop, context)._run()
+        elif not handle.cancelled():
+            schedule(when, due)
         return not handle.cancelled()
 
     scope.session.arrange(mark, loop, release)
@@ -101,19 +101,13 @@ def _run_in_executor(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     job = wrapped(*args, **kwargs)
     if not scope or not owner or owner.role > RETRY:
         return job
-    mark = scope.name(f"{owner.package}.executor")
-    heard = _held_back(job, scope, mark) if scope.session.expect(scope, mark) else job
+    session, mark, heard = scope.session, scope.name(f"{owner.package}.executor"), loop.create_future()
     names[heard] = mark
-    heard.add_done_callback(lambda _: None if heard.cancelled() else scope.session.reach(scope, mark))
-    return heard
 
-
-def _held_back(job: asyncio.Future[Any], scope: Scope, mark: str) -> asyncio.Future[Any]:
-    heard = job.get_loop().create_future()
-
-    def release(now: bool) -> bool:
+    def tell(_: object) -> bool:
         if heard.done():
             return False
+        session.reach(scope, mark)
         if job.cancelled():
             heard.cancel()
         elif error := job.exception():
@@ -122,38 +116,68 @@ def _held_back(job: asyncio.Future[Any], scope: Scope, mark: str) -> asyncio.Fut
             heard.set_result(job.result())
         return True
 
-    job.add_done_callback(lambda _: scope.session.arrange(mark, job.get_loop(), release))
-    heard.add_done_callback(lambda _: heard.cancelled() and job.cancel())
+    taped = session.expect(scope, mark)
+    with outside():
+        job.add_done_callback((lambda _: session.arrange(mark, loop, tell)) if taped else tell)
+        heard.add_done_callback(lambda _: job.cancel())
     return heard
 
 
-async def _run_sync(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """anyio's own pool, which carries the caller's context into the thread."""
+async def _run_sync(original: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+    """anyio's own pool."""
     scope = current()
     owner = scope and asyncio._get_running_loop() and starter()
     if not scope or not owner or owner.role > RETRY:
-        return await original(*args, **kwargs)
-    mark = scope.name(f"{owner.package}.executor")
-    taped, cancelled = scope.session.expect(scope, mark), False
+        return await original(func, *args, **kwargs)
+    mark, job = scope.name(f"{owner.package}.executor"), Job(scope)
+    scope.session.expect(scope, mark)
+
+    def bound(*args: Any) -> Any:
+        try:
+            with job.running():
+                return func(*args)
+        finally:
+            job.ended()
+
+    cancelled = False
     try:
-        return await original(*args, **kwargs)
-    except asyncio.CancelledError:
+        with outside():
+            return await original(bound, *args, **kwargs)
+    except (asyncio.CancelledError, GeneratorExit):
         cancelled = True
         raise
     finally:
         if not cancelled:
-            await waits.reach(scope, mark, taped)
+            await scope.session.areach(scope, mark)
+
+
+def _in_creation_order(*fields: str) -> Callable[..., None]:
+    """Task groups cancel their tasks in the order of a set. Any order is valid; this one is repeatable."""
+
+    def init(wrapped: Any, group: Any, args: Any, kwargs: Any) -> None:
+        wrapped(*args, **kwargs)
+        if current() is not None:
+            for name in fields:
+                setattr(group, name, OrderedSet(getattr(group, name)))
+
+    return init
+
+
+def _order_cancel_scopes(backend: ModuleType, patch: Patcher) -> None:
+    patch.wrap(backend.CancelScope, "__init__", _in_creation_order("_tasks", "_child_scopes"))
 
 
 def install(module: ModuleType, patch: Patcher) -> None:
     if module.__name__ == "anyio.to_thread":
-        return patch.intercept(module.run_sync, _run_sync)
+        patch.intercept(module.run_sync, _run_sync)
+        return patch.later("anyio._backends._asyncio", _order_cancel_scopes)
     loop = module.Loop if module.__name__ == "uvloop" else module.BaseEventLoop
+    patch.set(loop, "call_soon", _counting(loop.call_soon))
     patch.wrap(loop, "create_task", _create_task)
     patch.wrap(loop, "call_at", _timer)
     patch.wrap(loop, "call_later", _timer)
     patch.wrap(loop, "run_in_executor", _run_in_executor)
     if module is asyncio:
-        patch.set(loop, "_run_once", _count_iterations(loop._run_once))
+        patch.wrap(asyncio.TaskGroup, "__init__", _in_creation_order("_tasks"))
         patch.intercept(asyncio.wait, waits.wait)
         patch.intercept(asyncio.as_completed, waits.as_completed)

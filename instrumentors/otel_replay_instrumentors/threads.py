@@ -18,7 +18,7 @@ from otel_replay_instrumentors._choices import names
 _POOLS = ("concurrent.futures.", "anyio.", "multiprocessing.pool")
 
 
-class _Job:
+class Job:
     """Work that `parent` hands to another thread."""
 
     def __init__(self, parent: Scope, shared: bool = False) -> None:
@@ -58,7 +58,7 @@ def _start(wrapped: Any, thread: threading.Thread, args: Any, kwargs: Any) -> An
     if scope is None or thread.ident is not None:
         return wrapped(*args, **kwargs)
     target = getattr(thread, "_target", None) or thread.run
-    job, run = _Job(scope, str(getattr(target, "__module__", "")).startswith(_POOLS)), thread.run
+    job, run = Job(scope, str(getattr(target, "__module__", "")).startswith(_POOLS)), thread.run
     own = vars(thread).get("run")
 
     def bound() -> None:
@@ -78,7 +78,7 @@ def _submit(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     if scope is None or not args:
         return wrapped(*args, **kwargs)
-    job, function = _Job(scope), args[0]
+    job, function = Job(scope), args[0]
 
     def bound(*args: Any, **kwargs: Any) -> Any:
         with job.running():

@@ -32,11 +32,11 @@ from otel_replay.boundary.scope import (
     current,
     enter,
     guarding,
-    iterations,
     leave,
     outside,
     process_scope,
     replaying,
+    scope_in,
     set_process_scope,
 )
 from otel_replay.boundary.values import StandIn, read, read_whole, starter
@@ -69,7 +69,6 @@ __all__ = [
     "current",
     "enter",
     "guarding",
-    "iterations",
     "leave",
     "outside",
     "perform",
@@ -77,6 +76,7 @@ __all__ = [
     "read",
     "read_whole",
     "replaying",
+    "scope_in",
     "set_process_scope",
     "starter",
     "tool_call",

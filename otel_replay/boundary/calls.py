@@ -113,4 +113,9 @@ async def aperform(call: Call, fetch: Callable[[], Awaitable[T]], form: Form[T] 
 
 def tool_call(name: str, arguments: dict[str, Any], read_only: bool = False) -> Call:
     """Describe a tool call. Check `current()` first: this reads all the arguments."""
-    return Call("tool", name, "", codec.key(arguments), read_only, arguments)
+    try:
+        return Call("tool", name, "", codec.key(arguments), read_only, arguments)
+    except Exception:  # another thread is changing them, or the stack is nearly full
+        if scope := current():
+            scope.session.lack(f"the arguments of a call of {name} could not be read")
+        return Call("tool", name, read_only=read_only, partial=True)

@@ -90,6 +90,20 @@ class Patcher:
         _swap({id(new.__wrapped__): (new.__wrapped__, new) for new in replacements})
         self.on_undo(lambda: _swap({id(new): (new, new.__wrapped__) for new in replacements}))
 
+    def later(self, module: str, install: Callable[[Any, Patcher], None]) -> None:
+        """Call `install` on a module that the library imports only when it needs it."""
+        wanted = [True]
+        self.on_undo(wanted.clear)
+
+        def hook(imported: Any) -> None:
+            try:
+                if wanted:
+                    install(imported, self)
+            except Exception:  # this runs inside the program's import
+                disabled[module] = f"{module} was not recorded: this release of it is not supported"
+
+        wrapt.register_post_import_hook(hook, module)
+
     def on_undo(self, action: Callable[[], object]) -> None:
         self._undo.callback(action)
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import zlib
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar, Token
+from contextvars import Context, ContextVar, Token
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from otel_replay.errors import Abort, OtelReplayError
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Handle
 
     from otel_replay.boundary.calls import Call, OpenStep
     from otel_replay.boundary.values import StandIn
@@ -51,6 +51,22 @@ class Session:
 
     def reach(self, scope: Scope, mark: str) -> None:
         """The mark is now. A replay blocks until its turn."""
+
+    async def areach(self, scope: Scope, mark: str) -> None:
+        """`reach`, for a task."""
+        self.reach(scope, mark)
+
+    def soon(
+        self,
+        scope: Scope,
+        schedule: Callable[..., Handle],
+        loop: AbstractEventLoop,
+        callback: Callable[..., object],
+        args: tuple[Any, ...],
+        context: Context | None,
+    ) -> Handle:
+        """Put one of the run's callbacks on its event loop. `schedule` is the loop's own `call_soon`."""
+        return schedule(loop, callback, *args, context=context)
 
     def will_reach(self, mark: str) -> bool:
         """For a mark that the tape decides: whether the recording reached it."""
@@ -130,9 +146,6 @@ _process: Scope | None = None
 
 enter: Callable[[Scope | None], Token[Scope | None]] = _scope.set
 
-# By thread, while its event loop is in an iteration: that iteration's number.
-iterations: dict[int, int] = {}
-
 
 def leave(token: Token[Scope | None]) -> None:
     try:  # noqa: SIM105 - this runs for every streamed chunk
@@ -149,6 +162,12 @@ def current() -> Scope | None:
     if scope.session.gone:
         return None if _process is None or _process.session.gone else _process
     return scope.jobs.get(get_ident(), scope) if scope.jobs else scope
+
+
+def scope_in(context: Context | None) -> Scope | None:
+    """The scope that a callback with that context will run in."""
+    scope = _scope.get(_process) if context is None else context.get(_scope, _process)
+    return None if scope is None or scope.session.gone else scope
 
 
 def process_scope() -> Scope | None:

@@ -119,11 +119,11 @@ class Emitter:
         self._lacks = []
         step = event.step
         try:
-            if step and call:
-                step.partial = call.partial
-                scrubber.step(step, call, scrubber.learn(call))
             event.notes = {name: scrubber.redactor.data(content) for name, content in event.notes.items()}
             event.lacks = list(map(scrubber.redactor.text, event.lacks))
+            if step and call:
+                step.partial = call.partial
+                return writer.write(event, self._outlet.piece_length, scrubber.request(step, call))
             return writer.write(event, self._outlet.piece_length)
         except Exception as fault:
             # What may not have been redacted is withheld. The step keeps its place, so replay can name it.

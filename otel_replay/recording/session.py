@@ -8,20 +8,24 @@ import itertools
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import Context
 from time import perf_counter_ns
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from otel_replay import outcomes
-from otel_replay.boundary import Call, OpenStep, Scope, Session, StandIn, iterations, outside
+from otel_replay.boundary import Call, OpenStep, Scope, Session, StandIn, outside
 from otel_replay.boundary.calls import UNRECORDED
 from otel_replay.callsite import Origin
 from otel_replay.recording.emitting import Emitter, now_ns
 from otel_replay.recording.outlet import Outlet
 from otel_replay.recording.settings import Settings
 from otel_replay.recording.steps import RecordedStep
-from otel_replay.tape import GAPS, Reads, Step, Tape
+from otel_replay.tape import CALLBACKS, Reads, Step, Tape
 from otel_replay.wire import Event
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Handle
 
 T = TypeVar("T")
 
@@ -48,7 +52,7 @@ class Recording(Session):
         self._numbers = itertools.count(1)
         self._steps = 0
         self._ticks = itertools.count(1)
-        self._last_iteration = (0, 0)
+        self._callbacks = 0
         self._open: dict[int, RecordedStep] = {}
         self._tools: dict[str, int] = {}  # the open ones' numbers, by the task of their body
         self._drawn: dict[str, int] = {}
@@ -81,15 +85,28 @@ class Recording(Session):
             self._open[number] = opened = RecordedStep(self, call, step, body)
             return opened
         except Exception as error:
-            self._fault(error, "a step")
+            self.fault(error, "a step")
             return UNRECORDED
 
     def turn(self) -> int:
-        thread = threading.get_ident()
-        iteration = iterations.get(thread, 0)
-        before, self._last_iteration = self._last_iteration, (thread, iteration)
-        gap = iteration - before[1] if iteration and before[0] == thread and before[1] else GAPS
-        return next(self._ticks) * GAPS + (gap if 0 <= gap < GAPS else GAPS - 1)
+        return next(self._ticks) * CALLBACKS + self._callbacks % CALLBACKS
+
+    def soon(
+        self,
+        scope: Scope,
+        schedule: Callable[..., Handle],
+        loop: AbstractEventLoop,
+        callback: Callable[..., object],
+        args: tuple[Any, ...],
+        context: Context | None,
+    ) -> Handle:
+        if scope.task[:1] in "/":  # not inside a tool, which a replay skips
+            return schedule(loop, self._call, callback, args, context=context)
+        return schedule(loop, callback, *args, context=context)
+
+    def _call(self, callback: Callable[..., object], args: tuple[Any, ...]) -> None:
+        self._callbacks += 1
+        callback(*args)
 
     def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
         task = scope.task
@@ -145,7 +162,7 @@ class Recording(Session):
                 steps.append(step)
         marks = {mark: turn for mark, turn in tape.marks.items() if mark.partition("/")[0] in tasks}
         old = sorted({*marks.values(), *(turn for step in steps for turn in step.turns)})
-        turns = {turn: turn and next(self._ticks) * GAPS + turn % GAPS for turn in old}
+        turns = {turn: turn and next(self._ticks) * CALLBACKS + turn % CALLBACKS for turn in old}
         reads = [reads for reads in tape.reads if reads.task.partition("/")[0] in tasks]
         now = self._epoch + perf_counter_ns()
         with self._shielded(f"what happened inside step {tool.number}"):
@@ -234,7 +251,7 @@ class Recording(Session):
                 event.step = opened.step if opened else None
                 self.emitter.emit(event, opened.call if opened else None)
             except Exception as error:
-                self._fault(error, f"step {opened.step.number}" if opened else "a batch of values")
+                self.fault(error, f"step {opened.step.number}" if opened else "a batch of values")
 
     def _event(self) -> Event:
         reads: dict[tuple[str, str, str], Reads] = {}
@@ -253,9 +270,9 @@ class Recording(Session):
             try:
                 yield
             except Exception as error:
-                self._fault(error, what)
+                self.fault(error, what)
 
-    def _fault(self, error: Exception, what: str) -> None:
+    def fault(self, error: Exception, what: str) -> None:
         # The message may quote unredacted content, so only the type is told.
         self.lack(f"{what} could not be recorded ({type(error).__name__})")
         with outside():

@@ -1,73 +1,82 @@
 """Makes a replay's tasks and threads take their turns in the recorded order.
 
 Order alone is not enough: whoever was just released must get as far as it did in the recording
-before the next one goes. On an event loop that is the recorded number of iterations. A thread has
-until it next waits, or for a short grace if it waits on something that we can't see.
+before the next one goes. An event loop is a queue of callbacks, and each turn says how many of the
+run's had been called by then. So a replay keeps that queue itself, and lets each result in at its
+recorded place. A thread has until it next waits, or a short grace if it waits on something unseen.
 """
 
 from __future__ import annotations
 
 import contextvars
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
 from threading import get_ident
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from otel_replay.boundary import outside
-from otel_replay.tape import GAPS
+from otel_replay.boundary import enter
+from otel_replay.tape import CALLBACKS
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Handle
 
-_GRACE = 0.05
+_GRACE = 0.1
+_BATCH = 200  # callbacks at a stretch, before the loop gets to see to its sockets and timers
 
 
 @dataclass(slots=True)
 class Waiter:
-    """`release(True)` at its turn; `release(False)` when the order is given up. A thread has neither."""
+    """`release(True)` at its turn; `release(False)` when the order is given up. A thread needs neither."""
 
     loop: AbstractEventLoop | None = None
     release: Callable[[bool], object] = bool
 
 
+@dataclass(slots=True)
+class _Queue:
+    counted: deque[Handle] = field(default_factory=deque)
+    urgent: deque[Handle] = field(default_factory=deque)  # what the recording did inside its steps
+    pumping: bool = False
+    streak: int = 0  # urgent callbacks in a row
+
+
 class Order:
-    def __init__(self, turns: list[int], on_wait: Callable[[], None]) -> None:
+    """`threaded` holds the turns that come from other threads, which an event loop has to wait for."""
+
+    def __init__(self, turns: list[int], threaded: Container[int], on_wait: Callable[[], None]) -> None:
         self.progress = 0
         self.waiters: dict[int, Waiter] = {}
         self.given_up = False
         self._ahead = sorted(turns, reverse=True)
         self._due = set(turns)
+        self._threaded = threaded
         self._on_wait = on_wait
         self._changed = threading.Condition(threading.RLock())
         self._holder = 0  # the thread that took the last turn, until it has settled
-        self._held_since = 0.0
-        self._hops = GAPS  # iterations of the holder's loop since then
-        self._waking = 0  # the last turn released to a task that has yet to run
-        self._pumping: set[AbstractEventLoop] = set()
+        self._moved_at = monotonic()
+        self._called = 0  # the run's callbacks so far, as the last turn counts them
+        self._last = 0
+        self._queues: dict[AbstractEventLoop, _Queue] = {}
 
     @property
-    def next(self) -> int | None:
-        return self._ahead[-1] if self._ahead else None
+    def next(self) -> int:
+        return self._ahead[-1] if self._ahead else 0
 
-    def is_due(self, turn: int) -> bool:
-        return turn in self._due
-
-    def drop(self, turns: list[int]) -> bool:
-        """Stop waiting for turns that nobody will take. True if there were any."""
+    def drop(self, turns: list[int]) -> None:
+        """Stop waiting for turns that nobody will take."""
         with self._changed:
-            dropped = self._due.intersection(turns).difference(self.waiters)
-            if dropped:
+            if dropped := self._due.intersection(turns).difference(self.waiters):
                 self._due -= dropped
-                self._advance(None)
-            return bool(dropped)
+                self._advance()
 
-    def pass_by(self, turn: int, loop: AbstractEventLoop | None) -> None:
+    def pass_by(self, turn: int) -> None:
         """Take a turn that is never waited for: the start of a step."""
         with self._changed:
             if turn == self.next:
-                self._take(turn, loop)
+                self._take(turn)
             else:
                 self._due.discard(turn)
 
@@ -75,16 +84,19 @@ class Order:
         with self._changed:
             if turn not in self._due:
                 return True
-            if turn != self.next or self._waking or not self._settled() or self._hops < turn % GAPS:
+            queue = self._queues.get(loop)
+            if turn != self.next or not self._settled() or (queue and queue.urgent):
                 return False
-            self._take(turn, loop)
+            if self._behind(turn) and queue and queue.counted:
+                return False
+            self._take(turn)
             return True
 
     def take(self, turn: int, loop: AbstractEventLoop | None) -> None:
         """Block until `turn`. `loop` is the one that this thread is running, if any."""
         with self._changed:
             if turn not in self._due:
-                return self.woke(turn)
+                return
             if turn != self.next or not self._settled():
                 self.rest()
                 self.waiters[turn] = Waiter()
@@ -93,35 +105,46 @@ class Order:
                     self._block(turn, loop)
                 finally:
                     self.waiters.pop(turn, None)
-            self._take(turn, loop)
+            self._take(turn)
 
     def _block(self, turn: int, loop: AbstractEventLoop | None) -> None:
         while turn in self._due and (turn != self.next or not self._settled()):
-            first = self.waiters.get(self.next or 0)
-            if loop is not None and first is not None and first.loop is loop:
+            if loop is not None and turn != self.next and self.next not in self._threaded:
                 return  # that task can't run while this call blocks its loop
             self._changed.wait(_GRACE / 5 if turn == self.next or loop else None)
 
     def arrange(self, turn: int, waiter: Waiter) -> None:
         with self._changed:
-            if turn not in self._due:
-                waiter.release(not self.given_up)
-                return
-            self.waiters[turn] = waiter
-            self._on_wait()
-            if waiter.loop is not None and self._release(waiter.loop, idle=False):
-                self._pump_soon(waiter.loop)
-            self._wake()
+            if due := turn in self._due:
+                self.waiters[turn] = waiter
+                self._on_wait()
+                self._wake()
+        if not due and waiter.loop is not None:
+            call_on(waiter.loop, waiter.release, not self.given_up)
 
-    def woke(self, turn: int) -> None:
-        if self._waking == turn:
-            self._waking = 0
+    def enqueue(
+        self,
+        counted: bool,
+        loop: AbstractEventLoop,
+        callback: Callable[..., object],
+        *args: object,
+        context: contextvars.Context | None,
+    ) -> Handle:
+        """In place of the loop's `call_soon`."""
+        import asyncio
+
+        handle = asyncio.Handle(callback, args, loop, context)
+        with self._changed:
+            queue = self._queues.get(loop) or self._queues.setdefault(loop, _Queue())
+            (queue.counted if counted else queue.urgent).append(handle)
+            self._pump_soon(loop)
+        return handle
 
     def rest(self) -> None:
         """The calling thread has done what follows from its last turn."""
         with self._changed:
             if self._holder == get_ident():
-                self._holder, self._hops = 0, GAPS
+                self._holder = 0
                 self._wake()
 
     def give_up(self) -> None:
@@ -131,81 +154,107 @@ class Order:
             self._ahead.clear()
             waiters, self.waiters = self.waiters, {}
             self._changed.notify_all()
+            self._wake()
         for _, waiter in sorted(waiters.items()):
             if waiter.loop is not None:
                 call_on(waiter.loop, waiter.release, False)
 
+    def has_queued(self, loop: AbstractEventLoop) -> bool:
+        queue = self._queues.get(loop)
+        return queue is not None and bool(queue.counted or queue.urgent)
+
     def _settled(self) -> bool:
-        return self._holder in (0, get_ident()) or monotonic() - self._held_since > _GRACE
+        return self._holder in (0, get_ident()) or monotonic() - self._moved_at > _GRACE
 
-    def _take(self, turn: int, loop: AbstractEventLoop | None) -> None:
+    def _behind(self, turn: int) -> bool:
+        """Whether the recording had called more callbacks by that turn."""
+        return self._called < (turn - self._last) % CALLBACKS
+
+    def _take(self, turn: int) -> None:
         self._due.discard(turn)
-        self._holder, self._held_since, self._hops = get_ident(), monotonic(), 1
-        self._advance(loop)
+        # Callbacks that are late still count; those that the program no longer makes are forgotten.
+        late = (turn - self._last) % CALLBACKS - self._called
+        waiting = any(queue.counted for queue in self._queues.values())
+        self._called = -late if waiting and 0 < late < _BATCH else 0
+        self._holder, self._last = get_ident(), turn
+        self._advance()
 
-    def _advance(self, loop: AbstractEventLoop | None) -> None:
+    def _advance(self) -> None:
         self.progress += 1
-        self._trim()
-        if loop is not None and self._ahead:
-            self._release(loop, idle=False)
-            self._pump_soon(loop)
-        self._wake()
-
-    def _trim(self) -> None:
+        self._moved_at = monotonic()
         while self._ahead and self._ahead[-1] not in self._due:
             self._ahead.pop()
+        self._wake()
 
     def _wake(self) -> None:
-        if waiter := self.waiters.get(self.next or 0):
+        if waiter := self.waiters.get(self.next):
             if waiter.loop is None:
                 self._changed.notify_all()
             else:
                 self._pump_soon(waiter.loop)
+        for loop, queue in self._queues.items():
+            if queue.counted:
+                self._pump_soon(loop)
 
     def _pump_soon(self, loop: AbstractEventLoop) -> None:
-        if loop not in self._pumping:
-            self._pumping.add(loop)
-            call_on(loop, self._pump, loop)
+        queue = self._queues.get(loop) or self._queues.setdefault(loop, _Queue())
+        if not queue.pumping:
+            queue.pumping = True
+            call_on(loop, self._pump, loop, queue)
 
-    def _pump(self, loop: AbstractEventLoop) -> None:
-        """Runs once in each iteration of `loop`, for as long as there is something to count."""
+    def _pump(self, loop: AbstractEventLoop, queue: _Queue) -> None:
+        queue.pumping = False
+        for _ in range(_BATCH):
+            with self._changed:
+                work = self._work(loop, queue)
+            if work is None:
+                return
+            work()
         with self._changed:
-            self._pumping.discard(loop)
-            idle = not getattr(loop, "_ready", True)
-            holding = self._holder == get_ident()
-            self._hops += holding
-            if idle or self._hops > 1:  # it was a timer, cancelled meanwhile
-                self._waking = 0
-            if self._release(loop, idle) or (holding and not idle and self._hops < GAPS):
-                self._pump_soon(loop)
-            elif holding:
-                self.rest()
-            elif (waiter := self.waiters.get(self.next or 0)) and waiter.loop is loop:
-                self._pumping.add(loop)
-                with outside():
-                    loop.call_later(_GRACE / 25, self._pump, loop)
+            self._pump_soon(loop)
 
-    def _release(self, loop: AbstractEventLoop, idle: bool) -> bool:
-        released = False
-        while (waiter := self.waiters.get(turn := self.next or 0)) and waiter.loop is loop:
-            if not self._settled() or (self._holder == get_ident() and self._hops < turn % GAPS and not idle):
-                break
+    def _work(self, loop: AbstractEventLoop, queue: _Queue) -> Callable[[], object] | None:
+        """What the recording did next on this loop, or None if that has to be waited for."""
+        turn = self.next
+        if queue.urgent and (queue.streak < _BATCH or not (queue.counted or self.waiters)):
+            queue.streak += 1
+            return _runner(queue.urgent.popleft())
+        queue.streak = 0
+        waiter = self.waiters.get(turn)
+        ours = waiter is not None and waiter.loop is loop
+        due = not (queue.counted and self._behind(turn))
+        if waiter and ours and due and self._settled():
             del self.waiters[turn]
-            self._due.discard(turn)
-            self._trim()
-            self.progress += 1
-            self._holder, self._held_since, self._hops = get_ident(), monotonic(), 0
-            released, idle, self._waking = True, False, turn
-            waiter.release(True)
-        return released
+            self._take(turn)
+            return lambda: waiter.release(True)
+        late = monotonic() - self._moved_at > 5 * _GRACE
+        if queue.counted and (not due or late or not (ours or turn in self._threaded)):
+            self._called += 1
+            self._holder = self._holder or get_ident()
+            return _runner(queue.counted.popleft())
+        if queue.urgent:
+            return _runner(queue.urgent.popleft())
+        if self._holder == get_ident():
+            self._holder = 0
+            if waiter and not ours:
+                self._pump_soon(waiter.loop) if waiter.loop else self._changed.notify_all()
+        if ours or queue.counted:  # for when a grace runs out
+            loop.call_later(_GRACE / 5, self._pump, loop, queue)
+        return None
+
+
+def _runner(handle: Handle) -> Callable[[], object]:
+    return bool if handle.cancelled() else handle._run
 
 
 def call_on(loop: AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:
-    """Call soon, from any thread. Nobody is waiting on a loop that is closed."""
+    """Call soon, from any thread and outside every run. Nobody is waiting on a loop that is closed."""
     import asyncio
 
+    context = contextvars.Context()
+    context.run(enter, None)
     schedule = loop.call_soon if asyncio._get_running_loop() is loop else loop.call_soon_threadsafe
     try:
-        schedule(callback, *args, context=contextvars.Context())
+        schedule(callback, *args, context=context)
     except RuntimeError:
         return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import functools
 import os
+import re
 import sys
 import threading
 import time
@@ -14,14 +15,15 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from otel_replay import callsite
-from otel_replay.boundary import enter
+from otel_replay.boundary import Scope, enter, leave
 from otel_replay.errors import UsageError
 from otel_replay.replaying.order import Order, Waiter, call_on
 from otel_replay.tape import Step
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Event
 
+_THREADED = re.compile(r"\.executor#\d+$|\.job#\d+(/[^/]*)?$")
 _POLL = 0.1
 _BUSY_FACTOR = 60  # how much longer a process that is computing may keep the others waiting
 _DEBUGGERS = ("bdb:", "_pydevd_bundle.", "pydevd:")
@@ -49,8 +51,10 @@ class Pacer:
         marks: dict[str, int],
         stuck: Callable[[Step, bool], None],
         inexact: Callable[[str], None],
+        waiting: Scope,
     ) -> None:
         self.marks = marks
+        self._waiting = waiting
         self.busy = 0  # steps that are running for real
         self._limit = stall_limit()
         self._stuck = stuck
@@ -67,7 +71,11 @@ class Pacer:
         for turns in self._unclaimed.values():
             turns.sort(reverse=True)
         self._claimed: set[int] = set()
-        self.order = Order([*self._steps, *filter(None, marks.values())], self._watch)
+        owners = {turn: step.task for turn, step in self._steps.items()}
+        owners |= {turn: mark for mark, turn in marks.items() if turn}
+        threaded = {turn for turn, owner in owners.items() if _THREADED.search(owner)}
+        self.order = Order(list(owners), threaded, self._watch)
+        self.concurrent = bool(marks) or any(step.task for step in self._steps.values())
         self._undecided: list[Waiter] = []  # timers that never fired in the recording
         self._parked: dict[int, tuple[Step, Waiter]] = {}
         self._watching = False
@@ -80,7 +88,7 @@ class Pacer:
         if step.turns:
             self.claim(step.turns[0])
             self._catch_up(step.task, step.turns[0])
-            self.order.pass_by(step.turns[0], running_loop())
+            self.order.pass_by(step.turns[0])
 
     def end_task(self, task: str) -> None:
         self._catch_up(task, sys.maxsize)
@@ -108,15 +116,20 @@ class Pacer:
         released = asyncio.Event()
         self.order.arrange(turn, Waiter(loop, lambda _: released.set()))
         cancelled = None
-        while True:
-            try:  # those released before it run first, even if its own release came at once
-                await (asyncio.sleep(0) if released.is_set() else released.wait())
+        while not released.is_set():
+            try:
+                await self._within_step(released)
             except asyncio.CancelledError as error:
                 cancelled = error
-            if released.is_set():
-                break
-        self.order.woke(turn)
         return cancelled
+
+    async def _within_step(self, event: Event) -> None:
+        """The recording didn't count the callbacks that woke a task inside a step, so neither may we."""
+        token = enter(self._waiting)
+        try:
+            await event.wait()
+        finally:
+            leave(token)
 
     def arrange(self, mark: str, waiter: Waiter) -> None:
         if turn := self.marks.get(mark):
@@ -136,7 +149,7 @@ class Pacer:
         assert task is not None
         self._park(step, Waiter(task.get_loop(), lambda cancel: task.cancel() if cancel else over.set()))
         try:
-            await over.wait()
+            await self._within_step(over)
         finally:
             self._parked.pop(step.number, None)
 
@@ -196,7 +209,7 @@ class Pacer:
                 self._unstick()
 
     def _unstick(self) -> None:
-        turn = self.order.next or 0
+        turn = self.order.next
         step = self._steps.get(turn)
         parked = list(self._parked.values())
         cancelled = [p for p in parked if p[0].ending == "cancelled" and (p[0] is step or not turn)]

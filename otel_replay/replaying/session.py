@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -24,7 +25,8 @@ from otel_replay.replaying.values import Values
 from otel_replay.tape import Step, Tape
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Handle
+    from contextvars import Context
 
 T = TypeVar("T")
 
@@ -34,6 +36,8 @@ class Shadow(Protocol):
 
     trace_id: str
 
+    @property
+    def soon(self) -> Callable[..., Handle]: ...
     def begin(self, call: Call, scope: Scope, site: str, inner: str = "") -> OpenStep: ...
     def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T: ...
     def expect(self, scope: Scope, mark: str) -> bool: ...
@@ -59,6 +63,7 @@ class Replay(Session):
         self._rewound = False
         self.on_step: Callable[[Step], None] | None = None
         self.on_error: Callable[[OtelReplayError], None] | None = None
+        self.on_failure: Callable[[BaseException], None] | None = None
         self._options = options
         self._rules = rules
         self._record = record
@@ -83,7 +88,7 @@ class Replay(Session):
         self.report = Report(tape.trace_id, len(self._steps), inexact=list(tape.lacks))
         self.matcher = Matcher(self._steps, Redactor(self._rules))
         marks = {mark: turn for mark, turn in tape.marks.items() if mark.partition("/")[0] in levels}
-        self.pacer = Pacer(self._steps, marks, self._stuck, self.lack)
+        self.pacer = Pacer(self._steps, marks, self._stuck, self.lack, Scope(self, "waiting"))
         self.cancellations: dict[str, BaseException] = {}  # by task: those that came before their time
         self._values = Values(tape, (r for r in tape.reads if r.task.partition("/")[0] in levels))
         self._shadow = self._record() if self._options.may_go_live or self._options.replaced else None
@@ -232,6 +237,29 @@ class Replay(Session):
         if self._shadow:
             self._shadow.reach(scope, mark)
 
+    async def areach(self, scope: Scope, mark: str) -> None:
+        if (turn := self.pacer.marks.get(mark)) and (early := await self.pacer.atake(turn, scope.task)):
+            raise early
+        if self._shadow:
+            self._shadow.reach(scope, mark)
+
+    def soon(
+        self,
+        scope: Scope,
+        schedule: Callable[..., Handle],
+        loop: AbstractEventLoop,
+        callback: Callable[..., object],
+        args: tuple[Any, ...],
+        context: Context | None,
+    ) -> Handle:
+        order = self.pacer.order
+        ordered = (self.pacer.concurrent and order.next) or order.has_queued(loop)
+        if ordered and not scope.live and not loop.is_closed():
+            schedule = functools.partial(order.enqueue, scope.task[:1] in "/")
+        if self._shadow:
+            return self._shadow.soon(scope, schedule, loop, callback, args, context)
+        return schedule(loop, callback, *args, context=context)
+
     def will_reach(self, mark: str) -> bool:
         return bool(self.pacer.marks.get(mark))
 
@@ -319,6 +347,8 @@ class Replay(Session):
         if self.over:
             return
         with outside():
+            if error and self.on_failure and self.error is None and outcomes.is_failure(error):
+                self.on_failure(error)
             if self.error is None and verdict.is_the_programs(error, self.tape):
                 now = outcomes.outcome(error, failed, result, self.matcher.redactor)
                 self.report.unused = self.matcher.left()

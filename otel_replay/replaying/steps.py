@@ -61,6 +61,11 @@ class TapedStep:
                 self._replay.lack(f"step {self._step.number} was left before the end of its recorded result")
             self._end()
 
+    @property
+    def at_last_part(self) -> bool:
+        """A tool's result may follow what it emitted as it ran, each pulled as if it were the last."""
+        return self._pulled + 1 >= len(self._step.parts) and self._step.ending == "done"
+
     def _unfinished(self) -> bool:
         """Whether the recording was still waiting here when it was cancelled, or the run ended."""
         return self._pulled >= len(self._step.parts) and self._step.ending in ("cancelled", "open")
@@ -73,10 +78,10 @@ class TapedStep:
         step = self._step
         self._replay.check()
         if self._pulled < len(step.parts):
+            last = last and self.at_last_part
             self._pulled += 1
             result = self._rebuild(form.rebuild, step.parts[self._pulled - 1])
-            # A tool's result may follow what it emitted as it ran, each pulled as if it were the last.
-            if last and self._pulled == len(step.parts) and step.ending == "done":
+            if last:
                 self._end()
             return result
         self._end()
@@ -216,10 +221,15 @@ class ShadowedStep:
         self._copy = copy
 
     def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
-        return self._copy.pull(lambda: self._step.pull(fetch, form, last), form, last)
+        return self._copy.pull(lambda: self._step.pull(fetch, form, last), form, last and not self._more())
 
     async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
-        return await self._copy.apull(lambda: self._step.apull(fetch, form, last), form, last)
+        return await self._copy.apull(
+            lambda: self._step.apull(fetch, form, last), form, last and not self._more()
+        )
+
+    def _more(self) -> bool:
+        return isinstance(self._step, TapedStep) and not self._step.at_last_part
 
     def close(self) -> None:
         self._step.close()

@@ -54,8 +54,11 @@ class Writer:
         self._compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compressobj()
         self._count = 0
 
-    def write(self, event: Event, length: int) -> list[str]:
-        """The event's pieces, each at most `length` characters. If this raises, nothing was written."""
+    def write(self, event: Event, length: int, after_body: Callable[[], object] = bool) -> list[str]:
+        """The event's pieces, each at most `length` characters. If this raises, nothing was written.
+
+        `after_body` is the moment to redact the step's result, which may repeat a secret of its request.
+        """
         blobs: list[bytes] = []
 
         def blob(content: bytes) -> int:
@@ -76,7 +79,7 @@ class Writer:
             fields["notes"] = {name: blob(content) for name, content in event.notes.items()}
         try:
             if event.step:
-                fields["step"] = self._step(event.step, blob)
+                fields["step"] = self._step(event.step, blob, after_body)
             if outcome := event.outcome:
                 fields["close"] = {
                     "events": self._count + 1,
@@ -93,8 +96,12 @@ class Writer:
         data = self._compressor.compress(content) + self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
         return cut(self._header.run_id, self._count - 1, data, length)
 
-    def _step(self, step: Step, blob: Callable[[bytes], int]) -> dict[str, Any]:
-        items = self._history.add(step.number, step.body)
+    def _step(
+        self, step: Step, blob: Callable[[bytes], int], after_body: Callable[[], object]
+    ) -> dict[str, Any]:
+        added = self._history.add(step.number, step.body)
+        items = [self._redact(item) if isinstance(item, bytes) else item for item in added]
+        after_body()
         fields = {
             "kind": step.kind,
             "name": step.name,
@@ -111,7 +118,7 @@ class Writer:
             "start": (step.start_ns - self._header.start_ns) // 1000,
             "took": (step.end_ns - step.start_ns) // 1000,
             "turns": [turn - before for before, turn in zip([0, *step.turns], step.turns, strict=False)],
-            "body": [blob(self._redact(item)) if isinstance(item, bytes) else item for item in items],
+            "body": [blob(item) if isinstance(item, bytes) else item for item in items],
             "parts": list(map(blob, step.parts)),
             "changed": blob(step.changed),
             "error": _failure(step.error, blob),
