@@ -117,7 +117,16 @@ def _make_jar(cls: Any, cookies: list[dict[str, Any]]) -> Any:
     return jar
 
 
+def _diagnostics(result: Any) -> dict[int, bytes]:
+    """A PGresult is kept only for what a psycopg error's `diag` reads, which takes this dict in its place."""
+    found = {int(field): result.error_field(field) for field in sys.modules["psycopg.pq"].DiagnosticField}
+    return expect(dict, {field: text for field, text in found.items() if text} or None)  # type: ignore[no-any-return]
+
+
 add(
+    Kind("psycopg.PGresult", "psycopg.pq:PGresult", lambda _, fields: expect(dict, fields), _diagnostics),
+    # A failed connection's error holds one of these, and with it the password.
+    Kind("psycopg.FinishedPGconn", "psycopg.errors:FinishedPGconn", lambda cls, _: cls()),
     Kind(
         "pydantic.ValidationError",
         "pydantic_core:ValidationError",

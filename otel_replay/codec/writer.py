@@ -11,7 +11,7 @@ from otel_replay.codec.classes import Layout, fields_of, layout_of, name_of, sho
 from otel_replay.codec.marks import AT, ENTRY, ID, LACKS, MAX_DEPTH, REF, TAG, TOO_DEEP, escape, has_tag
 from otel_replay.codec.standard import OBJECT
 
-SECRET = "[REDACTED]"
+SECRET = "__REDACTED_SECRET__"
 
 
 def dumps(value: Any, lacks: list[str] | None = None) -> bytes:
