@@ -47,7 +47,7 @@ def _essential(span: Span) -> Span:
         if name in _WORDS:
             kept[name] = str(value)
         elif name in _NUMBERS and str(value).isdecimal() and len(str(value)) < 19:
-            kept[name] = int(value)
+            kept[name] = int(str(value))
         elif wire.is_tape(name):
             with suppress(DamagedTape):  # the tape loaded, so another copy has it whole
                 pieces.parse(value)

@@ -20,6 +20,7 @@ _ENDINGS = {
     "open": "still under way when the run ended",
     "lacking": "its result could not be recorded",
 }
+_LAST_EVENTS = ("message_stop", "message-end", "response.completed", "response.incomplete")
 _PAYLOAD = re.compile(rb"^(?:data: ?)?(\{.*)", re.MULTILINE)
 
 
@@ -29,6 +30,7 @@ class Answer:
     head: http.Head | None = None
     data: Any = None  # the body or result; a list of them for a stream, a generator or rows
     streamed: bool = False
+    whole: bool = False  # a stream came to its last event, after which clients close it unread
 
 
 def answer(step: Step) -> Answer:
@@ -39,7 +41,7 @@ def answer(step: Step) -> Answer:
         found.blocks.append(Block("", "value", step.error.message))  # what a generator returned
     if step.changed:
         found.blocks.append(Block("", "changed", as_text(plain(step.changed))))
-    if step.ending in _ENDINGS:
+    if step.ending in _ENDINGS and not (found.whole and step.ending == "left"):
         found.blocks.append(Block("", "stop", _ENDINGS[step.ending]))
     return found
 
@@ -68,6 +70,8 @@ def _response(step: Step) -> Answer:
             events = list(_frames(body) if framed else _lines(body))
             if events:
                 found.data, found.streamed = events, True
+                last = events[-1].get("type") if isinstance(events[-1], dict) else None
+                found.whole = body.rstrip().endswith(b"[DONE]") or last in _LAST_EVENTS
         found.blocks = _said(found.data, isinstance(found.data, list))
     if not found.blocks:
         found.blocks = [Block("", "value", as_text(found.data), str(head.status))]

@@ -7,9 +7,9 @@ import shlex
 
 from otel_replay.sources.names import parse_trace
 from otel_replay.tape import Step, Tape
-from otel_replay.text import counted
+from otel_replay.text import counted, line
 from otel_replay.viewer.blocks import Block
-from otel_replay.viewer.story import Story
+from otel_replay.viewer.story import Entry, Story
 from otel_replay.viewer.values import duration, moment
 
 _CAPTIONS = {
@@ -64,14 +64,27 @@ def address(tape: Tape, trace: str, source: str | None) -> str:
 
 
 def fork_command(tape: Tape, where: str, step: Step) -> str:
-    """A trace from elsewhere never chooses what runs, so its recorded command is not filled in."""
-    return f"otel-replay replay {where} --fork-at {step.number}" + ("" if tape.own else " -- COMMAND")
+    return f"otel-replay replay {where} --fork-at {step.number} {_program(tape)[0]}".rstrip()
 
 
-def fork_note(tape: Tape, step: Step) -> str:
-    notes = [] if tape.own else ["Put your program's command in place of COMMAND."]
-    if step.parent and (parent := tape.step(step.parent)):
-        notes.append(f"To reach this step inside its tool, add --step-into {shlex.quote(parent.name)}.")
-    if not step.read_only:
-        notes.append(f"To run this call for real, side effects and all, add --live {shlex.quote(step.name)}.")
-    return " ".join(notes)
+def _program(tape: Tape) -> tuple[str, str]:
+    """What the user must name. A trace from elsewhere never chooses what runs, so nothing is filled in."""
+    if "request" in tape.notes:
+        return "--entry MODULE:APP", "Put your web application in place of MODULE:APP."
+    if tape.own and tape.command and (not tape.forked_from or "relaunch" in tape.notes):
+        return "", ""
+    return "-- COMMAND", "Put your program's command in place of COMMAND."
+
+
+def fork_note(tape: Tape, entry: Entry) -> str:
+    notes = [_program(tape)[1]]
+    options: list[str] = []
+    tool = entry.inside
+    while tool and len(options) < 16:
+        options, tool = ["--step-into", tool.step.name, *options], tool.inside
+    if options:
+        notes.append(f"Add {line(shlex.join(options), 2000)} to reach this step inside its tool.")
+    if not entry.step.read_only and entry.step.kind != "model":
+        live = line(shlex.join(["--live", entry.step.name]), 2000)
+        notes.append(f"Add {live} to run this call for real, side effects and all.")
+    return " ".join(notes).strip()

@@ -48,7 +48,7 @@ class Comparison:
 def compare(a: Story, b: Story) -> Comparison:
     """A step differs by what it adds, so that one changed message doesn't mark every request after it."""
     pairs: Pairs = {}
-    _pair(a.entries, b.entries, [_content], pairs)
+    _pair(a.entries, b.entries, [_gist], pairs)
     _pair_out_of_order(a.entries, b.entries, pairs)
     _pair(a.entries, b.entries, [lambda e: (e.step.label, e.step.task), lambda e: e.step.label, _kind], pairs)
     rows = _rows(a.entries, b.entries, pairs)
@@ -56,7 +56,8 @@ def compare(a: Story, b: Story) -> Comparison:
         return Comparison(rows, _finding(row))
     if found := _in_blocks(a.opening, b.opening):
         return Comparison(rows, Finding(None, "the runs were started with different input", *found))
-    if found := _in_blocks(*([Block("", "", story.state), *story.ending] for story in (a, b))):
+    endings = ([*story.ending, Block("", "", story.state)] for story in (a, b))
+    if found := _in_blocks(*endings) or _as_stored(_returned(a), _returned(b)):
         return Comparison(rows, Finding(None, "the runs end differently", *found))
     # What is left is what a conversation doesn't show, and a strict replay would still stop at.
     for row in rows:
@@ -70,8 +71,31 @@ def _said(blocks: list[Block]) -> tuple[tuple[str, ...], ...]:
     return tuple(block[:4] for block in blocks if block.kind != "history")
 
 
+def _stored(entry: Entry) -> bytes:
+    """A result with its types and bytes, which its readable form leaves out."""
+    step = entry.step
+    return b"" if step.http or step.kind == "model" else b" ".join([*step.parts, step.changed])
+
+
+def _returned(story: Story) -> bytes:
+    return (story.tape.outcome and story.tape.outcome.result) or b""
+
+
+def _as_stored(a: bytes, b: bytes) -> tuple[str, str] | None:
+    return None if a == b else Difference((), *(x.decode(errors="replace").strip() for x in (a, b))).windows()
+
+
 def _content(entry: Entry) -> Hashable:
     return entry.step.label, entry.step.target, _said(entry.asked)
+
+
+def _gist(entry: Entry) -> Hashable:
+    # Which of several concurrent calls is shown with their common prompt depends on which came first.
+    return (
+        entry.step.label,
+        entry.step.target,
+        _said(entry.asked[-1:] if entry.step.kind == "model" else entry.asked),
+    )
 
 
 def _kind(entry: Entry) -> Hashable:
@@ -107,9 +131,9 @@ def _pair_out_of_order(a: list[Entry], b: list[Entry], pairs: Pairs) -> None:
     waiting: dict[Hashable, deque[Entry]] = defaultdict(deque)
     for entry in b:
         if entry not in taken:
-            waiting[_content(entry)].append(entry)
+            waiting[_gist(entry)].append(entry)
     for entry in a:
-        if entry not in pairs and (twins := waiting.get(_content(entry))):
+        if entry not in pairs and (twins := waiting.get(_gist(entry))):
             pairs[entry] = twins.popleft()
 
 
@@ -125,6 +149,7 @@ def _rows(a: list[Entry], b: list[Entry], pairs: Pairs) -> list[Row]:
             extra[before].append(Row(None, entry, "added"))
     rows: list[Row] = []
     waiting = extra[None]
+    diverged = False
     latest: dict[tuple[str, str], int] = {}
     for entry in a:
         if (other := pairs.get(entry)) is None:
@@ -134,13 +159,23 @@ def _rows(a: list[Entry], b: list[Entry], pairs: Pairs) -> list[Row]:
         task = entry.step.task, other.step.task
         status: Status = "moved" if other.step.number < latest.get(task, 0) else "same"
         latest[task] = other.step.number
-        if _content(entry) != _content(other):
+        if _asks_otherwise(entry, other, thorough=not diverged):
             status = "request"
-        elif _said(entry.answer.blocks) != _said(other.answer.blocks):
+        elif _said(entry.answer.blocks) != _said(other.answer.blocks) or _stored(entry) != _stored(other):
             status = "result"
+        diverged = diverged or status != "same"
         rows += [*waiting, Row(entry, other, status)]
         waiting = extra[entry]
     return rows + waiting
+
+
+def _asks_otherwise(a: Entry, b: Entry, *, thorough: bool) -> bool:
+    """Equal requests may read differently. Ruling that out takes a whole parse, or else equal bytes."""
+    if _content(a) == _content(b):
+        return False
+    if thorough:
+        return _in_requests(None, a.step, b.step) is not None
+    return _gist(a) != _gist(b) or a.step.body != b.step.body
 
 
 def _finding(row: Row) -> Finding:
@@ -149,14 +184,15 @@ def _finding(row: Row) -> Finding:
     if row.status == "moved":
         return Finding(row, "B makes this call earlier")
     if row.status == "request":
-        return _in_requests(row, row.a.step, row.b.step) or Finding(row, "the request has another history")
-    found = _in_blocks(row.a.answer.blocks, row.b.answer.blocks) or ("", "")
+        return _in_requests(row, row.a.step, row.b.step) or Finding(row, "the request differs")
+    found = _in_blocks(row.a.answer.blocks, row.b.answer.blocks)
+    found = found or _as_stored(_stored(row.a), _stored(row.b)) or ("", "")
     return Finding(
         row, "the same request got another " + ("answer" if row.a.step.kind == "model" else "result"), *found
     )
 
 
-def _in_requests(row: Row, a: Step, b: Step) -> Finding | None:
+def _in_requests(row: Row | None, a: Step, b: Step) -> Finding | None:
     if a.target != b.target:
         return Finding(
             row, f"the {'URL' if a.http else 'target'} differs", *Difference((), a.target, b.target).windows()
@@ -173,7 +209,7 @@ def _in_requests(row: Row, a: Step, b: Step) -> Finding | None:
     first = min(
         found, key=lambda each: a.kind == "model" and bool(_CALL_IDS & {*each.keys[-1:]}), default=None
     )
-    return first and Finding(row, f"{first.path or 'the request'} differs", *first.windows())
+    return Finding(row, f"{first.path or 'the request'} differs", *first.windows()) if first else None
 
 
 def _in_blocks(a: list[Block], b: list[Block]) -> tuple[str, str] | None:

@@ -22,7 +22,7 @@ def lines(story: Story) -> Iterator[str]:
     tape, outcome = story.tape, story.tape.outcome
     run = {name: getattr(tape, name) for name in (*_RUN, *_ABOUT)} | {
         "state": story.state,
-        "error": _failure(outcome and outcome.error),
+        "error": _failure(outcome.error if outcome else None),
         "result": plain(outcome.result) if outcome and outcome.result is not None else None,
         "notes": {name: _content(note, False) for name, note in tape.notes.items()},
         "values": [
@@ -72,4 +72,4 @@ def _content(data: bytes, is_http: bool) -> Any:
 
 
 def _failure(error: Failure | None) -> dict[str, str] | None:
-    return error and {"type": error.type, "message": error.message}
+    return {"type": error.type, "message": error.message} if error else None

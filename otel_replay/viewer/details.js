@@ -73,22 +73,24 @@ function marked(className, whole, { pattern, other, fold = FOLD }) {
   return node;
 }
 
-function blockText(block) {
-  return block.text.length > 72 ? indented(block.text) : block.text;
+/** Short JSON stays on its line, unless the other run's is long. */
+function blockText(block, twin) {
+  return Math.max(block.text.length, twin?.text.length ?? 0) > 80 ? indented(block.text) : block.text;
 }
 
 function blockView(block, twin, pattern) {
   const speaks = block.kind === "text" || block.kind === "thinking";
   const prose = speaks || block.kind === "stop";
-  const options = { pattern, other: twin?.kind === block.kind ? blockText(twin) : undefined };
-  const body = () => marked(prose ? "text" : "text code", blockText(block), options);
+  const options = { pattern, other: twin && blockText(twin, block) };
+  const body = () => marked(prose ? "text" : "text code", blockText(block, twin), options);
   const role = STYLED.has(block.caption) ? block.caption : "";
   const node = el("div", `block ${block.kind} ${role}`, el("div", "caption", block.caption, block.name && el("b", "", block.name)));
-  if (!block.brief || (pattern && block.text.search(pattern) >= 0)) {
+  if (block.kind === "result" && block.brief) node.firstChild.append(el("span", "note", block.brief));
+  if (!block.brief || block.kind === "result" || (pattern && block.text.search(pattern) >= 0)) {
     node.append(body());
   } else {
     const brief = marked("text brief", block.brief, { pattern });
-    if (block.text) brief.append(" ", opener("Show", () => brief.replaceWith(body())));
+    if (block.text) brief.append(" ", opener("Show all of it", () => brief.replaceWith(body())));
     node.append(brief);
   }
   return node;
@@ -106,7 +108,8 @@ function blockViews(stored, twins, pattern) {
     if (block.kind === "history") return nodes.push(el("p", "note", `This request ${block.brief}`));
     if (!named) return nodes.push(blockView(block, twin, pattern));
     if (nodes.at(-1)?.tagName !== "DL") nodes.push(el("dl", block.kind));
-    const shown = (each) => each.brief || blockText(each);
+    const hidden = (pattern && block.text.search(pattern) >= 0) || (twin?.brief === block.brief && twin.text !== block.text);
+    const shown = (each) => (!hidden && each.brief) || blockText(each, each === block ? twin : block);
     const value = marked("text code", shown(block), { pattern, other: twin && shown(twin) });
     nodes.at(-1).append(el("dt", "", block.name || "body"), el("dd", "", value));
   });
@@ -171,12 +174,16 @@ const VIEWS = {
   Response: (step, twin, pattern) => rawView(text(step.head), text(step.result), undefined, pattern),
 };
 
+function factsView(facts, code) {
+  return el("p", "facts", ...facts.map((fact) => el("span", "", fact)), code && el("code", "", code));
+}
+
 function stepView(step, twin, view, pattern, side) {
   if (!step) return el("article", "absent", el("p", "note", `${side} does not make this call.`));
   const facts = [step.took, step.tokens && `tokens ${step.tokens}`, step.streamed && "streamed", `at ${step.at}`];
   if (step.parent) facts.push(`inside step ${step.parent}`);
   const title = el("h2", "", side && el("span", "side", side), el("span", "number", String(step.number)), step.label);
-  const about = el("p", "facts", facts.filter(Boolean).join(" · "), step.site && el("code", "", step.site));
+  const about = factsView(facts.filter(Boolean), step.site);
   const body = el("div", "body", ...VIEWS[view](step, twin, pattern));
   return el("article", `${step.kind}${step.failed ? " failed" : ""}`, title, about, body, forkView(step));
 }
@@ -192,7 +199,7 @@ function endView(run, twin, pattern, side) {
     "article",
     "",
     el("h2", "", side && el("span", "side", side), title[run.state]),
-    el("p", "facts", run.facts.join(" · ")),
+    factsView(run.facts),
     el("div", "blocks", ...blockViews(run.ending, twin?.ending, pattern)),
     el("h3", "", "Started with"),
     el("div", "blocks", ...blockViews(run.opening, twin?.opening, pattern)),

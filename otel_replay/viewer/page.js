@@ -4,13 +4,16 @@ const byId = (id) => document.getElementById(id);
 const PAIRED = DATA.runs.length === 2;
 const SIDES = PAIRED ? ["A", "B"] : [""];
 const STATUS = { request: "request differs", result: "result differs", moved: "out of order", removed: "only in A", added: "only in B" };
+const LONG_RUN = 60; // rows
+const ROW_HEIGHT = 30; // as in page.css
+const UNITS = [[3.6e6, "h"], [6e4, "min"], [1e3, "s"], [1, "ms"]];
 const LONGEST = Math.max(...DATA.runs.map((run) => run.length));
 
 // A row is a step of each run. The last, which has none, is for how the runs ended.
 const rows = PAIRED
   ? DATA.rows.map(([a, b, status]) => ({ steps: [a, b].map((n, side) => DATA.runs[side].byNumber.get(n)), status }))
   : DATA.runs[0].steps.map((step) => ({ steps: [step] }));
-rows.push({ steps: [], status: DATA.first && DATA.first.row === null ? "result" : undefined });
+rows.push({ steps: [], status: DATA.endsDiffer || DATA.first?.row === null ? "result" : undefined });
 const state = { row: null, view: "Conversation", pattern: null, shown: rows };
 
 function drawHeader() {
@@ -18,7 +21,7 @@ function drawHeader() {
   document.body.classList.toggle("paired", PAIRED);
   DATA.runs.forEach((run, at) => {
     const title = el("h1", "", PAIRED && el("span", "side", SIDES[at]), el("span", "name", run.name), el("span", `state ${run.state}`, run.state));
-    const facts = el("p", "facts", run.facts.join(" · "), el("code", "", PAIRED ? run.trace.slice(0, 12) : run.trace));
+    const facts = factsView(run.facts, PAIRED ? run.trace.slice(0, 12) : run.trace);
     byId("runs").append(el("div", "", title, facts));
   });
   const keys = [["j k", "step"], ["n", PAIRED ? "next difference" : "next error"], ["1 2 3", "view"], ["c", "copy fork"]];
@@ -43,19 +46,35 @@ function drawVerdict() {
   }
 }
 
-function drawAxis() {
-  const rough = LONGEST / (PAIRED ? 2 : 4);
-  const [unit, name] = [[3.6e6, "h"], [6e4, "min"], [1e3, "s"], [1, "ms"]].find(([size]) => rough >= size * 0.5) ?? [1, "ms"];
-  const power = 10 ** Math.floor(Math.log10(rough / unit));
-  const gap = power * [1, 2, 5, 10].find((factor) => factor * power * unit >= rough);
-  const track = el("span", "track");
-  for (let n = 0; n * gap * unit < LONGEST * 0.88; n++) {
-    const tick = el("span", "tick", n ? `${+(n * gap).toPrecision(6)} ${name}` : "0");
-    tick.style.left = `${(100 * n * gap * unit) / LONGEST}%`;
-    track.append(tick);
+/** In a long run the axis covers only the rows in view, or no overlap between steps could be seen. */
+function drawTimes() {
+  const list = byId("steps");
+  const follows = rows.length > LONG_RUN;
+  const top = Math.floor(list.scrollTop / ROW_HEIGHT);
+  const inView = follows ? state.shown.slice(top, top + Math.ceil(list.clientHeight / ROW_HEIGHT) + 1) : rows;
+  const bars = inView.flatMap((row) => row.bars);
+  const fits = follows && bars.length > 0;
+  const first = fits ? Math.min(...bars.map(({ step }) => step.start)) : 0;
+  const last = fits ? Math.max(...bars.map(({ step }) => step.start + step.length)) : LONGEST;
+
+  const rough = Math.max(last - first, 0.01) / (PAIRED ? 2 : 4);
+  const [unit, name] = UNITS.find(([size]) => rough >= size * 0.5 || (size <= 1e3 && first >= size)) ?? UNITS.at(-1);
+  const power = unit * 10 ** Math.floor(Math.log10(rough / unit));
+  const gap = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.99);
+  const from = Math.floor(first / gap) * gap;
+  const percent = (time) => (100 * time) / Math.max(last - from, 0.01);
+
+  const ticks = [];
+  for (let time = from; percent(time - from) < 80 && ticks.length < 8; time += gap) {
+    ticks.push(el("span", "tick", time ? `${+(time / unit).toPrecision(8)} ${name}` : "0"));
+    ticks.at(-1).style.left = `${percent(time - from)}%`;
   }
-  byId("steps").style.setProperty("--gap", `${(100 * gap * unit) / LONGEST}%`);
-  byId("axis").append(...SIDES.map((side) => el("span", "number", side || "#")), el("span", "label", "Step"), track, el("span", "took"));
+  byId("axis").querySelector(".track").replaceChildren(...ticks);
+  for (const row of inView) row.node.style.setProperty("--gap", `${percent(gap)}%`);
+  for (const { step, node } of bars) {
+    node.style.left = `min(${Math.max(percent(step.start - from), 0)}%, 100% - 3px)`;
+    node.style.width = `${percent(step.length)}%`;
+  }
 }
 
 /** A few words of what came back, or of what a tool was given. */
@@ -70,14 +89,10 @@ function gist(step) {
 
 function drawRow(row, at) {
   const step = row.steps.find(Boolean);
-  const track = el("span", "track");
-  row.steps.forEach((each, side) => {
-    if (!each) return;
-    const bar = el("span", `bar ${each.kind} side-${side}${each.failed ? " failed" : ""}`);
-    bar.style.left = `min(${Math.max((100 * each.start) / LONGEST, 0)}%, 100% - 3px)`;
-    bar.style.width = `${(100 * each.length) / LONGEST}%`;
-    track.append(bar);
-  });
+  row.bars = row.steps.flatMap((step, side) =>
+    step ? [{ step, node: el("span", `bar ${step.kind} side-${side}${step.failed ? " failed" : ""}`) }] : [],
+  );
+  const track = el("span", "track", ...row.bars.map((bar) => bar.node));
   const numbers = SIDES.map((_, side) => el("span", "number", String(row.steps[side]?.number ?? "")));
   const label = step
     ? el("span", "label", el("b", "", step.label), el("span", "gist", STATUS[row.status] ?? gist(step)))
@@ -105,7 +120,7 @@ function drawDetails() {
   );
   byId("details").replaceChildren(...views);
   byId("details").scrollTop = 0;
-  byId("details").querySelector("mark")?.scrollIntoView({ block: "center" });
+  byId("details").querySelector("mark")?.scrollIntoView({ block: "nearest" });
   for (const tab of byId("tabs").children) {
     tab.setAttribute("aria-selected", String(tab.textContent === view && !ended));
     tab.disabled = ended;
@@ -141,6 +156,7 @@ function search(query) {
   byId("count").textContent = pattern ? `${found.toLocaleString("en")} of ${(rows.length - 1).toLocaleString("en")}` : "";
   byId("none").hidden = state.shown.length > 0;
   choose(state.row.node.hidden ? (state.shown[0] ?? state.row) : state.row);
+  drawTimes();
 }
 
 function move(by) {
@@ -200,8 +216,9 @@ document.addEventListener("keydown", (event) => {
   action(event);
 });
 byId("search").addEventListener("input", (event) => search(event.target.value));
+byId("steps").addEventListener("scroll", drawTimes);
+new ResizeObserver(drawTimes).observe(byId("steps"));
 byId("theme").addEventListener("click", switchTheme);
-byId("none").textContent = "No step has that text.";
 for (const view of Object.keys(VIEWS)) {
   byId("tabs").append(button(view, "", () => show(view)));
   byId("tabs").lastChild.setAttribute("role", "tab");
@@ -209,7 +226,7 @@ for (const view of Object.keys(VIEWS)) {
 
 drawHeader();
 drawVerdict();
-drawAxis();
+byId("axis").append(...SIDES.map((side) => el("span", "number", side || "#")), el("span", "label", "Step"), el("span", "track"));
 rows.forEach(drawRow);
 const lastError = () => DATA.runs[0].state === "failed" && rows.findLast((row) => row.notable && row.steps.length);
 choose(DATA.first ? rows.at(DATA.first.row ?? -1) : lastError() || rows[0], "center");

@@ -20,7 +20,7 @@ from otel_replay.text import inert, line
 from otel_replay.viewer import captions
 from otel_replay.viewer.blocks import Block
 from otel_replay.viewer.comparison import compare
-from otel_replay.viewer.requests import Item
+from otel_replay.viewer.requests import WHOLE, Item
 from otel_replay.viewer.story import SPEAKERS, Entry, Story
 from otel_replay.viewer.values import as_text, duration
 
@@ -38,6 +38,7 @@ def page(runs: Sequence[tuple[Story, str]]) -> str:
         data["rows"] = [
             [row.a and row.a.step.number, row.b and row.b.step.number, row.status] for row in rows
         ]
+        data["endsDiffer"] = len({(story.state, *story.ending) for story, _ in runs}) > 1
         data["first"] = first and {
             "row": first.row and rows.index(first.row),
             "what": first.what,
@@ -108,19 +109,21 @@ class _Pool:
             "answer": self._blocks(answer.blocks),
             "base": entry.base,
             "fields": [
-                (name, self._field(story, step.kind, name, value)) for name, value in entry.fields.items()
+                (inert(name), self._field(story, step.kind, name, value))
+                for name, value in entry.fields.items()
             ],
             "head": self._text("\n".join(lines)),
             "result": self._text(result if step.parts else ""),
             "streamed": answer.streamed,
             "fork": line(captions.fork_command(tape, where, step), 2000),
-            "forkNote": self._text(captions.fork_note(tape, step)),
+            "forkNote": self._text(captions.fork_note(tape, entry)),
         }
 
     def _field(self, story: Story, kind: str, name: str, value: Item | list[range | Item]) -> Any:
         speaks = name if kind == "model" and name in SPEAKERS else ""
         if isinstance(value, Item):
-            return self._item(story, speaks, value)
+            whole = Item(value.value, as_text(value.value)) if name == WHOLE else value
+            return self._item(story, speaks, whole)
         return [
             self._item(story, speaks, run) if isinstance(run, Item) else (run.start, run.stop)
             for run in value

@@ -149,12 +149,14 @@ class Requests:
             data = from_json(text) if http else from_codec(text)
             if not isinstance(data, dict):
                 raise ValueError("no JSON object")
-            fields = {
-                name: [self._item(each) for each in value[name == _CONTINUED and not first :]]
-                if isinstance(value, list) and value and isinstance(value[-1], dict)
-                else self._item(value)
-                for name, value in data.items()
-            }
+            fields = {}
+            for name, value in data.items():
+                if name == _CONTINUED and not first and isinstance(value, list):
+                    fields[name] = list(map(self._item, value[1:]))
+                elif isinstance(value, list) and value and isinstance(value[-1], dict):
+                    fields[name] = list(map(self._item, value))
+                else:
+                    fields[name] = self._item(value)
             if not (first and last):
                 self._pieces[key] = fields
         return fields

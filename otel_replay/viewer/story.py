@@ -33,6 +33,7 @@ class Entry:
     step: Step
     asked: list[Block]
     answer: Answer
+    inside: Entry | None  # the tool that made this step
     depth: int  # how many tools it is inside
     base: int  # the earlier step whose request this one goes on from
     fields: dict[str, Item | list[range | Item]]  # the request; a range is of that field in `base`
@@ -98,7 +99,7 @@ class Story:
 
 def read(tape: Tape) -> Story:
     story, requests = Story(tape), Requests()
-    depths: dict[int, int] = {}
+    entries: dict[int, Entry] = {}
     answered: set[Block] = set()
     returned: dict[str, int] = {}
     for step in tape:
@@ -109,9 +110,11 @@ def read(tape: Tape) -> Story:
         else:
             asked = _arguments(request)
             returned.update((tidy(block.text), step.number) for block in result.blocks)
-        depth = depths[step.number] = depths.get(step.parent, -1) + 1
+        inside = entries.get(step.parent)
+        depth = inside.depth + 1 if inside else 0
         fields = {n: v if isinstance(v, Item) else request.runs[n] for n, v in request.fields.items()}
-        story.entries.append(Entry(step, asked, result, depth, request.base, fields))
+        entries[step.number] = Entry(step, asked, result, inside, depth, request.base, fields)
+    story.entries = list(entries.values())
     return story
 
 
@@ -188,7 +191,7 @@ def _arguments(request: Request) -> list[Block]:
             found.append(Block("", "argument", as_text(value.value) if name == WHOLE else value.text, name))
             continue
         texts = [
-            f"({counted(len(run), 'item')} as in step {request.base})"
+            f"({counted(len(run), 'item')} as before)"
             if isinstance(run, range) and len(run) > 4
             else ", ".join(item.text for item in elements(request.before[name])[run.start : run.stop])
             if isinstance(run, range)

@@ -49,14 +49,7 @@ function itemsOf(step, name) {
 function requestText(step) {
   const json = (item) => text(DATA.items[item][0]);
   if (!step.fields.length) return "";
-  if (step.fields.length === 1 && step.fields[0][0] === "" && !Array.isArray(step.fields[0][1])) {
-    const whole = json(step.fields[0][1]);
-    try {
-      return whole.startsWith('"') ? JSON.parse(whole) : whole;
-    } catch {
-      return whole; // a control character in it was written as an escape that JSON lacks
-    }
-  }
+  if (step.fields.length === 1 && step.fields[0][0] === "" && !Array.isArray(step.fields[0][1])) return json(step.fields[0][1]);
   const fields = step.fields.map(([name, value]) => {
     const shown = Array.isArray(value) ? `[${itemsOf(step, name).map(json).join(", ")}]` : json(value);
     return `${JSON.stringify(name)}: ${shown}`;

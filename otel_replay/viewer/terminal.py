@@ -123,7 +123,7 @@ def step(story: Story, entry: Entry, where: str) -> Iterator[str]:
         style("Fork here", bold=True),
         f"  {line(captions.fork_command(tape, where, this), 2000)}",
     ]
-    yield from (dim(f"  {text}") for text in _wrapped(captions.fork_note(tape, this), columns - 2) if text)
+    yield from (dim(f"  {text}") for text in _wrapped(captions.fork_note(tape, entry), columns - 2) if text)
 
 
 def comparison(a: Story, b: Story, compared: Comparison, *, everything: bool = False) -> Iterator[str]:
