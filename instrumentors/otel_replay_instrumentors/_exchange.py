@@ -48,7 +48,9 @@ def describe(
     call.name = f"{method} {place or 'localhost'}{path.partition('?')[0]}"
     call.target = f"{method} {place}{path}"
     call.read_only = method in ("GET", "HEAD")
-    call.dummy = _housekeeping.dummy(chore, headers, call.body)
+    if dummy := _housekeeping.dummy(chore, headers, call.body):
+        # A step that runs live needs real credentials, but telemetry is dropped even then.
+        call.dummy, call.read_only = dummy, dummy not in _housekeeping.DROPPED
     call.metadata = partial(_metadata, {"http.request.method": method, "server.address": host}, None)
     if len(call.body) > LARGEST_UPLOAD:
         call.body = _digested(call.body, hashlib.sha256(call.body))

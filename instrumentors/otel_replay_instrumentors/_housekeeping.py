@@ -28,7 +28,7 @@ def _reply(content: Any, *headers: tuple[str, str]) -> tuple[bytes, ...]:
     return (head, body) if body else (head,)
 
 
-ACCEPTED = _reply({})
+ACCEPTED, _EMPTY = DROPPED = _reply({}), _reply("")
 _GOOGLE = ("metadata-flavor", "Google")
 _JWT = ".".join(
     base64.urlsafe_b64encode(orjson.dumps(part)).decode().rstrip("=")
@@ -48,9 +48,7 @@ class Chore(NamedTuple):
 
 
 _CHORES = (
-    Chore(
-        r"POST .*/v1/(traces|metrics|logs)", r'OTLP|x-protobuf|"resource_?(Spans|Metrics|Logs)', _reply("")
-    ),
+    Chore(r"POST .*/v1/(traces|metrics|logs)", r'OTLP|x-protobuf|"resource_?(Spans|Metrics|Logs)', _EMPTY),
     Chore(r"POST .*/api/v2/spans", r'x-protobuf|"traceId"'),  # Zipkin
     Chore(r"POST .*/api/\d+/(envelope|store)/", "sentry"),
     Chore(r"(POST|PATCH) .*/runs(/multipart|/batch|/[0-9a-f-]{36})?|GET .*/info", "langsmith"),

@@ -71,8 +71,9 @@ class _Body(io.RawIOBase):
         self._ready = memoryview(b"")
         self._ended = False
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file.raw, name)  # Docker's client, for one, reaches for `_sock`
+    @property
+    def _sock(self) -> Any:
+        return self._file.raw._sock  # Docker's client, for one, reaches for it
 
     def fileno(self) -> int:
         return int(self._file.fileno())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -125,9 +125,19 @@ def _rebuild(module: Any, request: Any, data: bytes) -> Any:
     response.version = module.HttpVersion10 if head.version == "HTTP/1.0" else module.HttpVersion11
     response._raw_headers = tuple((name.removeprefix(_INFLATED.encode()), value) for name, value in head.raw)
     decoded = [[part.decode("utf-8", "surrogateescape") for part in pair] for pair in response._raw_headers]
-    response._headers = parts.CIMultiDictProxy(parts.CIMultiDict(decoded))
+    spelt = _spellings(module)
+    headers = parts.CIMultiDict((spelt.get(name.lower(), name), value) for name, value in decoded)
+    response._headers = parts.CIMultiDictProxy(headers)
     response._raw_cookie_headers = tuple(response._headers.getall("Set-Cookie", ())) or None
     return response
+
+
+@cache
+def _spellings(module: Any) -> dict[str, str]:
+    """aiohttp's native parser gives the headers that it knows its own spelling."""
+    if module.http_parser.HttpResponseParser is module.http_parser.HttpResponseParserPy:
+        return {}
+    return {name.lower(): name for name in vars(module.hdrs).values() if type(name) is module.hdrs.istr}
 
 
 class _Reader:

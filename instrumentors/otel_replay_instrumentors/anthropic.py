@@ -1,10 +1,11 @@
-"""anthropic sends through httpx. This adds its tool runner's tools, and a replay's dummy credentials."""
+"""anthropic sends through httpx. This adds its tool runner's tools, and a replay's keyless shortcut."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from otel_replay.boundary import Patcher, replaying
+from otel_replay.boundary import QUIET, Patcher, classify, replaying
+from otel_replay_instrumentors import _shortcut
 from otel_replay_instrumentors._tools import describe, is_step
 
 
@@ -13,6 +14,8 @@ def install(module: Any, patch: Patcher) -> None:
         patch.wrap(module.BetaFunctionTool, "call", _tool_caller("run"))
         patch.wrap(module.BetaAsyncFunctionTool, "call", _tool_caller("arun"))
         return
+    classify(QUIET, "anthropic._tracing", "anthropic.lib._tracing")
+    _shortcut.install(module, patch, module.Anthropic, module.AsyncAnthropic)
     for client in (module.Anthropic, module.AsyncAnthropic):
         patch.wrap(client, "_validate_headers", _validate_headers)
 

@@ -35,7 +35,7 @@ _NOT_ASKED = (
     "client",
     "kwargs",
 )
-_STREAM = Form[Any](
+_STREAM: Form[Any] = Form(
     lambda _: Head(200, [("content-type", "text/event-stream")], "OK").dumps(), lambda _: iter(())
 )
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from otel_replay.boundary import Patcher
+from otel_replay_instrumentors import _shortcut
 from otel_replay_instrumentors._keys import authenticating, supply_key
 
 
 def install(module: Any, patch: Patcher) -> None:
     plain, azure = (module.OpenAI, module.AsyncOpenAI), (module.AzureOpenAI, module.AsyncAzureOpenAI)
+    _shortcut.install(module, patch, *plain)
     supply_key(patch, *plain, *azure)
     for client in plain:
         if hasattr(client, "_refresh_api_key"):  # since 1.106

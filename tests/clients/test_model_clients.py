@@ -1,0 +1,66 @@
+"""An unchanged agent on each model client replays in a fresh process that has no credentials."""
+
+import pytest
+from clients.dialects import DATA, NO_DATA, Dialects
+from clients.harness import Stories
+from clients.programs.agents import STORIES
+
+from support.provider import Provider
+
+AGENTS = [name for name in STORIES if not name.startswith("real ")]
+REAL = [name for name in STORIES if name.startswith("real ")]
+OLDER = [name for name in AGENTS if name.startswith(("openai", "azure", "anthropic"))]
+SHORTENED = [name for name in AGENTS if name.startswith(("openai", "azure", "anthropic", "groq"))]
+KEYS = {"FROM_THE_VAULT": "hf_" + "aB3dE6gH9j" * 3 + "kLmN"}
+
+
+def _stories(folders, environment, names):
+    with Provider(Dialects()) as provider:
+        settings = {"HF_ENDPOINT": provider.url}
+        yield Stories("agents", provider, folders.mktemp("agents"), KEYS, environment, names, settings)
+
+
+@pytest.fixture(scope="module")
+def current(tmp_path_factory):
+    yield from _stories(tmp_path_factory, "clients", AGENTS)
+
+
+@pytest.fixture(scope="module")
+def older(tmp_path_factory):
+    yield from _stories(tmp_path_factory, "older-clients", OLDER)
+
+
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    yield from _stories(tmp_path_factory, "clients", REAL)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_whole_result_is_equal_and_no_tool_runs(current, agent):
+    current.replays_exactly(agent)
+    assert current.recorded[agent]["tools_run"] == 1
+
+
+@pytest.mark.parametrize("agent", OLDER)
+def test_so_is_that_of_releases_that_use_httpx(older, agent):
+    older.replays_exactly(agent)
+
+
+def test_the_result_is_the_same_without_the_shortcut(current):
+    replayed = current.replay(*SHORTENED, OTEL_REPLAY_SHORTCUT="0")
+    for agent in SHORTENED:
+        current.replays_exactly(agent, replayed)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_model_span_names_the_model_and_counts_tokens(current, agent):
+    step = next(step for step in current.tape(agent) if step.kind == "model")
+    attributes = step.attributes
+    assert step.name == f"{attributes['gen_ai.operation.name']} {attributes['gen_ai.request.model']}"
+    assert (attributes["gen_ai.usage.input_tokens"], attributes["gen_ai.usage.output_tokens"]) == (11, 7)
+
+
+@pytest.mark.skipif(not DATA, reason=NO_DATA)
+@pytest.mark.parametrize("provider", REAL)
+def test_real_responses_replay_through_their_own_client(real, provider):
+    assert real.replays_exactly(provider)

@@ -1,0 +1,47 @@
+"""Real providers' traffic and a real agent's conversations record and replay byte for byte."""
+
+import base64
+import hashlib
+import json
+
+import pytest
+from clients.dialects import DATA, NO_DATA, public, real_reply
+from clients.harness import Stories
+
+from support.provider import Provider
+
+pytestmark = pytest.mark.skipif(not DATA, reason=NO_DATA)
+
+
+def serve(request):
+    if "x-exchange" in request.headers:
+        number, index = map(int, request.headers["x-exchange"].split())
+        return real_reply(public("provider-traffic")[number]["exchanges"][index])
+    script = public("airline-runs")[int(request.json["model"].split()[1])]["messages"]
+    return {"choices": [{"index": 0, "message": script[len(request.json["messages"])]}]}
+
+
+@pytest.fixture(scope="module")
+def stories(tmp_path_factory):
+    with Provider(serve) as provider:
+        yield Stories("public", provider, tmp_path_factory.mktemp("public"), {})
+
+
+def test_every_exchange_with_a_provider_replays(stories):
+    replayed, real = [], []
+    for number, recording in enumerate(public("provider-traffic")):
+        replayed += [seen[:2] for seen in stories.replays_exactly(f"traffic {number}")]
+        real += [
+            [exchange["status"], hashlib.sha256(base64.b64decode(exchange["response_base64"])).hexdigest()]
+            for exchange in recording["exchanges"]
+        ]
+    assert replayed == real
+    assert len(real) == 1212
+
+
+def test_every_airline_run_replays(stories):
+    replayed = [stories.replays_exactly(f"airline {number}") for number in range(100)]
+    assert replayed == [
+        hashlib.sha256(json.dumps(run["messages"], sort_keys=True).encode()).hexdigest()
+        for run in public("airline-runs")
+    ]
