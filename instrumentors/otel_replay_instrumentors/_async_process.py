@@ -41,6 +41,11 @@ class _Reader(asyncio.StreamReader):
             raise StopAsyncIteration
         return chunk
 
+    def set_exception(self, exc: Any) -> None:
+        super().set_exception(exc)
+        if self._real:  # which is the one that a pending read waits on
+            self._real.set_exception(exc)
+
     def finish(self, rest: bytes) -> bytes:
         """All that the program has not read, once `communicate` has emptied the real reader."""
         unread = bytes(self._buffer) + rest

@@ -111,9 +111,9 @@ def _start(wrapped: Any, process: Any, args: Any, kwargs: Any) -> None:
         return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
     child = Child(options["args"])
 
-    def start() -> int:
+    def start() -> Any:
         wrapped(*args, **kwargs)
-        return int(process.pid)
+        return process.pid
 
     step = begin(child.call("start"))
     pid = step.pull(start, last=True)

@@ -38,7 +38,7 @@ class _Rows:
     def __init__(self, step: OpenStep) -> None:
         self.step = step
         self.ready: deque[Any] = deque()
-        self.facts: dict[str, Any] = {}
+        self.facts: dict[str, Any] = {"more": False}
         self.batch = _FIRST_BATCH
         self.ending: BaseException = StopIteration()
         self.error: Exception | None = None
@@ -135,12 +135,19 @@ class Cursor(_Cursor):  # type: ignore[misc]
         if not rows.ready and rows.facts["more"]:
             rows.pull(self)
         if not rows.ready:
+            self._check()
             self._raise(rows)
             raise StopIteration
         row = rows.ready.popleft()
         return row if self.row_factory is None else self.row_factory(self, row)
 
+    def _check(self) -> None:
+        """Once it has no rows left, have the driver raise its errors for a closed or misused cursor."""
+        if self._rows and not self._rows.facts["more"]:
+            _Cursor.fetchone(self)
+
     def _rest(self) -> Iterator[Any]:
+        self._check()
         return iter(partial(Cursor.__next__, self), self)
 
     def fetchone(self) -> Any:
@@ -171,7 +178,6 @@ class Cursor(_Cursor):  # type: ignore[misc]
             rows.step.close()
             rows.ready.clear()
             rows.facts["more"] = False
-            rows.error = sqlite3.ProgrammingError("Cannot operate on a closed database cursor.")
         super().close()
 
     def __del__(self) -> None:
@@ -185,12 +191,11 @@ class Connection(_Connection):  # type: ignore[misc]
     _pending = False
 
     def __init__(self, database: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(":memory:" if replaying() else database, *args, **kwargs)
         self._transaction = _sql.Transaction()
         self._setup: list[Callable[[], Any]] = []
         if replaying():
             self._open = partial(_Connection.__init__, self, database, *args, **kwargs)
-            database = ":memory:"
-        super().__init__(database, *args, **kwargs)
 
     def _go_live(self) -> None:
         """A statement is to run for real after all: in a fork, or once the replay is over."""

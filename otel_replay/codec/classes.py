@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from otel_replay.codec.exceptions import COPY, ERROR
 from otel_replay.codec.kinds import Kind, imported_class, kind_of
+from otel_replay.codec.orm import MAPPED
 from otel_replay.codec.standard import OBJECT
 from otel_replay.errors import Unstorable, UsageError
 
@@ -115,6 +116,8 @@ def _work_out(cls: type) -> Layout | None:
         for name, member in vars(each).items()
         if type(member) is MemberDescriptorType
     )
+    if "_sa_class_manager" in members:
+        return Layout(MAPPED, True, slots)
     secret = "get_secret_value" in members or name_of(cls) == "starlette.datastructures:Secret"
     return Layout(kind, True, slots, cls.__dictoffset__ != 0, record, library, service, secret)
 

@@ -54,6 +54,8 @@ def _instance(node: dict[str, Any]) -> Any:
         fields = {"fields": fields}
     if kind == "enum":
         return f"{name}.{content}"
+    if kind == "mapped" and type(content) is dict:
+        return {"__class__": name, **content.get("attributes", {})}
     if kind == "error" and type(content) is dict:
         if content.get("args") == [content.get("message")]:
             del content["args"]

@@ -10,6 +10,7 @@ import orjson
 from otel_replay.codec.classes import Layout, fields_of
 from otel_replay.codec.exceptions import ERROR
 from otel_replay.codec.marks import LACKS, REF
+from otel_replay.codec.orm import MAPPED
 from otel_replay.codec.standard import OBJECT
 from otel_replay.codec.writer import Writer, as_plain
 
@@ -89,6 +90,9 @@ class _KeyWriter(Writer):
 
     def items(self, value: Any, layout: Layout) -> Any:
         items = super().items(value, layout)
+        if layout.kind is MAPPED:
+            # Which of a stored row's attributes are loaded depends on who has looked at them.
+            return list(items["identity"]) if items["identity"] else items["attributes"]
         # The message may hold an address, and the context is whatever was being handled at the time.
         return items["args"] if layout.kind is ERROR else items
 

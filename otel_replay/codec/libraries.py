@@ -10,13 +10,13 @@ from otel_replay.codec.kinds import Kind, add
 from otel_replay.codec.marks import expect
 
 
-def _pairs(pairs: Iterable[tuple[Any, Any]]) -> list[dict[Any, Any]]:
+def pairs(named: Iterable[tuple[Any, Any]]) -> list[dict[Any, Any]]:
     """Headers may repeat, yet each has to be a JSON pair for redaction to know it by name."""
-    return [{name: value} for name, value in pairs]
+    return [{name: value} for name, value in named]
 
 
-def _unpair(pairs: list[dict[Any, Any]]) -> list[tuple[Any, Any]]:
-    return [pair for one in pairs for pair in one.items()]
+def unpair(stored: list[dict[Any, Any]]) -> list[tuple[Any, Any]]:
+    return [pair for one in stored for pair in one.items()]
 
 
 def _validation_parts(error: Any) -> dict[str, Any]:
@@ -90,8 +90,8 @@ def _httpx_kinds(module: str) -> list[Kind]:
         Kind(
             f"{module}.Headers",
             f"{module}:Headers",
-            lambda cls, pairs: cls([(k.encode("latin-1"), v.encode("latin-1")) for k, v in _unpair(pairs)]),
-            lambda headers: _pairs((k.decode("latin-1"), v.decode("latin-1")) for k, v in headers.raw),
+            lambda cls, stored: cls([(k.encode("latin-1"), v.encode("latin-1")) for k, v in unpair(stored)]),
+            lambda headers: pairs((k.decode("latin-1"), v.decode("latin-1")) for k, v in headers.raw),
         ),
         Kind(f"{module}.Request", f"{module}:Request", _make_request, _request_parts),
         Kind(f"{module}.Response", f"{module}:Response", _make_response, _response_parts),

@@ -9,6 +9,7 @@ from otel_replay.codec.classes import Layout, fields_of, layout_of, name_of, set
 from otel_replay.codec.exceptions import ERROR
 from otel_replay.codec.keys import key
 from otel_replay.codec.marks import Missing
+from otel_replay.codec.orm import MAPPED
 from otel_replay.codec.writer import dumps
 
 
@@ -29,7 +30,7 @@ def restore(target: Any, recorded: Any) -> bool:
 
 def _mutable(value: Any) -> Layout | None:
     layout = layout_of(type(value))
-    if layout is None or layout.kind is ERROR or layout.secret:
+    if layout is None or layout.kind in (ERROR, MAPPED) or layout.secret:
         return None
     return layout if layout.kind.fill or layout.kind.name in ("object", "namespace") else None
 

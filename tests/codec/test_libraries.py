@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pydantic
 import pytest
+import sqlalchemy as sa
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, ToolMessage
 from openai.types.chat import ChatCompletion
+from sqlalchemy import orm
 
 from otel_replay.codec import dumps, key, loads
 
@@ -69,6 +71,43 @@ def test_the_models_of_openai_and_langchain_come_back():
     ]
     assert again(values) == values
     assert again(completion).to_json() == completion.to_json()
+
+
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Team(Base):
+    __tablename__ = "teams"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    motto: orm.Mapped[str] = orm.mapped_column(deferred=True)
+    players: orm.Mapped[list["Player"]] = orm.relationship(back_populates="team")
+
+
+class Player(Base):
+    __tablename__ = "players"
+    name: orm.Mapped[str] = orm.mapped_column(primary_key=True)
+    team_id: orm.Mapped[int] = orm.mapped_column(sa.ForeignKey("teams.id"))
+    team: orm.Mapped[Team] = orm.relationship(back_populates="players")
+
+
+def test_sqlalchemy_rows_and_instances_come_back_with_what_was_loaded():
+    engine = sa.create_engine("sqlite://")
+    Base.metadata.create_all(engine)
+    with orm.Session(engine) as session:
+        session.add(Team(id=1, motto="Go", players=[Player(name="ann")]))
+        session.commit()
+        row = session.execute(sa.select(Team, Team.id.label("n"))).one()
+        before = key(row.Team)
+        assert row.Team.players[0].team is row.Team
+        assert key(row.Team) == before
+        back, mapping = again([row, session.execute(sa.select(Player.name)).mappings().one()])
+    engine.dispose()
+    assert (type(back), back.n, dict(mapping)) == (sa.Row, 1, {"name": "ann"})
+    assert back.Team.players[0].name == "ann"
+    assert back.Team.players[0].team is back.Team
+    with pytest.raises(orm.exc.DetachedInstanceError):
+        assert back.Team.motto
 
 
 ARRAYS = [
