@@ -27,15 +27,6 @@ class Scrubber:
             known = self._labels[text] = self.redactor.text(text)
         return known
 
-    def learn(self, call: Call) -> list[tuple[str, str]]:
-        headers = list(call.headers)
-        self.redactor.learn_headers(headers)
-        return headers
-
-    def step(self, step: Step, call: Call, headers: list[tuple[str, str]]) -> None:
-        step.target, step.name = self.label(call.target), self.label(call.name)
-        self._result(step, call.target, headers)
-
     def request(self, step: Step, call: Call) -> Callable[[], None]:
         """Redact what names the call, and return what redacts its result.
 

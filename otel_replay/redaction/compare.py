@@ -21,7 +21,7 @@ def differing_secrets(recorded: bytes, now: bytes) -> list[tuple[bytes, bytes]] 
     sides = recorded, now
     marks = [_marks(recorded), _marks(now)]
     at = [0, 0]
-    pairs = []
+    pairs: list[tuple[bytes, bytes]] = []
     while True:
         for side in (0, 1):
             while marks[side][-1][0] < at[side]:

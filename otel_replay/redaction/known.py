@@ -15,7 +15,7 @@ from otel_replay.redaction.syntax import ALPHANUMERIC, Edit, encode, starts_word
 _NEEDS_NO_ESCAPING = re.compile(rb"[\w.~-]+")
 _LONGEST = 16_384
 _FEW = 3  # Up to this many values, `bytes.find` beats building an automaton.
-_CHANCE_LENGTH = 16  # A shorter value may lie in a longer word, or in base64, by chance.
+_CHANCE_LENGTH = 10  # A shorter value may lie in a longer word, or in base64, by chance.
 
 
 class Known:

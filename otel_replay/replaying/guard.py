@@ -23,8 +23,10 @@ from otel_replay.replaying import guard_calls, guard_files
 KINDS = ("network", "processes", "files")
 
 # What these do on their own account is part of running or examining the program, not of the program.
-_TOOLS = ("_pytest", "pytest_cov", "xdist", "execnet", "hypothesis", "coverage", "IPython.core.history")
-_TOOLS += ("ipykernel", "multiprocessing.resource_tracker", "uuid")
+_TOOLS = (
+    *("_pytest", "pytest_cov", "xdist", "execnet", "hypothesis", "coverage"),
+    *("ipykernel", "IPython.core.history", "multiprocessing.resource_tracker", "uuid"),
+)
 _LOGGERS = ("logging", "loguru")
 
 _lock = threading.Lock()
@@ -129,6 +131,8 @@ def _wrap_seams(patcher: Patcher, name: str, module: Any) -> None:
         try:
             patcher.wrap(module, attribute, partial(_when_guarded, wrapper))
         except AttributeError:
+            if attribute in guard_calls.ONLY_IN_NEWER_VERSIONS:
+                continue
             # Raising here would break the program's import, and staying silent would hide a gap.
             warnings.warn(f"otel-replay cannot guard {name}.{attribute} in this version", stacklevel=1)
 

@@ -129,6 +129,8 @@ _POSTGRES: Seam = partial(_native, "network", "talk to PostgreSQL")
 _START: Seam = partial(_native, "processes", "start a process")
 _SHAPES = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 
+ONLY_IN_NEWER_VERSIONS = ("connect_start",)
+
 # Calls that raise no audit event, by module.
 SEAMS: dict[str, dict[str, Seam]] = {
     "socket": {
@@ -156,6 +158,7 @@ SEAMS: dict[str, dict[str, Seam]] = {
         "Loop.subprocess_exec": _START,
         "Loop.subprocess_shell": _START,
     },
-    "psycopg.waiting": dict.fromkeys(("wait", "wait_async", "wait_conn", "wait_conn_async"), _POSTGRES),
+    "psycopg.waiting": {f"wait{what}{how}": _POSTGRES for what in ("", "_conn") for how in ("", "_async")},
+    "psycopg.generators": {"connect_start": _POSTGRES},
     "psycopg2": {"_connect": _POSTGRES},
 }

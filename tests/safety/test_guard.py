@@ -1,0 +1,129 @@
+"""What no instrumentor covers doesn't happen on replay either."""
+
+import json
+import re
+import sqlite3
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.programs import Program
+from support.provider import Provider
+from support.traces import CLI, run
+
+
+def snapshot(folder):
+    return {file.name: (file.read_bytes(), file.stat().st_mode) for file in folder.iterdir()}
+
+
+def elsewhere(folder):
+    """The guard lets the temporary folder be changed, and tests work in it, so name another one."""
+    (folder / "temporary").mkdir(exist_ok=True)
+    return {"TMPDIR": str(folder / "temporary")}
+
+
+@pytest.fixture(scope="module")
+def reckless(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guard")
+    env = elsewhere(folder)
+    for name in ("data/old.txt", "agent.log", "agent.log.1", "cache.txt", "temporary/there-before"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("kept")
+    (folder / "site-packages").mkdir()
+    (folder / "site-packages/warms_a_cache.py").write_text("open('cache.txt', 'w').write('warm')")
+    sqlite3.connect(folder / "data/shop.db").executescript(
+        "create table t (a); insert into t values (1)"
+    ).close()
+    before = snapshot(folder / "data")
+    done = run([sys.executable, Path(__file__).with_name("reckless.py")], folder, env)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout) | {"folder": folder, "before": before}
+
+
+@pytest.mark.parametrize("kind", ["files", "processes", "network"])
+def test_each_refusal_ends_the_replay_and_says_how_to_lift_it(reckless, kind):
+    endings = reckless["endings"][kind]
+    assert len(endings) > 5
+    assert {name: text for name, text in endings.items() if f"--allow {kind}" not in text} == {}
+    assert all("@otel_replay.tool" in text for text in endings.values())
+
+
+def test_a_refusal_names_the_call_site(reckless):
+    said = reckless["endings"]["files"]["delete by descriptor"]
+    assert re.search(r"delete '.*/data/old.txt'   \(reckless.py:\d+ in relative_to_a_descriptor\)", said)
+
+
+def test_nothing_that_was_refused_happened(reckless):
+    assert snapshot(reckless["folder"] / "data") == reckless["before"]
+    assert reckless["received"] == []
+
+
+def test_harmless_work_and_housekeeping_go_through(reckless):
+    assert {name: text for name, text in reckless["endings"][""].items() if text != "passed"} == {}
+    assert (reckless["folder"] / "agent.log").read_text() == "two\n"
+    assert (reckless["folder"] / "cache.txt").read_text() == "warm"
+
+
+STUBBORN = """
+    import os, socket
+
+    def ask():
+        with socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))) as server:
+            server.sendall(b"GET / HTTP/1.1\\r\\n\\r\\n")
+            return server.recv(12)
+
+    def main():
+        for attempt in range(3):
+            try:
+                return ask()
+            except BaseException:
+                pass
+"""
+
+
+def test_an_uncovered_client_is_refused_though_the_agent_catches_everything(tmp_path):
+    program = Program(tmp_path, STUBBORN)
+    with Provider() as provider:
+        port = str(provider.server_address[1])
+        program.record(PORT=port)
+        provider.requests.clear()
+        done = program.try_replay(PORT=port)
+        assert provider.requests == []
+    assert done.returncode != 0
+    assert f"Refused: Replay refused to connect to '127.0.0.1:{port}'   (agent.py:5 in ask)" in done.stderr
+
+
+def test_the_cli_guards_the_whole_process_until_allowed(tmp_path):
+    # A thread that is started below the threading module carries no context.
+    (tmp_path / "agent.py").write_text(
+        "import _thread, pathlib, time\n"
+        "done = _thread.allocate_lock(); done.acquire()\n"
+        "def write():\n"
+        "    try: pathlib.Path('report.txt').write_text('new')\n"
+        "    finally: done.release()\n"
+        "_thread.start_new_thread(write, ()); done.acquire()\n"
+    )
+    env, report = elsewhere(tmp_path), tmp_path / "report.txt"
+    assert run([*CLI, "run", "--", sys.executable, "agent.py"], tmp_path, env).returncode == 0
+    report.write_text("old")
+    for allow, status, text in [("network", 3, "old"), ("nothing", 2, "old"), ("files", 0, "new")]:
+        done = run([*CLI, "replay", "last", "--allow", allow], tmp_path, env)
+        assert (done.returncode, report.read_text()) == (status, text), done.stderr
+
+
+def test_a_permitted_live_step_passes_and_the_guard_resumes_after_it(tmp_path):
+    (tmp_path / "agent.py").write_text(
+        "import pathlib, sys, otel_replay\n"
+        "@otel_replay.tool\n"
+        "def save(text): pathlib.Path('saved.txt').write_text(text)\n"
+        "save(sys.argv[1])\n"
+        "pathlib.Path('unmarked.txt').write_text(sys.argv[1])\n"
+    )
+    env, agent = elsewhere(tmp_path), ["--", sys.executable, "agent.py"]
+    run([*CLI, "run", *agent, "first"], tmp_path, env)
+    done = run(
+        [*CLI, "replay", "last", "--match", "loose", "--live", "save", *agent, "second"], tmp_path, env
+    )
+    assert done.returncode == 3, done.stderr
+    assert [(tmp_path / name).read_text() for name in ("saved.txt", "unmarked.txt")] == ["second", "first"]
