@@ -174,7 +174,7 @@ class Order:
         self._due.discard(turn)
         # Callbacks that are late still count; those that the program no longer makes are forgotten.
         late = (turn - self._last) % CALLBACKS - self._called
-        waiting = any(queue.counted for queue in self._queues.values())
+        waiting = turn in self._threaded or any(queue.counted for queue in self._queues.values())
         self._called = -late if waiting and 0 < late < _BATCH else 0
         self._holder, self._last = get_ident(), turn
         self._advance()
