@@ -80,7 +80,9 @@ def unmatched(tape: Tape, now: Step, unused: list[Step], used: list[Step], why: 
         found.advice = _to_go_live(now)
     if why:
         found.why = line(why, 240)
-        found.advice = "" if "live" in why else found.advice
+        found.advice = f"To let it run for real:{_permission(now)}." if _permission(now) else ""
+        if found.reason == "changed" and now.kind == "tool":
+            found.advice += f" To answer it yourself: --replace {found.step}=RESULT."
     return found
 
 

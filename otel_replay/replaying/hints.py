@@ -14,7 +14,6 @@ from otel_replay.text import line
 _MARK = "Read it in a function marked @otel_replay.tool, and record again."
 _LONGEST = 4000  # of the text that is looked at, on either side of where the difference starts
 _WORD = re.compile(r"\w+")
-_TOOL_RESULTS = ("tool", "function", "tool_result", "function_call_output")
 
 # In order: a temporary path often holds an id, and an id may be all digits.
 _LOOKS = {
@@ -103,17 +102,22 @@ def _unmarked_tool(tape: Tape, request: Any, keys: tuple[str | int, ...]) -> str
     for holder, key in _holders(request, keys):
         if key in ("functionResponse", "toolResult"):
             holder = _follow(holder, (key,))
-        elif not isinstance(holder, dict) or holder.get("role", holder.get("type")) not in _TOOL_RESULTS:
+        elif not _is_tool_result(holder):
             continue
         name = _tool_name(request, holder) if isinstance(holder, dict) else ""
         tools = {step.name for step in tape if step.kind == "tool"}
         if name in tools or (tools and not name):
             return ""
         return (
-            f"This is the output of {line(name, 60) or 'a tool'}, which is not on the tape, so it ran again. "
-            "Mark it with @otel_replay.tool, and record again."
+            f"This is the output of {line(name, 60) or 'a tool'}, which the tape has no step for. "
+            "If it is not marked with @otel_replay.tool, it ran again: mark it, and record again."
         )
     return ""
+
+
+def _is_tool_result(node: Any) -> bool:
+    role, kind = _follow(node, ("role",)), _follow(node, ("type",))
+    return role in ("tool", "function") or kind in ("tool_result", "function_call_output")
 
 
 def _tool_name(request: Any, result: dict[str, Any]) -> str:

@@ -1,0 +1,1 @@
+"""What `otel-replay demo` runs: a small agent, and a stand-in for its model."""
