@@ -55,7 +55,7 @@ class Reader:
             head = read(_BLOCK)
         encoding = json.detect_encoding(head)
         if not head:
-            self.recognised = True
+            self.recognised = not self.problem
         elif head[0] < 9 and head[4:5] in (b"\n", b"{", _ZSTD[:1]):
             yield from self._frames(_Rejoined(head, read).read)
         elif head[0] == 10 and _BINARY.search(head, 0, 200) and encoding == "utf-8":

@@ -1,0 +1,67 @@
+"""Recording an agent through a pipeline, and replaying it on what is in effect another machine."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.envs import QUIET, ROOT
+from support.provider import Provider
+
+AGENT = ROOT / "tests" / "pipelines" / "agent.py"
+CLI = [sys.executable, "-c", "from otel_replay.cli import main; main()"]
+
+
+def run(command, folder, env=None, **options):
+    """Run in `folder`, with a store of its own there and none of the caller's OpenTelemetry settings."""
+    folder.mkdir(parents=True, exist_ok=True)
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("OTEL_")}
+    env = inherited | QUIET | {"OTEL_REPLAY_STORE": str(folder / "store")} | (env or {})
+    command = list(map(str, command))
+    return subprocess.run(
+        command, cwd=folder, env=env, capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def contents(tape):
+    """All that a replay takes from a tape."""
+    steps = [(s.number, s.kind, s.name, s.target, s.body, s.parts, s.ending, s.error, s.turns) for s in tape]
+    return steps, tape.reads, tape.marks, tape.notes, tape.outcome
+
+
+@dataclass
+class Recording:
+    trace_id: str
+    output: str
+    arguments: tuple
+    folder: Path
+
+    @property
+    def file(self):
+        """The run as the recording machine's store has it."""
+        [file] = (self.folder / "store").glob(f"*{self.trace_id}*")
+        return file
+
+    def assert_replays(self, *names, env=None):
+        """`otel-replay replay NAMES` gives the same output, with no request sent and no tool run."""
+        folder = self.folder.with_name(f"{self.folder.name}-replay")
+        with Provider() as provider:
+            command = [*CLI, "replay", *names, "--", sys.executable, AGENT, *self.arguments]
+            result = run(command, folder, provider.env | (env or {}))
+            assert provider.requests == []
+        assert result.returncode == ("fail" in self.arguments), result.stderr
+        assert result.stdout == self.output
+        assert "not exact" not in result.stderr
+        assert not (folder / "refunds.log").exists()
+
+
+def record_agent(folder, env=None, *arguments):
+    arguments = arguments or ("openai",)
+    with Provider() as provider:
+        result = run([sys.executable, AGENT, *arguments], folder, provider.env | (env or {}))
+        assert len(provider.requests) == 2, result.stderr
+    assert result.returncode == ("fail" in arguments), result.stderr
+    assert (folder / "refunds.log").exists()
+    return Recording(re.search("trace ([0-9a-f]{32})", result.stderr)[1], result.stdout, arguments, folder)
