@@ -75,7 +75,7 @@ function marked(className, whole, { pattern, other, fold = FOLD }) {
 
 /** Short JSON stays on its line, unless the other run's is long. */
 function blockText(block, twin) {
-  return Math.max(block.text.length, twin?.text.length ?? 0) > 80 ? indented(block.text) : block.text;
+  return Math.max(block.text.length, twin?.text.length ?? 0) > 72 ? indented(block.text) : block.text;
 }
 
 function blockView(block, twin, pattern) {

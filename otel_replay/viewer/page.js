@@ -65,7 +65,7 @@ function drawTimes() {
   const percent = (time) => (100 * time) / Math.max(last - from, 0.01);
 
   const ticks = [];
-  for (let time = from; percent(time - from) < 80 && ticks.length < 8; time += gap) {
+  for (let time = from; percent(time - from) < 84 && ticks.length < 8; time += gap) {
     ticks.push(el("span", "tick", time ? `${+(time / unit).toPrecision(8)} ${name}` : "0"));
     ticks.at(-1).style.left = `${percent(time - from)}%`;
   }

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import compress, count, islice
+from itertools import compress, count, islice, repeat, takewhile
 from operator import ne
 from typing import Any
 
@@ -49,7 +49,7 @@ class Request:
 
 @dataclass(slots=True, eq=False)
 class _Parsed:
-    step: int
+    step: Step
     segments: list[bytes]
     fields: Fields
     # Where parsing can be taken up again: after so many segments, fields, and items of the last field.
@@ -63,6 +63,7 @@ class Requests:
         self._items: dict[str, Item] = {}
         self._depths: dict[bytes, int] = {}
         self._pieces: dict[tuple[Any, ...], Fields] = {}
+        self._messages: dict[bool, dict[bytes, Item]] = {False: {}, True: {}}  # by segment, for HTTP or not
         self._recent: deque[_Parsed] = deque(maxlen=_CONVERSATIONS)  # the latest first
 
     def read(self, step: Step) -> Request:
@@ -75,22 +76,24 @@ class Requests:
         arrays = {name: value for name, value in now.fields.items() if isinstance(value, list)}
         if not arrays and step.kind != "model":
             return request
-        if base := self._base(now.fields, arrays):
-            request.base, request.before = base.step, base.fields
+        if base := self._base(now, arrays):
+            request.base, request.before = base.step.number, base.fields
         for name, items in arrays.items():
             request.runs[name] = _runs(elements(request.before.get(name)), items)
-        if base and not any(left_out(request, name) for name in base.fields):
+        # A request whose last message lives on in this one is done with.
+        if base and all(_ends_alike(request, name) for name in base.fields):
             self._recent.remove(base)
         self._recent.appendleft(now)
         return request
 
-    def _base(self, fields: Fields, arrays: dict[str, list[Item]]) -> _Parsed | None:
+    def _base(self, now: _Parsed, arrays: dict[str, list[Item]]) -> _Parsed | None:
         """The request whose latest messages this one repeats most; of equals, the most recent."""
         name = next((name for name in arrays if name in DIALOGUES), None)
         name = name or max(arrays, key=lambda name: len(arrays[name]), default=None)
+        recent = (old for old in self._recent if old.step.kind == now.step.kind)
         if name is None:
-            return next((old for old in self._recent if old.fields.keys() == fields.keys()), None)
-        kin = [old for old in self._recent if isinstance(old.fields.get(name), list)]
+            return next((old for old in recent if old.fields.keys() == now.fields.keys()), None)
+        kin = [old for old in recent if isinstance(old.fields.get(name), list)]
         if len(kin) < 2:
             return kin[0] if kin else None
         have = set(arrays[name])
@@ -100,26 +103,32 @@ class Requests:
         segments = step.segments
         if not segments or not segments[0].lstrip().startswith(b"{"):
             raise ValueError("no JSON object")
-        now = self._resumed(step.number, segments)
+        now = self._resumed(step, segments)
         fields = now.fields
-        start, depth = (now.marks[-1][0], 2) if now.marks else (0, 0)
-        for end in range(start + 1, len(segments) + 1):
+        start = now.marks[-1][0] if now.marks else 0
+        while start < len(segments):
+            end, depth = start, 2 if start else 0
+            while end == start or (depth != 2 and end < len(segments)):
+                end += 1
+                depth += self._depth(segments[end - 1]) if end < len(segments) else 0
             last = end == len(segments)
-            depth += 0 if last else self._depth(segments[end - 1])
-            if depth != 2 and not last:
-                continue
             for name, value in self._piece(segments[start:end], not start, last, step.http).items():
                 if name == _CONTINUED and start:
                     _open(fields).extend(elements(value))
                 else:
                     fields.pop(name, None)
                     fields[name] = value.copy() if isinstance(value, list) else value
-            if not last:
-                now.marks.append((end, len(fields), len(_open(fields))))
-            start = end
+            if last:
+                break
+            # After a changed start, such as a prompt with the time in it, known messages follow in bulk.
+            items, rest = _open(fields), map(segments.__getitem__, range(end, len(segments) - 1))
+            known = list(takewhile(bool, map(self._messages[step.http].get, rest)))
+            start = end + len(known)
+            now.marks += zip(range(end, start + 1), repeat(len(fields)), count(len(items)))
+            items += filter(None, known)
         return now
 
-    def _resumed(self, number: int, segments: list[bytes]) -> _Parsed:
+    def _resumed(self, step: Step, segments: list[bytes]) -> _Parsed:
         """As much as an earlier request that starts alike has already parsed."""
         marks, fields, most = [], {}, 0
         for old in self._recent if len(segments) > 1 else ():
@@ -133,7 +142,7 @@ class Requests:
         fields = dict(islice(fields.items(), names))
         if fields:
             fields[next(reversed(fields))] = _open(fields)[:items]
-        return _Parsed(number, segments, fields, marks)
+        return _Parsed(step, segments, fields, marks)
 
     def _depth(self, segment: bytes) -> int:
         if segment not in self._depths:
@@ -159,6 +168,9 @@ class Requests:
                     fields[name] = self._item(value)
             if not (first and last):
                 self._pieces[key] = fields
+            more = elements(fields.get(_CONTINUED))
+            if len(segments) == len(fields) == len(more) == 1 and not (first or last):
+                self._messages[http][segments[0]] = more[0]
         return fields
 
     def _item(self, value: Any) -> Item:
@@ -178,6 +190,13 @@ def left_out(request: Request, name: str) -> list[Item]:
             gone += old[at : run.start]
             at = run.stop
     return gone + old[at:]
+
+
+def _ends_alike(request: Request, name: str) -> bool:
+    length = len(elements(request.before[name]))
+    return not length or any(
+        isinstance(run, range) and run.stop == length for run in request.runs.get(name, ())
+    )
 
 
 def common_length(one: Sequence[Any], other: Sequence[Any]) -> int:

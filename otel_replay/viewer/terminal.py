@@ -21,17 +21,14 @@ from otel_replay.viewer.comparison import Comparison, Row
 from otel_replay.viewer.story import Entry, Story
 from otel_replay.viewer.values import as_text, duration, plain
 
+# No magenta, which many themes draw much like the red of an error.
 _COLOURS = {
-    "system": "blue",
-    "developer": "blue",
-    "user": "green",
-    "assistant": "magenta",
-    "calls": "magenta",
+    **dict.fromkeys(["system", "developer", "user"], "green"),
+    **dict.fromkeys(["assistant", "calls"], "bright_blue"),
     "returned": "cyan",
     "error": "red",
     "stopped": "yellow",
 }
-_KINDS = {"model": "magenta", "tool": "cyan"}
 _QUIET = ("setting", "history", "thinking")
 _MARKS = {
     "same": (" ", None, ""),
@@ -177,7 +174,7 @@ def _title(story: Story) -> Iterator[str]:
 
 def _heading(entry: Entry, tape: Tape, margin: int, columns: int) -> str:
     this = entry.step
-    colour = "red" if entry.failed else _KINDS.get(this.kind, "blue")
+    colour = "red" if entry.failed else "bright_blue" if this.kind == "model" else "cyan"
     used = captions.tokens(entry.tokens) or ("failed" if entry.failed else "")
     room = columns - margin - 32
     track = room * 2 // 5

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -71,6 +72,27 @@ def test_one_step_has_its_whole_request_and_the_fork_command(cli, store):
     assert "--step-into check_references" in cli("show", trace, "--step", 11).stdout
     assert "--live delete_artifacts" in cli("show", trace, "--step", 13).stdout
     assert "this run has 15 steps" in cli("show", trace, "--step", 16, status=2).stderr
+
+
+def test_the_printed_fork_command_works_and_diff_finds_where_the_fork_parted(cli, tmp_path):
+    (tmp_path / "agent.py").write_text(
+        "import httpx, os\n"
+        "for text in 'one', 'two':\n"
+        "    body = {'model': 'm', 'messages': [{'role': 'user', 'content': text}]}\n"
+        "    httpx.post(os.environ['OPENAI_BASE_URL'] + '/chat/completions', json=body)\n"
+    )
+    with Provider() as provider:
+
+        def otel_replay(*arguments):
+            command = [sys.executable, "-m", "otel_replay", *arguments]
+            subprocess.run(command, env=os.environ | provider.env, check=True, timeout=120)
+
+        otel_replay("run", "--", sys.executable, "agent.py")
+        fork = shlex.split(cli("show", "--step", 2).stdout.partition("Fork here")[2])
+        otel_replay(*fork[1:])
+        assert len(provider.requests) == 3
+    assert f"forked from {fork[2]}" in cli("show").stdout
+    assert "First divergence at step 2" in cli("diff", fork[2], "last", status=1).stdout
 
 
 def test_json_holds_every_request_whole(cli, store):
@@ -148,7 +170,7 @@ def test_a_printed_command_leaves_out_the_sources_credentials():
     assert where == f"{tape.trace_id} --from https://127.0.0.1/jaeger"
 
 
-def test_a_terminal_that_knows_only_ascii_gets_no_error(store, monkeypatch):
+def test_a_terminal_that_knows_only_latin_1_gets_no_error(store, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
     trace = Script().tool("echo", {"text": "日本"}, HOSTILE).close().save(store)
     done = subprocess.run(

@@ -194,6 +194,15 @@ def test_a_result_that_a_tool_step_shows_is_not_repeated():
     assert words(entries(Script().conversation(messages))[2].asked) == ["tool result the result of step 2"]
 
 
+def test_a_tool_that_is_given_the_history_stays_out_of_the_conversation():
+    history = [SYSTEM, *(user(f"question {n}") for n in range(8))]
+    script = Script().chat(history, "a").tool("log", {"messages": history})
+    history.append(user("new"))
+    steps = entries(script.tool("log", {"messages": history}).chat(history, "b"))
+    assert steps[2].asked[0].text == '[(9 items as before), {"role": "user", "content": "new"}]'
+    assert (steps[3].base, words(steps[3].asked)) == (1, ["user text new"])
+
+
 def test_resent_history_is_neither_parsed_nor_stored_again(monkeypatch):
     parsed, from_json = [], requests.from_json
     monkeypatch.setattr(requests, "from_json", lambda text: parsed.append(len(text)) or from_json(text))
