@@ -42,6 +42,11 @@ TRIGGERS = {
     "google_genai": ["google.genai"],
     "groq": ["groq"],
     "huggingface_hub": ["huggingface_hub.inference._providers"],
-    "litellm": ["fastuuid", "litellm.main", "litellm.rust_bridge.dispatch"],
+    "litellm": [
+        "fastuuid",
+        "litellm.main",
+        "litellm.anthropic_beta_headers_manager",
+        "litellm.rust_bridge.dispatch",
+    ],
     "openai": ["openai"],
 }

@@ -34,10 +34,8 @@ def supply_key(patch: Patcher, *clients: type, parameter: str = "api_key") -> No
         patch.wrap(client, "__init__", construct)
 
 
-def authenticating(
-    patch: Patcher, owner: Any, name: str, dummy: Callable[[], Any] = lambda: DUMMY_KEY
-) -> None:
-    """Keep a look-up or refresh of credentials off the tape. A replay that can do without gets `dummy()`."""
+def off_the_tape(patch: Patcher, owner: Any, name: str, dummy: Callable[[], Any] = lambda: DUMMY_KEY) -> None:
+    """For one-time work, such as a look-up of credentials. A replay that can do without gets `dummy()`."""
 
     def look_up(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
         if not offline():

@@ -53,7 +53,9 @@ def rebuild(method: str, data: bytes) -> Any:
 
 
 def attach(step: OpenStep, response: Any) -> None:
-    if response.length == 0 or response.fp is None:
+    if not isinstance(response, HTTPResponse):  # a mock's, or HTTP/2's: a replay that reads it diverges
+        step.close()
+    elif response.length == 0 or response.fp is None:
         step.pull(bytes, RAW, last=True)
     else:
         response.fp = io.BufferedReader(_Body(step, response))

@@ -112,8 +112,9 @@ class _Shortcut:
         spared = type(body) is _Untransformed
         if not spared and not replaying():
             return None
+        headers = options.get("headers") or {}
         simple = type(client) in self.clients and not request.get("files") and "extra_json" not in options
-        if not simple or "Content-Type" in (options.get("headers") or ()) or _steered(client):
+        if not simple or "content-type" in map(str.lower, headers) or _steered(client):
             if isinstance(body, _Untransformed):
                 request["body"] = body.transform()
             return None
@@ -121,7 +122,8 @@ class _Shortcut:
         if not isinstance(found, _Untransformed):
             return None
         request.update(body=None, content=found.content)
-        if request.get("stream") or options.get("headers") or options.keys() - _INERT or _watched(client):
+        headed = any(type(value) is not self.package._types.Omit for value in headers.values())
+        if headed or request.get("stream") or options.keys() - _INERT or _watched(client):
             return None
         return self._answer(client, path, request["cast_to"], found)
 
@@ -138,8 +140,8 @@ class _Shortcut:
             return None
 
         def process() -> Any:
-            stream = http.ByteStream(b"".join(step.parts[1:]))
-            response = http.Response(200, headers=head.raw, stream=stream, request=sent)
+            response = http.Response(200, headers=head.raw, stream=sent.stream, request=sent)
+            response._content = head.decode(step.parts[1:])  # as if it had been read
             if head.get("set-cookie"):
                 client._client.cookies.extract_cookies(response)
             return client._process_response(

@@ -11,6 +11,7 @@ from typing import Any
 from otel_replay.boundary import RAW, Form, OpenStep, Patcher, begin, current, enter, leave, replaying
 from otel_replay.http import Head
 from otel_replay_instrumentors._exchange import Upload, describe, text
+from otel_replay_instrumentors._keys import offline
 
 # aiohttp inflates a body before anyone sees it, so on the tape its encoding goes by another name.
 _INFLATED = "Inflated-"
@@ -59,7 +60,7 @@ def install(module: Any, patch: Patcher) -> None:
 
         ours = partial(exchange, setting("auto_decompress"), setting("read_bufsize"))
         changes: dict[str, Any] = {"middlewares": (*(setting("middlewares") or ()), ours)}
-        if replaying():  # the tape says whether time ran out
+        if offline():  # the tape says whether time ran out
             timeout = setting("timeout")
             changes["timeout"] = copy.copy(timeout if hasattr(timeout, "total") else session.timeout)
             object.__setattr__(changes["timeout"], "total", None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from otel_replay.boundary import LIBRARY, Patcher, classify, replaying
-from otel_replay_instrumentors._keys import DUMMY_KEY, authenticating
+from otel_replay_instrumentors._keys import DUMMY_KEY, off_the_tape
 
 
 def install(module: Any, patch: Patcher) -> None:
@@ -22,9 +22,9 @@ def install(module: Any, patch: Patcher) -> None:
 
     classify(LIBRARY, "botocore.handlers")  # it makes up idempotency tokens, which go into the body
     patch.wrap(module.Session, "create_client", create_client)
-    authenticating(patch, module.Session, "get_credentials", lambda: dummy)
-    authenticating(patch, module.Session, "get_auth_token", lambda: None)
-    authenticating(
+    off_the_tape(patch, module.Session, "get_credentials", lambda: dummy)
+    off_the_tape(patch, module.Session, "get_auth_token", lambda: None)
+    off_the_tape(
         patch,
         botocore.credentials.RefreshableCredentials,
         "get_frozen_credentials",

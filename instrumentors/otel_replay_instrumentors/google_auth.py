@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from otel_replay.boundary import Patcher
-from otel_replay_instrumentors._keys import DUMMY_KEY, authenticating
+from otel_replay_instrumentors._keys import DUMMY_KEY, off_the_tape
 
 
 def install(module: Any, patch: Patcher) -> None:
@@ -15,4 +15,4 @@ def install(module: Any, patch: Patcher) -> None:
         credentials = importlib.import_module("google.oauth2.credentials").Credentials(DUMMY_KEY)
         return credentials, os.environ.get("GOOGLE_CLOUD_PROJECT", "unknown")
 
-    authenticating(patch, module, "default", dummy)
+    off_the_tape(patch, module, "default", dummy)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from otel_replay.boundary import Patcher
-from otel_replay_instrumentors._keys import authenticating, supply_key
+from otel_replay_instrumentors._keys import off_the_tape, supply_key
 from otel_replay_instrumentors._tools import describe, is_step
 
 
 def install(module: Any, patch: Patcher) -> None:
     client = module._api_client.BaseApiClient
     supply_key(patch, client)
-    authenticating(patch, client, "_access_token")
-    authenticating(patch, client, "_async_access_token")
+    off_the_tape(patch, client, "_access_token")
+    off_the_tape(patch, client, "_async_access_token")
     patch.wrap(module._extra_utils, "invoke_function_from_dict_args", _invoker("run"))
     patch.wrap(module._extra_utils, "invoke_function_from_dict_args_async", _invoker("arun"))
 

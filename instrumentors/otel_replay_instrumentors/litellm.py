@@ -7,6 +7,7 @@ from typing import Any
 import wrapt
 
 from otel_replay.boundary import (
+    QUIET,
     RAW,
     Call,
     Form,
@@ -14,13 +15,14 @@ from otel_replay.boundary import (
     Patcher,
     aperform,
     begin,
+    classify,
     current,
     perform,
     read,
     tool_call,
 )
 from otel_replay.http import Head
-from otel_replay_instrumentors._keys import DUMMY_KEY, offline
+from otel_replay_instrumentors._keys import DUMMY_KEY, off_the_tape, offline
 
 # Arguments that say where to send and as whom, and litellm's own bookkeeping: no part of the key.
 _NOT_ASKED = (
@@ -35,6 +37,8 @@ _NOT_ASKED = (
     "client",
     "kwargs",
 )
+# These read the clock more or less often, as the process is warm or cold.
+_BOOKKEEPING = ("litellm.caching.in_memory_cache", "litellm.litellm_core_utils.logging_worker")
 _STREAM: Form[Any] = Form(
     lambda _: Head(200, [("content-type", "text/event-stream")], "OK").dumps(), lambda _: iter(())
 )
@@ -44,7 +48,11 @@ def install(module: Any, patch: Patcher) -> None:
     if module.__name__ == "fastuuid":
         patch.wrap(module, "uuid4", _uuid4)
     elif module.__name__ == "litellm.main":
+        classify(QUIET, *_BOOKKEEPING)
         patch.wrap(module, "get_llm_provider", _get_llm_provider)
+    elif module.__name__ == "litellm.anthropic_beta_headers_manager":  # it downloads a table on first use
+        bundled = module.GetAnthropicBetaHeadersConfig.load_local_beta_headers_config
+        off_the_tape(patch, module, "get_beta_headers_config", bundled)
     else:
         patch.wrap(module.PublicDispatch, "run", _dispatcher(_native))
         patch.wrap(module.PublicDispatch, "arun", _dispatcher(_anative))

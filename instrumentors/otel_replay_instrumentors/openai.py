@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_replay.boundary import Patcher
 from otel_replay_instrumentors import _shortcut
-from otel_replay_instrumentors._keys import authenticating, supply_key
+from otel_replay_instrumentors._keys import off_the_tape, supply_key
 
 
 def install(module: Any, patch: Patcher) -> None:
@@ -15,6 +15,6 @@ def install(module: Any, patch: Patcher) -> None:
     supply_key(patch, *plain, *azure)
     for client in plain:
         if hasattr(client, "_refresh_api_key"):  # since 1.106
-            authenticating(patch, client, "_refresh_api_key")
+            off_the_tape(patch, client, "_refresh_api_key")
     for client in azure:
-        authenticating(patch, client, "_get_azure_ad_token")
+        off_the_tape(patch, client, "_get_azure_ad_token")

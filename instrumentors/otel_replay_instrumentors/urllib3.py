@@ -51,8 +51,9 @@ def install(module: Any, patch: Patcher) -> None:
             transmit,
             Form(lambda response: _responses.store(response._original_response), rebuild),
         )
-        response.version_string = "HTTP/1.1"
-        _responses.attach(step, response._original_response)
+        if not step.live:
+            response.version_string = conn._http_vsn_str
+        _responses.attach(step, getattr(response, "_original_response", None))
         if kwargs.get("preload_content", True):
             conn, response._connection = response._connection, None  # as when its constructor preloads
             response._body = response.read()

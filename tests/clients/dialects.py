@@ -53,8 +53,11 @@ class Dialects:
         if "/converse" in path:
             return _bedrock(text, city, "stream" in path)
         if path.startswith("/api/models/"):
-            live = {"status": "live", "providerId": "small", "task": "conversational"}
-            return {"id": "org/small", "inferenceProviderMapping": {"together": live}}
+            live = {"status": "live", "providerId": "org/small", "task": "text-classification"}
+            mapping = {"hf-inference": live}
+            return {"id": "org/small", "pipeline_tag": live["task"], "inferenceProviderMapping": mapping}
+        if path.startswith("/hf-inference/"):
+            return [[{"label": unique(), "score": 1.0}]]
         dialect = {"/v2/chat": _cohere, "/api/chat": _ollama}.get(path)
         return dialect and dialect(text, city, request.json.get("stream"))
 

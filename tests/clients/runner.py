@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import inspect
 import json
+import os
 import sys
 import traceback
 from contextlib import nullcontext
@@ -24,6 +25,7 @@ def main(program, mode, *names):
         if inspect.isfunction(function) and function.__module__ == module.__name__ and name[0] != "_"
     }
     recorded = json.loads(Path("record.json").read_text()) if mode == "replay" else {}
+    fork = {"fork_at": int(os.environ["FORK_AT"]), "live": ["*"]} if "FORK_AT" in os.environ else {}
     found = {}
     for name in names or functions:
         story = found[name] = {}
@@ -31,7 +33,11 @@ def main(program, mode, *names):
         try:
             run = None
             if mode != "plain":
-                run = otel_replay.replay(recorded[name]["trace"]) if recorded else otel_replay.record(name)
+                run = (
+                    otel_replay.replay(recorded[name]["trace"], **fork)
+                    if recorded
+                    else otel_replay.record(name)
+                )
             with run or nullcontext() as run:
                 result = functions[name]()
                 story["result"] = asyncio.run(result) if inspect.iscoroutine(result) else result

@@ -10,7 +10,6 @@ from support.provider import Provider
 AGENTS = [name for name in STORIES if not name.startswith("real ")]
 REAL = [name for name in STORIES if name.startswith("real ")]
 OLDER = [name for name in AGENTS if name.startswith(("openai", "azure", "anthropic"))]
-SHORTENED = [name for name in AGENTS if name.startswith(("openai", "azure", "anthropic", "groq"))]
 KEYS = {"FROM_THE_VAULT": "hf_" + "aB3dE6gH9j" * 3 + "kLmN"}
 
 
@@ -46,9 +45,10 @@ def test_so_is_that_of_releases_that_use_httpx(older, agent):
     older.replays_exactly(agent)
 
 
-def test_the_result_is_the_same_without_the_shortcut(current):
-    replayed = current.replay(*SHORTENED, OTEL_REPLAY_SHORTCUT="0")
-    for agent in SHORTENED:
+def test_the_result_is_the_same_in_another_order_and_without_the_shortcut(current):
+    """What was recorded in a warm process is now replayed in a cold one, and the reverse."""
+    replayed = current.replay(*reversed(AGENTS), OTEL_REPLAY_SHORTCUT="0")
+    for agent in AGENTS:
         current.replays_exactly(agent, replayed)
 
 

@@ -28,6 +28,7 @@ def serve(request):
         "echo": Reply(request.body),
         "size": Reply({"kilobytes": len(request.body) >> 10}),
         "slow": Reply(),
+        "": Reply({}),
     }[request.path.rpartition("/")[2]]
     if request.path == "/slow":
         time.sleep(2)
@@ -50,6 +51,14 @@ def test_recording_changes_no_body_header_or_error(stories, stack):
 @pytest.mark.parametrize("stack", STACKS)
 def test_bodies_uploads_redirects_and_failures_replay_with_no_request(stories, stack):
     assert "raised" in stories.replays_exactly(stack)[-1]
+
+
+def test_a_fork_makes_the_same_requests_for_real(stories):
+    assert stories.recorded
+    forked = stories.run("replay", *STACKS, FORK_AT="1")
+    for stack in STACKS:
+        assert forked[stack].get("error") is None
+        assert forked[stack]["result"] == stories.plain[stack]["result"]
 
 
 def test_a_duration_and_an_id_made_during_an_upload_replay(stories):

@@ -201,6 +201,8 @@ def _responses(model, text, calls):
 
 def default(request):
     path = request.path.partition("?")[0]
+    if request.method == "CONNECT":  # as HTTPS_PROXY, it keeps a stray request on this machine
+        return Reply(status=403)
     if request.method == "POST" and path.endswith(("/completions", "/messages", "/responses")):
         return answer(request)
     if path.endswith("/embeddings"):

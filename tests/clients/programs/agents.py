@@ -156,13 +156,16 @@ def mistralai(is_async, stream):
     return _chat(getattr(_mistral().chat, method), stream, model="mistral-small")
 
 
-def huggingface_hub(is_async, stream):
+async def huggingface_hub(is_async, stream):
     import huggingface_hub as hub
-    from huggingface_hub import constants
+    from huggingface_hub.inference._providers import CONVERSATIONAL_AUTO_ROUTER, PROVIDERS
 
-    constants.INFERENCE_PROXY_TEMPLATE = URL + "/{provider}"
-    client = (hub.AsyncInferenceClient if is_async else hub.InferenceClient)(provider="together", api_key=KEY)
-    return _chat(partial(client.chat_completion, stream=stream), stream, model="org/small")
+    CONVERSATIONAL_AUTO_ROUTER.base_url = URL
+    PROVIDERS["hf-inference"]["text-classification"].base_url = f"{URL}/hf-inference"
+    client = (hub.AsyncInferenceClient if is_async else hub.InferenceClient)(api_key=KEY)
+    seen = await _chat(partial(client.chat_completion, stream=stream), stream, model="org/small")
+    # The client asks the Hub about this model once a process.
+    return [*seen, await _settled(client.text_classification("Rain!", model="org/small"))]
 
 
 async def litellm(is_async, stream):

@@ -213,6 +213,26 @@ async def _through_aiohttp():
         ]
 
 
+def _through_boto3():
+    import boto3
+    from botocore.config import Config
+
+    def client(service, url=URL):
+        config = Config(retries={"max_attempts": 0}, region_name="here")
+        return boto3.client(
+            service, endpoint_url=url, aws_access_key_id="a", aws_secret_access_key="b", config=config
+        )
+
+    s3, deletion = client("s3"), {"Delete": {"TableName": "rows", "Key": {"id": {"N": "1"}}}}
+    return [
+        s3.put_object(Bucket="bucket", Key="empty", Body=io.BytesIO(b"x" * 50_000)),
+        s3.get_object(Bucket="bucket", Key="binary")["Body"].read(),
+        client("dynamodb").transact_write_items(TransactItems=[deletion]),  # it makes up a token
+        outcome(lambda: s3.get_object(Bucket="bucket", Key="missing")),
+        outcome(client("s3", f"http://{DEAD}").list_buckets),
+    ]
+
+
 def _durations_and_ids():
     def stamped():
         yield uuid.uuid4().hex.encode()
@@ -236,5 +256,6 @@ STORIES = {
     "urllib": _through_urllib,
     "http.client": _through_http_client,
     "aiohttp": _through_aiohttp,
+    "boto3": _through_boto3,
     "durations and ids": _durations_and_ids,
 }
