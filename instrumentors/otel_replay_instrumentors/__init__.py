@@ -33,7 +33,7 @@ TRIGGERS = {
     "openai_agents": ["agents.run_internal.tool_actions"],
     "llama_index": ["llama_index.core.tools", "workflows.context.context"],
     "smolagents": ["smolagents"],
-    "crewai": ["crewai.tools.base_tool"],
+    "crewai": ["crewai.crew"],
     "mcp": ["mcp.client.session", "mcp.client.stdio", "mcp.client.streamable_http", "mcp.client.sse"],
     "anthropic": ["anthropic", "anthropic.lib.tools"],
     "botocore": ["botocore.session"],

@@ -36,46 +36,42 @@ _JWT = ".".join(
 )
 _TOKEN = {"access_token": DUMMY_KEY, "token_type": "Bearer", "expires_in": 3600, "expires_on": _FAR}
 _AWS = dict.fromkeys(("AccessKeyId", "SecretAccessKey", "Token"), DUMMY_KEY)
-_GRANT = re.compile(rb'(^|[&"])grant_type(=|":\s*")(refresh_token|client_credentials|urn(:|%3A)ietf)')
-_REFRESHED = _reply(_TOKEN)
-_IDENTIFIED = _reply(_TOKEN | {"id_token": _JWT})
+_GRANT = r'(^|[&"])grant_type(=|":\s*")(refresh_token|client_credentials|urn(:|%3A)ietf)'
+_ACCOUNT = "GET .*/computeMetadata/v1/instance/service-accounts/[^/]+"
+_ROLES = ".*/latest/meta-data/iam/security-credentials"
 
 
 class Chore(NamedTuple):
-    request: str  # a pattern for the end of "METHOD host/path"
-    sign: str  # a pattern for the user agent, the content type or the body's start; paths alone are ambiguous
+    """Where a path alone is ambiguous, one of `sender` and `body` has to be found too."""
+
+    request: str  # a pattern for "METHOD host/path"
     parts: Sequence[bytes] = ACCEPTED
+    sender: str = ""  # in the user agent or the content type
+    body: str = ""
 
 
 _CHORES = (
-    Chore(r"POST .*/v1/(traces|metrics|logs)", r'OTLP|x-protobuf|"resource_?(Spans|Metrics|Logs)', _EMPTY),
-    Chore(r"POST .*/api/v2/spans", r'x-protobuf|"traceId"'),  # Zipkin
-    Chore(r"POST .*/api/\d+/(envelope|store)/", "sentry"),
-    Chore(r"(POST|PATCH) .*/runs(/multipart|/batch|/[0-9a-f-]{36})?|GET .*/info", "langsmith"),
-    Chore(r"POST .*/v1/traces/ingest", ""),  # OpenAI's agents
-    Chore(r"POST .*/api/public/ingestion", ""),  # Langfuse
-    Chore(r"POST .*/(batch|capture|i/v0/e)/?", "posthog"),
-    Chore(r"HEAD .*/api/telemetry/.*", ""),  # Hugging Face
-    Chore(r"GET .*/computeMetadata/v1/instance/service-accounts/.*/token", "", _reply(_TOKEN, _GOOGLE)),
-    Chore(r"GET .*/computeMetadata/v1/instance/service-accounts/.*/identity", "", _reply(_JWT, _GOOGLE)),
     Chore(
-        r"GET .*/computeMetadata/v1/instance/service-accounts/[^/]+/",
-        "",
-        _reply({"email": "default", "scopes": []}, _GOOGLE),
+        r"POST .*/v1/(traces|metrics|logs)", _EMPTY, "OTLP|x-protobuf", r'^{\s*"resource(Spans|Metrics|Logs)'
     ),
-    Chore(r"GET .*/computeMetadata/v1/universe/universe.domain", "", _reply("googleapis.com", _GOOGLE)),
+    Chore(r"POST .*/api/v2/spans", sender="x-protobuf", body='"traceId"'),  # Zipkin
+    Chore(r"POST .*/api/\d+/(envelope|store)/", sender="sentry"),
+    Chore(r"(POST|PATCH) .*/runs(/multipart|/batch|/[0-9a-f-]{36})?|GET .*/info", sender="langsmith"),
+    Chore(r"POST .*/v1/traces/ingest"),  # OpenAI's agents
+    Chore(r"POST .*/api/public/ingestion"),  # Langfuse
+    Chore(r"POST .*/(batch|capture|i/v0/e)/?", sender="posthog"),
+    Chore(r"HEAD .*/api/telemetry/.*"),  # Hugging Face
+    Chore(r"POST .*[tT]oken/?", _reply(_TOKEN | {"id_token": _JWT}), body=_GRANT),
+    Chore(f"{_ACCOUNT}/token", _reply(_TOKEN, _GOOGLE)),
+    Chore(f"{_ACCOUNT}/identity", _reply(_JWT, _GOOGLE)),
+    Chore(f"{_ACCOUNT}/", _reply({"email": "default", "scopes": []}, _GOOGLE)),
+    Chore(r"GET .*/computeMetadata/v1/universe/universe.domain", _reply("googleapis.com", _GOOGLE)),
+    Chore(r"GET .*/computeMetadata/v1/project/project-id", _reply("unknown", _GOOGLE)),
+    Chore(r"GET (169\.254\.169\.254|metadata\.google\.internal)/", _reply("", _GOOGLE)),
+    Chore(r"GET .*/(metadata/identity/oauth2|msi)/token/?", _reply(_TOKEN)),  # Azure
+    Chore(f"PUT .*/latest/api/token|GET {_ROLES}/", _reply("unknown")),
     Chore(
-        r"GET (.*/computeMetadata/v1/project/project-id|(169\.254\.169\.254|metadata\.google\.internal)/)",
-        "",
-        _reply("unknown", _GOOGLE),
-    ),
-    Chore(r"GET .*/(metadata/identity/oauth2|msi)/token/?", "", _REFRESHED),  # Azure
-    Chore(
-        r"PUT .*/latest/api/token|GET .*/latest/meta-data/iam/security-credentials/", "", _reply("unknown")
-    ),
-    Chore(
-        r"GET (.*/latest/meta-data/iam/security-credentials|169\.254\.170\.23?)/.+",
-        "",
+        rf"GET ({_ROLES}|169\.254\.170\.23?)/.+",
         _reply(_AWS | {"Code": "Success", "Expiration": "2100-01-01T00:00:00Z"}),
     ),
 )
@@ -89,11 +85,11 @@ def chore(request: str) -> Chore | None:
 def dummy(suspected: Chore | None, headers: Iterable[tuple[str, str]], body: bytes) -> Sequence[bytes] | None:
     """What a replay gets for this request, if it is housekeeping."""
     if suspected:
-        signs = f"{http.header(headers, 'user-agent')} {http.header(headers, 'content-type')} {body[:200]!r}"
-        if re.search(suspected.sign, signs, re.IGNORECASE):
+        sender = f"{http.header(headers, 'user-agent')} {http.header(headers, 'content-type')}"
+        signs = ((suspected.sender, sender), (suspected.body, body[:16_384].decode("latin-1")))
+        found = [re.search(sign, text) for sign, text in signs if sign]
+        if any(found) or not found:
             return suspected.parts
-    if len(body) < 16_384 and (grant := _GRANT.search(body)):
-        return _IDENTIFIED if grant[4] else _REFRESHED
     return ACCEPTED if _exporting() else None
 
 

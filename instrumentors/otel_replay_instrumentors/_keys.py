@@ -34,6 +34,17 @@ def supply_key(patch: Patcher, *clients: type, parameter: str = "api_key") -> No
         patch.wrap(client, "__init__", construct)
 
 
+def excuse_key(patch: Patcher, *clients: type) -> None:
+    """On replay, skip the check for a key that a Stainless client makes as it sends."""
+
+    def validate(wrapped: Any, client: Any, args: Any, kwargs: Any) -> None:
+        if not replaying():
+            wrapped(*args, **kwargs)
+
+    for client in clients:
+        patch.wrap(client, "_validate_headers", validate)
+
+
 def off_the_tape(patch: Patcher, owner: Any, name: str, dummy: Callable[[], Any] = lambda: DUMMY_KEY) -> None:
     """For one-time work, such as a look-up of credentials. A replay that can do without gets `dummy()`."""
 

@@ -20,19 +20,19 @@ _ROUTES = (
     (r"/chat/completions", "chat", "openai", None),
     (r"/completions", "text_completion", "openai", "prompt"),
     (r"/responses(/compact)?", "chat", "openai", "input"),
-    (r"/embeddings", "embeddings", "openai", ""),
+    (r"/embeddings", "embeddings", "openai", "input"),
     (r"/moderations", "moderation", "openai", "input"),
-    (r"/images/(generations|edits|variations)", "generate_content", "openai", ""),
+    (r"/images/(generations|edits)", "generate_content", "openai", "prompt"),
     (r"/audio/(speech|transcriptions|translations)", "generate_content", "openai", None),
     (r"/messages", "chat", "anthropic", "messages"),
     (r"/messages/count_tokens", "count_tokens", "anthropic", "messages"),
     (r"/complete", "text_completion", "anthropic", "prompt"),
     (r"/api/chat", "chat", "ollama", "messages"),
     (r"/api/generate", "text_completion", "ollama", "prompt"),
-    (r"/api/embed(dings)?", "embeddings", "ollama", ""),
+    (r"/api/embed(dings)?", "embeddings", "ollama", "input|prompt"),
     (r"/v[12]/chat", "chat", "cohere", "messages?"),
     (r"/v1/generate", "text_completion", "cohere", "prompt"),
-    (r"/v[12]/embed", "embeddings", "cohere", ""),
+    (r"/v[12]/embed", "embeddings", "cohere", "texts|images|inputs"),
     (r"/rerank", "rerank", "cohere", "documents"),
     (r"/(?P<model>[^/]+):(streamG|g)enerateContent", "generate_content", "gcp.gemini", None),
     (r"/(?P<model>[^/]+):(embedContent|batchEmbedContents)", "embeddings", "gcp.gemini", None),
@@ -62,7 +62,6 @@ _HOSTS = {
 }
 _MODEL = re.compile(rb'"model"\s*:\s*"[^"]*"')
 _MODEL_PART = re.compile(rb'; name="model"\r\n(?:.+\r\n)*\r\n(.{1,200})\r\n')
-_SETTINGS = ("model", "temperature", "top_p", "max_tokens", "seed")
 
 # Where responses keep their facts, and what each provider calls them.
 _NESTS = {
@@ -97,9 +96,9 @@ class Route:
         """The call's attributes, or none if the body shows that it is no model call."""
         if "gen_ai.request.model" in self.attributes:
             return self.attributes
-        settings = _settings(body) if body else {}
-        if self.certain or (body and "gen_ai.request.model" in settings and self.field.search(body)):
-            return self.attributes | settings
+        model = _model(body) if body else {}
+        if self.certain or (body and model and self.field.search(body)):
+            return self.attributes | model
         return {}
 
 
@@ -119,36 +118,34 @@ def route(host: str, path: str) -> Route | None:
     elif deployment := re.search(r"/openai/deployments/([^/]+)$", path[: match.start()]):
         attributes["gen_ai.provider.name"] = "azure.ai.openai"
         attributes["gen_ai.request.model"] = unquote(deployment[1])
-    return Route(attributes, re.compile(f'"{field}"'.encode() if field else b""), field is None)
+    return Route(attributes, re.compile(f'"({field})"'.encode()), field is None)
 
 
 def name(attributes: dict[str, Any]) -> str:
     return f"{attributes['gen_ai.operation.name']} {attributes.get('gen_ai.request.model', '')}".strip()
 
 
-def _settings(body: bytes) -> dict[str, Any]:
-    """The body's model and what stands near it. The conversation, which may be huge, is not parsed."""
+def _model(body: bytes) -> dict[str, Any]:
+    """The body's model, as an attribute. The conversation, which may be huge, is not parsed."""
     if body.startswith(b"--"):
         part = _MODEL_PART.search(body)
         return {"gen_ai.request.model": part[1].decode(errors="replace")} if part else {}
     # A piece that parses once it has its missing brace holds top-level fields, and no tool's "model".
     first = _MODEL.search(body, 0, 200)
-    if first and (found := _fields(body[: first.end()] + b"}")):
+    if first and (found := _top_level(body[: first.end()] + b"}")):
         return found
     last = body.rfind(b'"model"', -200_000)
-    if last > 0 and (found := _fields(b"{" + body[last:])):
+    if last > 0 and (found := _top_level(b"{" + body[last:])):
         return found
-    return _fields.__wrapped__(body)
+    return _top_level.__wrapped__(body)
 
 
 @lru_cache(maxsize=16)  # an agent sends the same tools on every turn
-def _fields(text: bytes) -> dict[str, Any]:
+def _top_level(text: bytes) -> dict[str, Any]:
     data = _parse(text)
     if type(data) is not dict or type(data.get("model")) is not str:
         return {}
-    return {
-        f"gen_ai.request.{key}": data[key] for key in _SETTINGS if type(data.get(key)) in (str, int, float)
-    }
+    return {"gen_ai.request.model": data["model"][:200]}
 
 
 def _parse(text: bytes) -> Any:

@@ -25,7 +25,8 @@ def content(data: Any) -> bytes | Iterator[bytes]:
         return (data or "").encode("latin-1")
     with suppress(TypeError):
         return bytes(memoryview(data))
-    return iter(data)
+    chunks: Iterator[bytes] = iter(data)
+    return chunks
 
 
 def _blocks(file: Any) -> Iterator[bytes]:

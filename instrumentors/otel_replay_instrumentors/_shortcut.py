@@ -31,6 +31,7 @@ _INERT = {"headers", "security", "timeout", "span_name", "span_route", "span_att
 # What a client holds if the program watches or steers its requests.
 _STEERING = ("_middleware", "_provider_runtime")
 _WATCHING = ("_on_retry", "_on_call_finished", "_strict_response_validation")
+_LOGGERS = (logging.getLogger("httpx"), logging.getLogger("httpx2"))  # which log each request
 
 # By replay, a copy of each list that its last request held: only what is added has to be checked.
 _checked: WeakKeyDictionary[Any, dict[str, list[Any]]] = WeakKeyDictionary()
@@ -134,8 +135,8 @@ class _Shortcut:
             return None
         if not (isinstance(cast_to, type) and issubclass(cast_to, self.package.BaseModel)):
             return None
-        http, sent, where, options = _template(self.package, client.base_url, path)
-        call, head = describe(*where, (), found.content), Head.loads(step.parts[0])
+        http, sent, describe_sent, options = _template(self.package, client.base_url, path)
+        call, head = describe_sent(found.content), Head.loads(step.parts[0])
         if head.status != 200 or call.target != step.target:
             return None
 
@@ -213,13 +214,8 @@ def _watched(client: Any) -> bool:
         or any(http.event_hooks.values())
         or client.default_query
         or any(getattr(client, name, None) for name in _WATCHING)
-        or _logger(type(http)).isEnabledFor(logging.INFO)
+        or any(logger.isEnabledFor(logging.INFO) for logger in _LOGGERS)
     )
-
-
-@lru_cache
-def _logger(http_client: type) -> logging.Logger:
-    return logging.getLogger(http_client.send.__module__.partition(".")[0])  # type: ignore[attr-defined]
 
 
 @lru_cache(maxsize=64)
@@ -228,5 +224,7 @@ def _template(package: Any, base_url: Any, path: str) -> tuple[Any, Any, Any, An
     base = package._base_client
     http = getattr(base, "httpx2", None) or base.httpx
     request = http.Request("POST", f"{str(base_url).rstrip('/')}/{path.lstrip('/')}")
-    where = ("POST", request.url.host, request.url.port, request.url.raw_path.decode())
-    return http, request, where, base.FinalRequestOptions.construct(method="post", url=path)
+    described = partial(
+        describe, "POST", request.url.host, request.url.port, request.url.raw_path.decode(), ()
+    )
+    return http, request, described, base.FinalRequestOptions.construct(method="post", url=path)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from otel_replay.boundary import QUIET, Patcher, classify, replaying
+from otel_replay.boundary import QUIET, Patcher, classify
 from otel_replay_instrumentors import _shortcut
+from otel_replay_instrumentors._keys import excuse_key
 from otel_replay_instrumentors._tools import describe, is_step
 
 
@@ -16,13 +17,7 @@ def install(module: Any, patch: Patcher) -> None:
         return
     classify(QUIET, "anthropic._tracing", "anthropic.lib._tracing")
     _shortcut.install(module, patch, module.Anthropic, module.AsyncAnthropic)
-    for client in (module.Anthropic, module.AsyncAnthropic):
-        patch.wrap(client, "_validate_headers", _validate_headers)
-
-
-def _validate_headers(wrapped: Any, client: Any, args: Any, kwargs: Any) -> None:
-    if not replaying():  # all that it checks is that there is a key
-        wrapped(*args, **kwargs)
+    excuse_key(patch, module.Anthropic, module.AsyncAnthropic)
 
 
 def _tool_caller(method: str) -> Any:

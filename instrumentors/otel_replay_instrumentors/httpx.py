@@ -20,7 +20,8 @@ _IN_PROCESS = {"ASGITransport", "WSGITransport", "_TestClientTransport", "ASGIWe
 
 def install(module: Any, patch: Patcher) -> None:
     bases = (module.SyncByteStream, module.AsyncByteStream)
-    sending, receiving = type("Sending", (_Sending, *bases), {}), type("Receiving", (_Receiving, *bases), {})
+    sending = type("Sending", (_Sending, *bases), {})
+    receiving: Any = type("Receiving", (_Receiving, *bases), {})
     head = Form(_store, partial(_rebuild, module))
 
     class Transport:

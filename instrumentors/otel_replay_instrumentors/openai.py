@@ -6,15 +6,16 @@ from typing import Any
 
 from otel_replay.boundary import Patcher
 from otel_replay_instrumentors import _shortcut
-from otel_replay_instrumentors._keys import off_the_tape, supply_key
+from otel_replay_instrumentors._keys import excuse_key, off_the_tape, supply_key
 
 
 def install(module: Any, patch: Patcher) -> None:
     plain, azure = (module.OpenAI, module.AsyncOpenAI), (module.AzureOpenAI, module.AsyncAzureOpenAI)
     _shortcut.install(module, patch, *plain)
     supply_key(patch, *plain, *azure)
+    excuse_key(patch, *plain)
     for client in plain:
-        if hasattr(client, "_refresh_api_key"):  # since 1.106
+        if hasattr(client, "_refresh_api_key"):  # older releases take no key provider
             off_the_tape(patch, client, "_refresh_api_key")
     for client in azure:
         off_the_tape(patch, client, "_get_azure_ad_token")

@@ -39,4 +39,4 @@ def test_telemetry_is_sent_while_recording_but_is_no_step_and_is_dropped_on_repl
 
 def test_calls_that_only_look_like_telemetry_or_a_model_are_ordinary_steps(stories):
     stories.replays_exactly("lookalikes")
-    assert [(step.kind, step.read_only) for step in stories.tape("lookalikes")] == [("http", False)] * 3
+    assert [(step.kind, step.read_only) for step in stories.tape("lookalikes")] == [("http", False)] * 4

@@ -55,11 +55,16 @@ async def _chat(create, stream, **settings):
         ]
 
 
-def _openai(is_async):
+def _log_in():
+    assert KEY, "not logged in"
+    return KEY
+
+
+def _openai(is_async, key=KEY):
     import openai
 
     return (openai.AsyncOpenAI if is_async else openai.OpenAI)(
-        base_url=f"{URL}/v1", api_key=KEY, max_retries=0
+        base_url=f"{URL}/v1", api_key=key, max_retries=0
     )
 
 
@@ -68,7 +73,7 @@ def openai_chat(is_async, stream):
 
 
 async def openai_responses(is_async, stream):
-    client, history, seen = _openai(is_async), [QUESTION], []
+    client, history, seen = _openai(is_async, KEY if is_async else _log_in), [QUESTION], []
     tools = [{"type": "function", **FUNCTION["function"]}]
     while True:
         call = client.responses.create(model="gpt-4o", input=history, tools=tools, stream=stream)
@@ -86,12 +91,8 @@ async def openai_responses(is_async, stream):
 def azure(is_async, stream):
     import openai
 
-    def token():
-        assert KEY, "not logged in"
-        return KEY
-
     cls = openai.AsyncAzureOpenAI if is_async else openai.AzureOpenAI
-    login = {"azure_ad_token_provider": token} if stream else {"api_key": KEY}
+    login = {"azure_ad_token_provider": _log_in} if stream else {"api_key": KEY}
     client = cls(azure_endpoint=URL, api_version="2024-10-21", **login)
     return _chat(partial(client.chat.completions.create, stream=stream), stream, model="mine")
 

@@ -49,7 +49,8 @@ def _lookalikes():
     """The program's own calls, at paths that telemetry and models use too."""
     calls = {
         "/v1/logs": {"line": 1},
-        "/runs": {"job": 2},
+        "/runs": {"job": "langsmith"},
+        "/clients": {"grant_type": "client_credentials"},
         "/v1/messages": {"to": "a@example.com", "text": "Hi"},
     }
     return [httpx.post(URL + path, content=json.dumps(body)).json() for path, body in calls.items()]
