@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
+import sys
 from collections.abc import Callable
 from random import Random
 from types import ModuleType
 from typing import Any
-
-import time_machine
 
 from otel_replay.boundary import Patcher, Replacement, read
 
@@ -26,8 +25,8 @@ def _later(chance: Random, last: float | None) -> float:
     return (last or 0.0) + 0.001
 
 
-class _Bystander(time_machine.Traveller):
-    """Lies at the bottom of the stack and goes nowhere."""
+class _Bystander:
+    """A traveller that lies at the bottom of the stack and goes nowhere."""
 
     def time_ns(self) -> int:
         return read("clock", _real_ns(), _later_ns)
@@ -39,8 +38,38 @@ class _Stopwatch(Replacement):
         return read(name, self.__wrapped__(), _later_ns if name[-3:] == "_ns" else _later)
 
 
+def _unloaded_time_machine() -> Any:
+    """time-machine's module with only its stack, and the rest loaded when someone asks for it.
+
+    Loading it imports pytest and dateutil, which is slow and makes programs think they are under test.
+    """
+    spec = importlib.util.find_spec("time_machine")
+    assert spec is not None and spec.loader is not None
+    loader, module = spec.loader, importlib.util.module_from_spec(spec)
+    names = vars(module)
+
+    def load() -> dict[str, Any]:
+        del names["__getattr__"], names["__dir__"]
+        stack, then = names["traveller_stack"], names.pop("_when_loaded")
+        loader.exec_module(module)
+        names["traveller_stack"] = stack
+        for action in then:
+            action()
+        return names
+
+    def missing(name: str) -> Any:
+        if name.startswith("_") or name not in load():
+            raise AttributeError(f"module 'time_machine' has no attribute {name!r}")
+        return names[name]
+
+    names.update(_time_machine=_hooks, traveller_stack=[])  # all that the hooks read
+    names.update(_when_loaded=[], __getattr__=missing, __dir__=lambda: list(load()))
+    return sys.modules.setdefault("time_machine", module)
+
+
 def install(time: ModuleType, patch: Patcher) -> None:
-    stack, bystander = time_machine.traveller_stack, _Bystander(0, None, True)
+    time_machine = sys.modules.get("time_machine") or _unloaded_time_machine()
+    stack, bystander = time_machine.traveller_stack, _Bystander()
     if not stack:
         _hooks.patch()
     stack.insert(0, bystander)
@@ -51,8 +80,13 @@ def install(time: ModuleType, patch: Patcher) -> None:
             _hooks.unpatch()
 
     patch.on_undo(remove)
-    # A test's own `travel()` works as before, and what the program sees on the way is recorded.
-    patch.wrap(time_machine.Traveller, "time_ns", lambda now, *_: read("clock", now(), _later_ns))
-    patch.set(time_machine.escape_hatch, "is_travelling", lambda: len(stack) > 1)
+
+    def share() -> None:
+        """A test's own `travel()` works as before, and what the program sees on the way is recorded."""
+        if bystander in stack:
+            patch.wrap(time_machine.Traveller, "time_ns", lambda now, *_: read("clock", now(), _later_ns))
+            patch.set(time_machine.escape_hatch, "is_travelling", lambda: len(stack) > 1)
+
+    time_machine._when_loaded.append(share) if "_when_loaded" in vars(time_machine) else share()
     names = [name + unit for name in ("monotonic", "perf_counter", "process_time") for unit in ("", "_ns")]
     patch.rebind(*(_Stopwatch(getattr(time, name), "time") for name in names))

@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -39,6 +40,8 @@ class Emitter:
         self.header = Tape(outlet.trace_id, outlet.run_id, name, kind, start_ns)
         self.asleep = asleep
         self.settings = settings
+        # Gives further notes whenever an event is written, and is told whether that is the last.
+        self.notes: Callable[[Redactor, bool], dict[str, bytes]] | None = None
         self.links: tuple[tuple[str, str], ...] = ()
         self._outlet = outlet
         self._writing: tuple[Scrubber, wire.Writer] | None = None
@@ -119,6 +122,8 @@ class Emitter:
         self._lacks = []
         step = event.step
         try:
+            if self.notes:
+                event.notes |= self.notes(scrubber.redactor, event.outcome is not None)
             event.notes = {name: scrubber.redactor.data(content) for name, content in event.notes.items()}
             event.lacks = list(map(scrubber.redactor.text, event.lacks))
             if step and call:

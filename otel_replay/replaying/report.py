@@ -35,7 +35,7 @@ class Report:
         lines = [f"Replayed {self.trace_id}, not exact: {served}{live}."]
         for reasons in (
             [f"step {step.number} ran live: {step.label}" for step in self.live],
-            [" ".join([found.where, *found.details()[:1]]) for found in self.divergences],
+            [found.summary for found in self.divergences],
             self.inexact,
         ):
             lines += [f"  - {line(reason, 300)}" for reason in reasons[:_MOST_LINES]]

@@ -148,7 +148,9 @@ class Replay(Session):
             if forked and not self._forked:
                 self._forked = True
                 self.pacer.give_up()
-            if step:
+            if forked and not step and expected and expected.kind == call.kind:
+                step = expected if call.kind == "model" or expected.name == call.name else None
+            if step:  # the live call takes its place
                 matcher.use(step)
             return step, True
         if step is None:

@@ -60,12 +60,15 @@ class Run:
                     continue
                 if found.setdefault((piece.event, piece.number), (piece, span))[0] != piece:
                     raise self._damaged(f"it holds two versions of event {piece.event}")
+        by_id = {span.span_id: span for span in self.spans}
         events: list[tuple[list[bytes], Span]] = []
         while (len(events), 0) in found:
             first, span = found[len(events), 0]
             whole = [found.get((first.event, n)) for n in range(min(first.of, len(found) + 1))]
             if not whole or None in whole:
                 break
+            if span.name == pieces.SPILL_NAME:  # the step's attributes are on its own span
+                span = by_id.get(span.parent_id or "", span)
             events.append(([entry[0].text for entry in whole if entry], span))
         unread = [event for event, _ in found if event >= len(events)]
         ended = bool(events) and not unread and self.summary.closed
@@ -131,10 +134,16 @@ def runs(spans: Iterable[Span]) -> list[Run]:
             add(span, owners[span.trace_id, span.parent_id])
         else:
             add(span, siblings[0] if len(siblings) == 1 else span.parent_id or span.span_id)
-    for span in everything:  # a run's own span, with all of its pieces spilled or dropped
+    parents = {
+        (span.trace_id, span.parent_id): run.run_id
+        for run in found.values()
+        for span in run.spans
+        if span.name == pieces.SPILL_NAME
+    }
+    for span in everything:  # a step's or run's own span, with all of its pieces spilled or dropped
         key = span.trace_id, span.span_id
-        if key in closing and key in found and key not in owners:
-            add(span, span.span_id)
+        if key not in owners and (key in parents or (key in closing and key in found)):
+            add(span, span.span_id if key in closing else parents[key])
     for run in found.values():
         run.spans = _each_once(run.spans)
     return sorted(found.values(), key=lambda run: (run.spans[0].start_ns, run.run_id))

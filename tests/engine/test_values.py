@@ -196,9 +196,11 @@ def test_recording_works_beside_time_machine_and_freezegun(tmp_path):
         tmp_path,
         """
         import datetime, time
-        import freezegun, time_machine
+        import freezegun
 
         def main():
+            assert "pytest" not in __import__("sys").modules
+            import time_machine
             assert not time_machine.escape_hatch.is_travelling()
             with time_machine.travel(datetime.datetime(2001, 2, 3, 12), tick=True):
                 time.time()

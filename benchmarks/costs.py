@@ -1,0 +1,129 @@
+"""What the patches add to a single call, a streamed chunk, and a web request that calls no model."""
+
+import asyncio
+import contextlib
+import datetime
+import random
+import tempfile
+import time
+import uuid
+from statistics import median
+
+import httpx
+from fastapi import FastAPI
+from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+
+import otel_replay
+from otel_replay.boundary import outside
+
+CALLS, CHUNKS, REQUESTS = 5000, 2000, 100
+EVENT = b'data: {"id":"chatcmpl-1","choices":[{"index":0,"delta":{"content":"word %d "}}]}\n\n'
+
+
+def microseconds(work, count):
+    start = time.thread_time()
+    work()
+    return 1e6 * (time.thread_time() - start) / count
+
+
+def calling(source):
+    namespace = {"time": time, "datetime": datetime, "uuid": uuid, "random": random, "__name__": "calls"}
+    exec(f"def work():\n    for _ in range({CALLS}): {source}", namespace)
+    return namespace["work"]
+
+
+def streaming():
+    events = [EVENT % number for number in range(CHUNKS)]
+    headers = {"content-type": "text/event-stream"}
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, headers=headers, content=iter(events)))
+    client = httpx.Client(transport=transport)
+
+    def work():
+        with client.stream("POST", "http://127.0.0.1/v1/chat/completions", json={"model": "m"}) as response:
+            assert sum(1 for _ in response.iter_raw()) == CHUNKS
+
+    return work
+
+
+def serving():
+    class Discard(SpanExporter):
+        def export(self, spans):
+            pass
+
+    provider, app = TracerProvider(), FastAPI()
+    provider.add_span_processor(BatchSpanProcessor(Discard()))
+
+    @app.get("/health")
+    async def health():
+        return {"ok": True}
+
+    FastAPIInstrumentor.instrument_app(app, tracer_provider=provider)
+
+    async def serve():
+        import uvicorn
+
+        server = uvicorn.Server(uvicorn.Config(app, port=0, log_level="error", lifespan="off"))
+        server.config.load()
+        server.lifespan = server.config.lifespan_class(server.config)
+        await server.startup()
+        with outside():  # the caller stands for another process
+            reader, writer = await asyncio.open_connection(*server.servers[0].sockets[0].getsockname())
+            start = time.thread_time()
+            for _ in range(REQUESTS):
+                writer.write(b"GET /health HTTP/1.1\r\nHost: service\r\n\r\n")
+                await reader.readuntil(b"true}")
+            spent = time.thread_time() - start
+            writer.close()
+        server.servers[0].close()
+        return 1e6 * spent / REQUESTS
+
+    return provider, lambda: asyncio.run(serve())
+
+
+def compare(time_it, rounds, **settings):
+    """The medians of `time_it(way)`: unpatched, patched outside a run, and recorded."""
+    ways = {"bare": contextlib.nullcontext, "outside": outside, "recorded": otel_replay.record}
+    times = {name: [] for name in ways}
+    for _ in range(rounds):
+        for name, way in ways.items():
+            otel_replay.uninstrument() if name == "bare" else otel_replay.instrument(**settings)
+            time_it(way)
+            times[name].append(time_it(way))
+    otel_replay.uninstrument()
+    return {name: median(found) for name, found in times.items()}
+
+
+def inside(way, work):
+    with way():
+        work()
+
+
+with tempfile.TemporaryDirectory() as store:
+    print("| µs | unpatched | more outside a run | more when recorded |\n|---|---|---|---|")
+    sources = [
+        "time.time()",
+        "datetime.datetime.now()",
+        "time.monotonic()",
+        "uuid.uuid4()",
+        "random.random()",
+    ]
+    rows = {f"`{source}`": (calling(source), CALLS) for source in [*sources, "random.randint(0, 255)"]}
+    for label, (work, count) in (rows | {"a streamed chunk": (streaming(), CHUNKS)}).items():
+        found = compare(lambda way, w=work, n=count: microseconds(lambda: inside(way, w), n), 7, store=store)
+        bare = found["bare"]
+        print(f"| {label} | {bare:.2f} | {found['outside'] - bare:.2f} | {found['recorded'] - bare:.2f} |")
+
+    provider, requests = serving()
+    pairs = []
+    for _ in range(61):
+        otel_replay.uninstrument()
+        bare = min(requests(), requests())
+        otel_replay.instrument(tracer_provider=provider)
+        pairs.append((bare, min(requests(), requests())))
+    otel_replay.uninstrument()
+    bare, more = median(bare for bare, _ in pairs), median(ours / bare - 1 for bare, ours in pairs)
+    print(
+        f"\nA traced FastAPI request under uvicorn that calls no model: {bare:.0f} µs, and {more:.1%} more."
+    )
