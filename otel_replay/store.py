@@ -25,7 +25,8 @@ _NAME = re.compile(r"\d{20}-([0-9a-f]{32})-([0-9a-f]{16})\.(open|ok|kept|failed)
 _TRACE_AT = 21
 _APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _LEAST = 16 * 1024  # what a file counts for at least, so that the cap limits their number too
-_GIVEN_UP_FIRST = {"ok": 0, "open": 1, "kept": 1, "failed": 1}
+_CHECKS = 50  # while a whole cap is written
+_KEPT = 0.8  # of the cap, which leaves room for what comes before the next check
 
 
 class Entry(NamedTuple):
@@ -60,36 +61,34 @@ class Store:
             if parts := _NAME.fullmatch(name):
                 yield Entry(self.folder / name, parts[1], parts[2], parts[3] == "failed")
 
-    def prune(self, cap: int) -> int:
-        """Delete the oldest runs, successful ones first, until they fit `cap` bytes. Returns the room left."""
+    def tend(self, cap: int, written: int) -> None:
+        """Prune now and then, the more often the more is written.
+
+        Measuring a large store is slow, and chance lets any number of short processes share that work.
+        """
+        if int.from_bytes(os.urandom(8)) % (cap // _CHECKS + 1) < max(written, _LEAST):
+            self.prune(int(cap * _KEPT))
+
+    def prune(self, size: int) -> None:
+        """Delete the oldest runs, successful ones first, until the rest fit `size` bytes."""
         runs = []
         for name in self._names():
             if parts := _NAME.fullmatch(name):
                 with suppress(FileNotFoundError):  # another process renamed or pruned it
-                    size = os.stat(f"{self.folder}{os.sep}{name}").st_size
-                    runs.append((_GIVEN_UP_FIRST[parts[3]], name, weight(size)))
-        used = sum(size for _, _, size in runs)
-        if used > cap:
-            newest = max(name for _, name, _ in runs)
-            for rank, name, size in sorted(runs):
-                # Going a tenth under the cap spares the next run from pruning again.
-                if used <= (cap if rank else cap * 0.9):
-                    break
-                if name != newest:
-                    (self.folder / name).unlink(missing_ok=True)
-                    used -= size
-        return cap - used
+                    weight = max(os.stat(f"{self.folder}{os.sep}{name}").st_size, _LEAST)
+                    runs.append((parts[3] != "ok", name, weight))
+        excess = sum(weight for _, _, weight in runs) - size
+        for _, name, weight in sorted(runs)[:-1]:
+            if excess <= 0:
+                break
+            (self.folder / name).unlink(missing_ok=True)
+            excess -= weight
 
     def _names(self) -> list[str]:
         try:
             return os.listdir(self.folder)
         except (FileNotFoundError, NotADirectoryError):
             return []
-
-
-def weight(size: int) -> int:
-    """What a file of that size counts for against the cap."""
-    return max(size, _LEAST)
 
 
 class RunFile:
@@ -183,4 +182,6 @@ def _value(value: object) -> dict[str, object]:
         return {"boolValue": value}
     if isinstance(value, int):
         return {"intValue": str(value)}
+    if isinstance(value, tuple):
+        return {"arrayValue": {"values": list(map(_value, value))}}
     return {"doubleValue": value} if isinstance(value, float) else {"stringValue": str(value)}

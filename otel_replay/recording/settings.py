@@ -21,6 +21,7 @@ class Settings:
     keep: str  # "all" or "failures"
     rules: Rules
     store_cap: int = 10**9  # bytes
+    every_step: bool = False  # the store gets each step at once, even where there is an exporter
 
 
 _current: Settings | None = None
@@ -38,12 +39,22 @@ def configure(
         raise UsageError(
             f"tracer_provider must be an OpenTelemetry TracerProvider, not {type(tracer_provider).__name__}."
         )
-    _current = Settings(tracer_provider, _store(store), _keep(keep), Rules(redact), _store_cap())
+    chosen = Settings(tracer_provider, _store(store), _keep(keep), Rules(redact), _store_cap())
+    if _current is None:
+        _current = chosen
+    else:  # in place, for the process's run, which is already open
+        for name in ("tracer_provider", "store", "keep", "store_cap"):
+            setattr(_current, name, getattr(chosen, name))
+        _current.rules.scrubbers = chosen.rules.scrubbers
     return _current
 
 
 def settings() -> Settings:
     return _current or configure()
+
+
+def store_every_step() -> None:
+    settings().every_step = True
 
 
 def _store(store: object) -> Store:
