@@ -45,3 +45,14 @@ def test_an_agent_that_deletes_rows_replays_with_the_server_stopped_or_untouched
         assert shop.python("-m", "otel_replay", "replay", "last").stdout == recorded
         assert db.execute("SELECT id FROM orders").fetchall() == [(2,)]
     assert shop.python("-m", "otel_replay", "replay", "last").stdout == recorded
+
+
+def test_a_connection_made_at_start_up_needs_no_server_on_replay(workshop, postgres):
+    shop, service = workshop(), AGENT.with_name("service.py")
+    with postgres() as url:
+        shop.env["DATABASE_URL"] = url
+        recorded = shop.python(service).stdout
+    assert "datetime" in recorded
+    assert (
+        shop.python("-m", "otel_replay", "replay", "last", "--", shop.interpreter, service).stdout == recorded
+    )

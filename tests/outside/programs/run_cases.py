@@ -18,8 +18,7 @@ program, mode = importlib.import_module(sys.argv[1]), sys.argv[2]
 traces = pathlib.Path("traces.json")
 ids = json.loads(traces.read_text()) if mode == "replay" else {}
 if mode != "bare":
-    with otel_replay.record():
-        pass  # TEMP
+    otel_replay.instrument()
 if mode != "replay":
     getattr(program, "warm_up", lambda: None)()
 
