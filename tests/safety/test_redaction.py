@@ -60,6 +60,7 @@ SECRETS = [
     "export GITHUB_TOKEN=«abc123def»",
     "db:\n  user: ann\n  password: «swordfish»\n",
     "host=db.test password=«postgres» dbname=app",
+    "user=ann password=«gehéim» port=1",
     "Server=db;Uid=ann;Pwd=«S3cret!x»;",
     f"GET / HTTP/1.1\r\nAuthorization: Basic «YW5uOng=»\r\nX-Api-Key: «{RANDOM}»\r\nCookie: sid=«abc»\r\n",
     f"curl -H 'Authorization: Bearer «{RANDOM}»' https://host.test",
