@@ -24,7 +24,7 @@ def lines(story: Story) -> Iterator[str]:
         "state": story.state,
         "error": _failure(outcome.error if outcome else None),
         "result": plain(outcome.result) if outcome and outcome.result is not None else None,
-        "notes": {name: _content(note, False) for name, note in tape.notes.items()},
+        "notes": {name: _content(note, name.endswith("_body")) for name, note in tape.notes.items()},
         "values": [
             {"kind": r.kind, "task": r.task, "reader": r.reader, "values": r.values} for r in tape.reads
         ],

@@ -12,7 +12,7 @@ from otel_replay.text import counted
 from otel_replay.viewer.answers import Answer, answer
 from otel_replay.viewer.blocks import Block, blocks, finished
 from otel_replay.viewer.requests import DIALOGUES, WHOLE, Item, Request, Requests, elements, left_out
-from otel_replay.viewer.values import as_text, plain, tidy
+from otel_replay.viewer.values import as_json, as_text, plain, tidy
 
 # The fields of a request that hold its conversation, in reading order, and who speaks if they don't say.
 SPEAKERS = {
@@ -22,7 +22,6 @@ SPEAKERS = {
     "inputText": "user",
 }
 _UNSHOWN = ("model", "stream", "stream_options", "anthropic_version")
-_GIVEN = ("arguments", "request")  # notes on the tape
 _LONG = 200  # characters of repeated text that are worth leaving out
 
 
@@ -69,12 +68,18 @@ class Story:
     @property
     def opening(self) -> list[Block]:
         """What the run was started with."""
-        notes = self.tape.notes
-        return [Block("", "argument", as_text(plain(notes[name])), name) for name in _GIVEN if name in notes]
+        arguments, request = self._note("arguments"), self._note("request")
+        given = {name: as_json(value) for name, value in arguments.items()}
+        if request:
+            given["request"] = f"{request.get('method')} {request.get('target')}"
+            given["body"] = self._body("request_body")
+        return [Block("", "argument", text, name) for name, text in given.items() if text]
 
     @property
     def ending(self) -> list[Block]:
         found = [Block("", "stop", f"the tape lacks {what}") for what in self.tape.lacks]
+        if status := self._note("response").get("status"):
+            found.append(Block("", "value", self._body("response_body"), str(status)))
         outcome = self.tape.outcome
         if outcome is None:
             found.append(Block("", "stop", "the run is still going, or its process was killed"))
@@ -83,6 +88,13 @@ class Story:
         elif outcome.result is not None:
             found.append(Block("", "value", as_text(plain(outcome.result))))
         return found
+
+    def _note(self, name: str) -> dict[str, Any]:
+        note = plain(self.tape.notes.get(name, b"{}"))
+        return note if isinstance(note, dict) else {}
+
+    def _body(self, name: str) -> str:
+        return as_text(plain(self.tape.notes.get(name, b""), http=True))
 
     def said(self, name: str, item: Item) -> list[Block]:
         """What one message, or one field of a model's request, says."""

@@ -68,14 +68,14 @@ class Script:
                 self.tool(call["name"], json.loads(call["arguments"]), message["content"])
         return self
 
-    def close(self, error=None):
+    def close(self, error=None, **notes):
         failure = error and Failure(type(error).__name__, str(error))
         attributes = {wire.OUTCOME_ATTRIBUTE: "failed" if error else "ok", wire.STEPS_ATTRIBUTE: self.count}
         head, end_ns = self.header, self._ns(self.now + 1)
         span = Span(
             self.trace_id, head.run_id, None, head.name, head.start_ns, end_ns, attributes, bool(error)
         )
-        self._write(wire.Event(outcome=Outcome(bool(error), failure), end_ns=end_ns), span)
+        self._write(wire.Event(notes=notes, outcome=Outcome(bool(error), failure), end_ns=end_ns), span)
         return self
 
     def load(self):

@@ -111,6 +111,15 @@ def test_json_keeps_bytes_that_are_not_text(cli, store):
     assert (step["request"], step["result"]) == ({"base64": "/wA="}, {"base64": "/g=="})
 
 
+def test_a_web_requests_run_shows_what_came_in_and_went_out(cli, store):
+    notes = {"request": b'{"method":"POST","target":"/ask"}', "request_body": b'{"q":"Why?"}'}
+    notes |= {"response": b'{"status":502}', "response_body": b"Bad gateway"}
+    trace = Script().tool("a", {}).close(**notes).save(store)
+    output = cli("show", trace).stdout
+    assert 'request: POST /ask  ·  body: {"q": "Why?"}' in output and "502 Bad gateway" in output
+    assert "--fork-at 1 --entry MODULE:APP" in cli("show", trace, "--step", 1).stdout
+
+
 def test_an_empty_run_and_a_killed_one_say_what_they_are(cli, store):
     assert "0 steps" in cli("show", Script().close().save(store)).stdout
     output = cli("show", Script().tool("first", {}).save(store)).stdout
