@@ -92,9 +92,7 @@ def report(workload, sizes, names, figures):
             best = min(filter(None, (middle(name, n, figure) for name in peers)), default=None)
             ours = middle("otel-replay", n, figure)
             found.append(ours / best if ours and best else None)
-    print(
-        f"| **ours over the best peer** | {cells(ratios['record'], '.2f')} | {cells(ratios['replay'], '.2f')} | |"
-    )
+    print(f"| **ours over the best peer** | {' | '.join(cells(r, '.2f') for r in ratios.values())} | |")
     for name in names:
         errors = {one["error"] for n in sizes for one in figures[name, n] if "error" in one}
         if errors:

@@ -21,3 +21,13 @@ def store(tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_REPLAY_STORE", str(folder))
     monkeypatch.setattr("otel_replay.recording.settings._current", None)
     return folder
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter.stats.keys() & {"skipped", "xfailed"}:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from otel_replay.boundary import current
-from otel_replay_instrumentors._choices import as_recorded, chosen, in_order
+from otel_replay.boundary import current, outside
+from otel_replay_instrumentors._choices import SLICE, as_recorded, chosen, in_order, patience
 
 
 async def wait(original: Any, fs: Any, **kwargs: Any) -> Any:
@@ -18,8 +18,11 @@ async def wait(original: Any, fs: Any, **kwargs: Any) -> Any:
     futures = in_order(fs)
     done, pending = await original(fs, **kwargs)
     was_done, was_pending = chosen("wait", futures, [list(done), list(pending)])
-    if late := [future for future in was_done if not future.done()]:
-        await original(late)
+    for late in patience(scope, was_done):
+        with outside():
+            await original(late, timeout=SLICE)
+    if not all(future.done() for future in was_done):
+        return done, pending
     return as_recorded(scope, done, was_done), as_recorded(scope, pending, was_pending)
 
 

@@ -11,6 +11,8 @@ from otel_replay.boundary import LIBRARY, Scope, current, starter
 
 T = TypeVar("T")
 
+SLICE = 0.05
+
 # The task or job behind each future, which has the same name on replay.
 names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
@@ -73,6 +75,18 @@ def chosen(kind: str, futures: list[T], groups: list[list[T]]) -> list[list[T]]:
     except TypeError:
         pass
     return groups
+
+
+def patience(scope: Scope, futures: list[Any]) -> Iterator[list[Any]]:
+    """Gives those of `futures` that are not done, once for each SLICE of seconds to wait for them.
+
+    Counting slices means that a pause in a debugger uses up only one.
+    """
+    for _ in range(int(scope.session.patience / SLICE) + 1):
+        if not (late := [future for future in futures if not future.done()]):
+            return
+        yield late
+    scope.session.lack("a wait ended without a task or job that it had ended with")
 
 
 def as_recorded(scope: Scope, members: set[T], order: list[T]) -> set[T]:

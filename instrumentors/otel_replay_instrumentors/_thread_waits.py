@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from otel_replay.boundary import RETRY, Patcher, Scope, current, starter
-from otel_replay_instrumentors._choices import as_recorded, chosen, decided, in_order
+from otel_replay_instrumentors._choices import SLICE, as_recorded, chosen, decided, in_order, patience
 
-_SLICE = 0.05
 _EXPIRED: Any = object()
 
 
@@ -39,7 +38,7 @@ def _timed(timeout: float | None, attempt: Callable[[float | None], Any]) -> Any
         session.arrange(mark, None, lambda _: stalled.append(True) or waiting)  # type: ignore[func-returns-value]
         try:
             while not stalled:
-                if (result := attempt(_SLICE)) is not _EXPIRED:
+                if (result := attempt(SLICE)) is not _EXPIRED:
                     return result
         finally:
             waiting = False
@@ -132,7 +131,10 @@ def _wait(original: Any, fs: Any, timeout: float | None = None, return_when: str
     result = found[-1] if found else original(futures, 0)
     done, pending = chosen("wait", futures, [list(result.done), list(result.not_done)])
     _take_turn(scope, "woke")
-    original(done)
+    for late in patience(scope, done):
+        original(late, SLICE)
+    if not all(future.done() for future in done):
+        return result
     return type(result)(as_recorded(scope, result.done, done), as_recorded(scope, result.not_done, pending))
 
 
@@ -159,10 +161,11 @@ def _as_completed(original: Any, fs: Any, timeout: float | None = None) -> Itera
             if deadline:
                 session.reach(scope, deadline)
             raise TimeoutError(f"{len(left)} (of {total}) futures unfinished")
-        if place not in left:  # the program has changed
+        for late in patience(scope, [left[place]] if place in left else []):
+            with contextlib.suppress(TimeoutError):
+                next(original(late, SLICE))
+        if place not in left or not left[place].done():  # the program has changed
             place = places[id(next(original(list(left.values()))))]
-        elif not left[place].done():
-            next(original([left[place]]))
         _take_turn(scope, "woke")
         yield left.pop(place)
 

@@ -34,6 +34,7 @@ class Session:
     trace_id = ""
     replaying = False
     offline = False  # a replay in which no step can run for real
+    patience = 0.0  # seconds that a replay waits for what the recording had by now
     gone = False  # it has ended, and code that is left over belongs to the process again
     aside: Scope | None = None  # for threads that serve the process, not the run: exporters, pool workers
 

@@ -49,6 +49,7 @@ class Pacer:
         self,
         steps: Iterable[Step],
         marks: dict[str, int],
+        limit: float,
         stuck: Callable[[Step, bool], None],
         inexact: Callable[[str], None],
         waiting: Scope,
@@ -56,7 +57,7 @@ class Pacer:
         self.marks = marks
         self._waiting = waiting
         self.busy = 0  # steps that are running for real
-        self._limit = stall_limit()
+        self._limit = limit
         self._stuck = stuck
         self._inexact = inexact
         self._steps = {turn: step for step in steps for turn in step.turns}

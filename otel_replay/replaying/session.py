@@ -18,7 +18,7 @@ from otel_replay.replaying.guard import Guard
 from otel_replay.replaying.matching import Matcher, Request
 from otel_replay.replaying.options import Options
 from otel_replay.replaying.order import Waiter
-from otel_replay.replaying.pacing import Pacer, running_loop
+from otel_replay.replaying.pacing import Pacer, running_loop, stall_limit
 from otel_replay.replaying.report import Report
 from otel_replay.replaying.steps import CannedStep, RealStep, ShadowedStep, TapedStep
 from otel_replay.replaying.values import Values
@@ -56,6 +56,7 @@ class Replay(Session):
         self.tape = tape
         self.trace_id = tape.trace_id
         self.offline = not options.may_go_live
+        self.patience = stall_limit()
         self.root = Scope(self)
         self.error: OtelReplayError | None = None
         self.over = False  # the recorded run has ended, though the program may go on
@@ -88,7 +89,7 @@ class Replay(Session):
         self.report = Report(tape.trace_id, len(self._steps), inexact=list(tape.lacks))
         self.matcher = Matcher(self._steps, Redactor(self._rules))
         marks = {mark: turn for mark, turn in tape.marks.items() if mark.partition("/")[0] in levels}
-        self.pacer = Pacer(self._steps, marks, self._stuck, self.lack, Scope(self, "waiting"))
+        self.pacer = Pacer(self._steps, marks, self.patience, self._stuck, self.lack, Scope(self, "waiting"))
         self.cancellations: dict[str, BaseException] = {}  # by task: those that came before their time
         self._values = Values(tape, (r for r in tape.reads if r.task.partition("/")[0] in levels))
         self._shadow = self._record() if self._options.may_go_live or self._options.replaced else None

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.programs import Program
+from support.provider import Provider
 
 RACES = [
     "gather",
@@ -152,7 +153,7 @@ def test_an_order_that_cannot_be_reproduced_diverges_with_a_reason(tmp_path):
     assert done.returncode and "this step came next" in done.stderr
 
 
-def test_waiting_for_a_step_that_never_finished_diverges(tmp_path):
+def test_waiting_for_a_step_that_never_finished_does_not_hang(tmp_path):
     source = """
         async def main():
             task = asyncio.create_task(ask("never", 60))
@@ -163,7 +164,21 @@ def test_waiting_for_a_step_that_never_finished_diverges(tmp_path):
     agent.record()
     agent.write(TOOLS + textwrap.dedent(source.format("return await task")))
     done = agent.try_replay(OTEL_REPLAY_STALL="0.3")
-    assert done.returncode or "not exact" in done.stderr
+    assert "cancelled from outside" in done.stderr
+
+
+def test_a_winner_that_can_no_longer_finish_first_does_not_hang_the_replay(tmp_path):
+    source = """
+        async def main():
+            later = asyncio.Event()
+            tasks = [asyncio.create_task(wait) for wait in ({})]
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        """
+    agent = program(tmp_path, source.format("asyncio.sleep(0), later.wait()"))
+    agent.record()
+    agent.write(TOOLS + textwrap.dedent(source.format("later.wait(), asyncio.sleep(0)")))
+    agent.replay(exact=False, OTEL_REPLAY_STALL="0.2")
+    assert "a wait ended without" in agent.stderr
 
 
 def test_a_pool_shared_by_runs_binds_each_job_to_its_own(tmp_path):
@@ -187,7 +202,8 @@ def test_a_pool_shared_by_runs_binds_each_job_to_its_own(tmp_path):
 
         with concurrent.futures.ThreadPoolExecutor(3) as users:
             (a, first), (b, second) = users.map(recorded, "ab")
-            jobs = [users.submit(replayed, a, "a"), users.submit(replayed, b, "b"), users.submit(recorded, "c")]
+            jobs = [users.submit(replayed, a, "a"), users.submit(replayed, b, "b")]
+            jobs.append(users.submit(recorded, "c"))
         assert [job.result() for job in jobs[:2]] == [(first, True), (second, True)]
         live, third = jobs[2].result()
         assert len(otel_replay.load(live)) == 10 and replayed(live, "c") == (third, True)
@@ -229,8 +245,6 @@ def test_a_thread_left_over_from_a_replay_neither_reads_the_next_tape_nor_runs_a
 
 
 def test_pool_workers_make_200_model_calls_and_each_branch_gets_its_own(tmp_path):
-    from support.provider import Provider
-
     agent = program(
         tmp_path,
         """

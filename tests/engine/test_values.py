@@ -223,15 +223,15 @@ def test_uninstrument_restores_everything(tmp_path):
         import otel_replay
 
         def state():
-            modules = [asyncio.base_events, concurrent.futures._base, concurrent.futures.thread, queue, random]
-            modules += [threading, time, uuid, httpx, asyncio.tasks, sys.modules[__name__]]
+            modules = [asyncio.base_events, concurrent.futures._base, concurrent.futures.thread, queue]
+            modules += [random, threading, time, uuid, httpx, asyncio.tasks, sys.modules[__name__]]
             found = {}
             for module in modules:
                 for name, value in list(vars(module).items()):
                     if callable(value):
                         found[module.__name__, name] = id(value), id(getattr(value, "__code__", None))
                     if isinstance(value, type):
-                        found |= {(value, key): id(item) for key, item in vars(value).items() if callable(item)}
+                        found |= {(value, k): id(item) for k, item in vars(value).items() if callable(item)}
             return found
 
         before = state()
