@@ -60,8 +60,9 @@ def install(module: ModuleType, patch: Patcher) -> None:
         patch.wrap(module, "Connection._execute", _in_callers_context)
         return
     connect = _Connect(module.connect, "sqlite3")
-    patch.set(module.dbapi2, "connect", connect)
     patch.rebind(connect)
+    # Only now, or rebinding would also replace the original that this keeps for undoing.
+    patch.set(module.dbapi2, "connect", connect)
     for holder in gc.get_referrers(sqlite3.Connection):
         if type(holder) is sqlite3.Connection:
             _watched(holder)

@@ -156,7 +156,9 @@ def test_copy_is_refused_on_replay(server):
 
 
 def test_a_sqlite_connection_older_than_the_patches_is_not_written_to(tmp_path):
+    put_patches_on()
     otel_replay.uninstrument()
+    assert type(sqlite3.dbapi2.connect) is type(sqlite3.connect) is type(len)
     with contextlib.closing(sqlite3.connect(tmp_path / "db")) as db:
         db.execute("CREATE TABLE numbers AS SELECT 1 AS n")
         trace_id = recorded(lambda: delete(db, 5))
