@@ -96,6 +96,15 @@ def _native(kind: str, action: str, guard: Guard, proceed: Proceed, _instance: A
     return proceed()
 
 
+def _export(guard: Guard, proceed: Proceed, _exporter: Any, _args: Any) -> Any:
+    """Left to find the network down, OpenTelemetry's exporters would log errors and retry."""
+    if "network" in guard.allow:
+        return proceed()
+    from opentelemetry.sdk.trace.export import SpanExportResult
+
+    return SpanExportResult.SUCCESS
+
+
 def _run(guard: Guard, program: Any, arguments: Any = None, *_: Any) -> None:
     """Only the program is named, since its arguments may hold a secret."""
     if isinstance(arguments, list | tuple) and len(arguments) > 2 and arguments[1] == "-c":
@@ -160,5 +169,9 @@ SEAMS: dict[str, dict[str, Seam]] = {
     },
     "psycopg.waiting": {f"wait{what}{how}": _POSTGRES for what in ("", "_conn") for how in ("", "_async")},
     "psycopg.generators": {"connect_start": _POSTGRES},
+    **{
+        f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter": {"OTLPSpanExporter.export": _export}
+        for protocol in ("http", "grpc")
+    },
     "psycopg2": {"_connect": _POSTGRES},
 }

@@ -127,3 +127,25 @@ def test_a_permitted_live_step_passes_and_the_guard_resumes_after_it(tmp_path):
     )
     assert done.returncode == 3, done.stderr
     assert [(tmp_path / name).read_text() for name in ("saved.txt", "unmarked.txt")] == ["second", "first"]
+
+
+def test_the_programs_own_spans_are_dropped_quietly(tmp_path):
+    source = """
+        import os
+        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as Grpc
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as Http
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+        def main():
+            provider = TracerProvider()
+            if url := os.environ.get("COLLECTOR"):
+                for exporter in (Http(url), Grpc(url)):
+                    provider.add_span_processor(SimpleSpanProcessor(exporter))
+            provider.get_tracer("agent").start_span("plan").end()
+    """
+    program = Program(tmp_path, source)
+    program.record()
+    with Provider() as collector:
+        program.replay(COLLECTOR=collector.url)
+        assert (collector.requests, program.stderr) == ([], "")
