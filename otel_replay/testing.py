@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import os
 import re
 import shlex
 import tempfile
@@ -29,11 +30,13 @@ _OPTIONS = ("trace", "source", "match", "step_into", "allow", "exact")
 _LONGEST_NAME = 100
 
 
+def _names(item: pytest.Function) -> list[str]:
+    return [node.name for node in item.listchain() if isinstance(node, pytest.Class | pytest.Function)]
+
+
 def tape_path(item: pytest.Function) -> Path:
     """tapes/MODULE/TEST.tape.jsonl beside the test's file."""
-    name = ".".join(
-        node.name for node in item.listchain() if isinstance(node, pytest.Class | pytest.Function)
-    )
+    name = ".".join(_names(item))
     plain = re.sub(r"[^\w.]+", "-", name, flags=re.ASCII).strip("-")[:_LONGEST_NAME]
     if plain != name:  # parameters may differ only in case, or in what a file's name can't hold
         plain += f"-{zlib.crc32(name.encode(errors='backslashreplace')):08x}"
@@ -148,7 +151,8 @@ class TapedTest:
         )
 
     def _command(self, which: str) -> str:
-        test = self._item.config.cwd_relative_nodeid(self._item.nodeid)
+        file = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)
+        test = "::".join([file, *_names(self._item)])
         return f"pytest --replay-record={which} {shlex.quote(test)}"
 
 

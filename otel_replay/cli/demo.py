@@ -28,12 +28,10 @@ def command() -> None:
     _heading("1. An agent deletes expired trials. Now and then it deletes the wrong records.")
     _note("Its model is a scripted stand-in on this machine, not a real one. Every run is recorded.")
     with StandInModel() as model:
-        for number in itertools.count(1):
+        tidy = partial(otel_replay.Recorder("demo", store=Store().folder)(agent.tidy), model.url)
+        numbers = itertools.count(1)
+        while not (failure := _attempt(f"run {next(numbers)}", tidy)):
             agent.table.update(agent.ACCOUNTS)
-            recorder = otel_replay.Recorder("demo", store=Store().folder)
-            failure = _attempt(f"run {number}", partial(recorder(agent.tidy), model.url))
-            if failure:
-                break
     tape = otel_replay.load(failure.trace_id)
 
     _heading(f"2. The failed run is trace {click.style(tape.trace_id, fg='cyan')}")

@@ -46,6 +46,13 @@ class Divergence:
             place = f"at step {self.step} of {self.steps}"
         return place + (f": {self.name}" if self.name else "") + (f"   ({self.site})" if self.site else "")
 
+    @property
+    def summary(self) -> str:
+        """In one line, for a divergence that the replay tolerated."""
+        place = f"step {self.step} ({self.name}): " if self.step else ""
+        both = f': was "{self.recorded}", now "{self.now}"' if self.recorded or self.now else ""
+        return place + self.what + both
+
     def details(self) -> list[str]:
         lines = [self.what]
         if self.recorded or self.now:

@@ -1,3 +1,4 @@
+import itertools
 import os
 import re
 import subprocess
@@ -38,12 +39,15 @@ asyncio_default_fixture_loop_scope = function
 class Project:
     """A user's folder, and a shell in it."""
 
-    def __init__(self, folder, provider):
+    def __init__(self, folder, provider, bytecode):
         self.folder = folder
         self.provider = provider
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         self.env = os.environ | provider.env | {"PATH": path}
-        self.env.pop("PYTHONHASHSEED", None)
+        for name in ("PYTHONHASHSEED", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"):
+            self.env.pop(name, None)
+        self.env["PYTHONPYCACHEPREFIX"] = str(bytecode)
+        self._clock = itertools.count(10**9)
         # Plugins that other tests' libraries bring take seconds to load.
         self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         self.write("pytest.ini", PYTEST)
@@ -54,8 +58,7 @@ class Project:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text).lstrip("\n"))
         path.chmod(0o755)
-        for cached in path.parent.glob(f"__pycache__/{path.stem}.*"):
-            cached.unlink()
+        os.utime(path, (next(self._clock),) * 2)  # or bytecode from the same second would pass for it
         return path
 
     def edit(self, name, old, new):
@@ -93,5 +96,5 @@ def provider(monkeypatch):
 
 
 @pytest.fixture
-def project(tmp_path, store, provider):
-    return Project(tmp_path / "project", provider)
+def project(tmp_path, tmp_path_factory, store, provider):
+    return Project(tmp_path / "project", provider, tmp_path_factory.getbasetemp() / "bytecode")

@@ -167,3 +167,11 @@ def test_step_into_runs_a_tools_body_against_its_own_steps(provider):
     with otel_replay.replay(run.trace_id, step_into="research") as player:
         assert research("bees") == result
     assert ran == ["research"] and player.report.exact and len(provider.requests) == 1
+
+
+def test_a_fork_at_a_changed_step_takes_its_place(recorded):
+    with otel_replay.replay(recorded[0], fork_at=1) as player:
+        agent("Plan well")
+
+    assert [step.number for step in player.report.live] == [1, 2, 4]
+    assert player.report.unused == []
