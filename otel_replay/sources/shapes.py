@@ -178,7 +178,7 @@ def _zipkin(span: dict[str, Any]) -> Span:
         error="error" in tags,
         client=span.get("kind") == "CLIENT",
         service=str((span.get("localEndpoint") or {}).get("serviceName", "")),
-        dropped_attributes=int(tags.get("otel.dropped_attributes_count", 0)),
+        dropped_attributes=int(str(tags.get("otel.dropped_attributes_count", 0))),
     )
 
 
