@@ -54,6 +54,7 @@ def starter() -> Origin | None:
     while PLUMBING <= found.role <= RELAY and frame.f_back and found.name != "asyncio.events:Handle._run":
         frame = frame.f_back
         found = origin(frame)
-    if found.role > RELAY or (imports_under_way and housekeeping(frame)):
+    # A finaliser, such as one that starts a task to close a client, runs whenever the collector does.
+    if found.role > RELAY or found.code.co_name == "__del__" or (imports_under_way and housekeeping(frame)):
         return None
     return found

@@ -28,7 +28,7 @@ HEADER_FIELDS = {
 }
 
 # Small tables keep a thousand open runs in memory; the window still spans dozens of turns.
-_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(3, window_log=17, hash_log=13, chain_log=12)
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(1, window_log=17, hash_log=13, min_match=6)
 
 
 @dataclass(slots=True)
