@@ -21,6 +21,7 @@ from otel_replay.replaying import guard, surroundings
 from otel_replay.replaying.options import Names, Options
 from otel_replay.replaying.pacing import running_loop
 from otel_replay.replaying.report import Report
+from otel_replay.replaying.series import Series
 from otel_replay.replaying.session import Replay
 from otel_replay.tape import Step, Tape
 
@@ -100,6 +101,8 @@ class Player(Harness):
         scope = self._scope()
         if process:
             self._process = [set_process_scope(scope)]
+            if self._replay and self.tape.command[1:] == sys.orig_argv[1:]:
+                self._replay.series = Series(self._replay, self._earlier)
         else:
             self._token = enter(scope)
 
@@ -166,6 +169,11 @@ class Player(Harness):
                 self._replay.on_failure = lambda error: self.on_failure(error) if self.on_failure else None
                 self._variables = surroundings.enter(self.tape)
         return self._replay.root
+
+    def _earlier(self, trace: str) -> Replay:
+        tape = load(trace, source=settings().store.folder)
+        options = Options(tape, "ordered", None, (), (), self._options.allow, None)
+        return Replay(tape, options, settings().rules, self._record)
 
     def _record(self) -> Recording:
         tape = self.tape

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
-from otel_replay import outcomes
+import orjson
+
+from otel_replay import callsite, outcomes
 from otel_replay.boundary import Call, OpenStep, Scope, Session, current, process_scope, set_process_scope
 from otel_replay.boundary.calls import UNRECORDED
 from otel_replay.errors import UsageError
@@ -15,6 +17,10 @@ from otel_replay.recording.session import Recording
 
 if TYPE_CHECKING:
     from otel_replay.replaying.session import Replay
+
+MOST_EARLIER = 100
+
+_script_runs: list[str] = []
 
 
 @dataclass(slots=True)
@@ -42,11 +48,19 @@ class Run:
 def open_run(name: str, kind: str, make: Callable[[], Recording]) -> Run:
     scope = current()
     if scope is not None and scope.session.replaying:
+        if (
+            kind == "block"
+            and (series := getattr(scope.session, "series", None))
+            and (other := series.next())
+        ):
+            return Run(other.root, True)
         replay = _recorded_as(scope, kind, name)
         return Run(replay.root, True) if replay else Run(scope, False)
     if scope is not None and getattr(scope.session, "kind", "") != "process":
         return Run(scope, False)
     recording = _made(make)
+    if recording and kind == "block":
+        _note_earlier_runs(recording)
     return Run(recording.root if recording else Scope(_Unrecorded()), recording is not None)
 
 
@@ -59,6 +73,16 @@ def start_process(make: Callable[[], Recording]) -> Recording | None:
     if recording := _made(make):
         set_process_scope(recording.root)
     return recording
+
+
+def _note_earlier_runs(recording: Recording) -> None:
+    """A script that makes several runs has to get through the earlier ones when it is run again."""
+    if len(_script_runs) > MOST_EARLIER:
+        recording.note("earlier", b"null")
+    elif callsite.straight_from_main():
+        if _script_runs:
+            recording.note("earlier", orjson.dumps(_script_runs))
+        _script_runs.append(f"{recording.trace_id}:{recording.outlet.run_id}")
 
 
 class _Unrecorded(Session):

@@ -10,7 +10,18 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from otel_replay.boundary import RETRY, Abort, Patcher, Replacement, Scope, current, enter, leave, starter
+from otel_replay.boundary import (
+    RETRY,
+    Abort,
+    Patcher,
+    Replacement,
+    Scope,
+    current,
+    enter,
+    leave,
+    scope_in,
+    starter,
+)
 from otel_replay_instrumentors import _thread_waits as waits
 from otel_replay_instrumentors._choices import names
 
@@ -23,7 +34,8 @@ class Job:
 
     def __init__(self, parent: Scope, shared: bool = False) -> None:
         owner = None if shared else starter()
-        self.parent = parent
+        # A job often runs in a copy of the starter's context, which may hold an ancestor's scope.
+        self.holders = {parent, scope_in(None) or parent}
         self.scope = parent.child(f"{owner.package}.job") if owner else parent.session.aside
         self.ordered = owner is not None and owner.role <= RETRY
         self.unreached = ""  # the mark of its start, if the recording never got to that
@@ -38,13 +50,15 @@ class Job:
         scope, thread = self.scope, threading.get_ident()
         token = enter(scope)
         if scope and self.ordered:
-            self.parent.jobs[thread] = scope
+            for holder in self.holders:
+                holder.jobs[thread] = scope
             scope.session.reach(scope, f"{scope.task}/start")
         try:
             yield
         finally:
             if scope and self.ordered:
-                self.parent.jobs.pop(thread, None)
+                for holder in self.holders:
+                    holder.jobs.pop(thread, None)
                 scope.session.reach(scope, f"{scope.task}/end")
             leave(token)
 

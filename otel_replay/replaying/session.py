@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle
     from contextvars import Context
 
+    from otel_replay.replaying.series import Series
+
 T = TypeVar("T")
 
 
@@ -65,6 +67,8 @@ class Replay(Session):
         self.on_step: Callable[[Step], None] | None = None
         self.on_error: Callable[[OtelReplayError], None] | None = None
         self.on_failure: Callable[[BaseException], None] | None = None
+        self.on_end: Callable[[], None] | None = None
+        self.series: Series | None = None
         self._options = options
         self._rules = rules
         self._record = record
@@ -369,6 +373,8 @@ class Replay(Session):
                 self.report.saved_as = self._shadow.trace_id
             elif self._shadow:
                 self._shadow.abandon()
+        if self.on_end:
+            self.on_end()
 
     def close(self) -> None:
         self.closed = self._aside.gone = True
