@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from otel_replay import http
-from otel_replay.boundary import Call, Form, OpenStep, begin, current, enter, leave, read, replaying
+from otel_replay.boundary import Call, Form, OpenStep, Scope, begin, current, enter, leave, read, replaying
 from otel_replay_instrumentors import _housekeeping, _models
 
 T = TypeVar("T")
@@ -237,6 +237,26 @@ def text(headers: Iterable[tuple[Any, Any]]) -> list[tuple[str, str]]:
 
 def _latin(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+async def closing(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+    """Wraps a close. A real socket takes more turns of the event loop, so the task goes on at a mark."""
+    scope = current()
+    # Neither side counts the turns in here, but a replay has to let them through before the run's own.
+    token = enter(Scope(scope.session, "closing") if scope and replaying() else None)
+    try:
+        result = await wrapped(*args, **kwargs)
+    finally:
+        leave(token)
+    await closed()
+    return result
+
+
+async def closed() -> None:
+    if scope := current():
+        mark = scope.name("http.closed")
+        scope.session.expect(scope, mark)
+        await scope.session.areach(scope, mark)
 
 
 def elapsed(actual: timedelta) -> timedelta:

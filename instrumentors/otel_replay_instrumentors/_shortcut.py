@@ -20,7 +20,7 @@ import orjson
 
 from otel_replay.boundary import RAW, Call, Patcher, begin, current, replaying
 from otel_replay.http import Head
-from otel_replay_instrumentors._exchange import describe
+from otel_replay_instrumentors._exchange import closed, describe
 
 _PLAIN_ONLY = (
     orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
@@ -105,6 +105,7 @@ class _Shortcut:
         with suppress(StopAsyncIteration):
             while True:
                 await step.apull(bytes, RAW)
+        await closed()
         return result
 
     def _cut(self, client: Any, path: str, request: dict[str, Any]) -> _Answer | None:

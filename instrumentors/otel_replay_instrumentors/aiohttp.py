@@ -8,9 +8,20 @@ from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
-from otel_replay.boundary import RAW, Form, OpenStep, Patcher, begin, current, enter, leave, replaying
+from otel_replay.boundary import (
+    RAW,
+    Form,
+    OpenStep,
+    Patcher,
+    begin,
+    current,
+    enter,
+    leave,
+    outside,
+    replaying,
+)
 from otel_replay.http import Head
-from otel_replay_instrumentors._exchange import Upload, describe, text
+from otel_replay_instrumentors._exchange import Upload, closing, describe, text
 from otel_replay_instrumentors._keys import offline
 
 # aiohttp inflates a body before anyone sees it, so on the tape its encoding goes by another name.
@@ -67,6 +78,16 @@ def install(module: Any, patch: Patcher) -> None:
         return wrapped(*args, **kwargs | changes)
 
     patch.wrap(module.ClientSession, "_request", request)
+    patch.wrap(module.ClientSession, "close", closing)
+    patch.wrap(module.ClientResponse, "_wait_released", closing)
+    patch.wrap(module.ClientResponse, "wait_for_close", closing)
+    patch.wrap(module.ClientResponse, "release", _release)
+    patch.wrap(module.ClientResponse, "close", _release)
+
+
+def _release(wrapped: Any, response: Any, args: Any, kwargs: Any) -> Any:
+    with outside():  # the callbacks that a real socket schedules are no part of the run's order
+        return wrapped(*args, **kwargs)
 
 
 async def _watch(payload: Any, upload: Upload) -> None:

@@ -5,17 +5,19 @@ The seam is the choice of a transport, so mounts, custom transports and each hop
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from otel_replay.boundary import RAW, Call, Form, OpenStep, Patcher, begin, current, replaying
+from otel_replay.boundary import RAW, Call, Form, OpenStep, Patcher, begin, current, outside, replaying
 from otel_replay.http import Head
-from otel_replay_instrumentors._exchange import Upload, describe, elapsed
+from otel_replay_instrumentors._exchange import Upload, closing, describe, elapsed
 
 # These call an application in this process. Its code is part of the run, and makes its own steps.
 _IN_PROCESS = {"ASGITransport", "WSGITransport", "_TestClientTransport", "ASGIWebSocketTransport"}
+_STREAMS = re.compile(rf"(httpx|httpcore)2?\.|(openai|anthropic|groq)\._streaming|{__name__}")
 
 
 def install(module: Any, patch: Patcher) -> None:
@@ -57,8 +59,22 @@ def install(module: Any, patch: Patcher) -> None:
 
     patch.wrap(module.Client, "_transport_for_url", transport_for_url)
     patch.wrap(module.AsyncClient, "_transport_for_url", transport_for_url)
+    patch.wrap(module.AsyncClient, "aclose", closing)
+    patch.wrap(module.AsyncClient, "__aexit__", closing)
+    patch.later("asyncio", _finalize_streams_outside)
     timed = module.Response.elapsed
     patch.set(module.Response, "elapsed", timed.getter(lambda response: elapsed(timed.fget(response))))
+
+
+def _finalize_streams_outside(asyncio: Any, patch: Patcher) -> None:
+    """A stream that is left is closed when it is collected, which is not at the same moment on replay."""
+
+    def finalize(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> None:
+        frame = args[0].ag_frame
+        with outside() if frame and _STREAMS.match(str(frame.f_globals.get("__name__"))) else nullcontext():
+            wrapped(*args)
+
+    patch.wrap(asyncio.BaseEventLoop, "_asyncgen_finalizer_hook", finalize)
 
 
 def _describe(request: Any) -> Call:
@@ -152,7 +168,8 @@ class _Receiving:
         finally:
             self._waiting = False
             if isinstance(chunks, AsyncGenerator):
-                await chunks.aclose()
+                with outside():
+                    await chunks.aclose()
 
     def _leave(self) -> None:
         # If another task closes it during a read, how that read ends is how the step ends.
@@ -165,4 +182,4 @@ class _Receiving:
 
     async def aclose(self) -> None:
         self._leave()
-        await self._stream.aclose()
+        await closing(self._stream.aclose, None, (), {})

@@ -37,8 +37,14 @@ _NOT_ASKED = (
     "client",
     "kwargs",
 )
-# These read the clock more or less often, as the process is warm or cold.
-_BOOKKEEPING = ("litellm.caching.in_memory_cache", "litellm.litellm_core_utils.logging_worker")
+# These read the clock more or less often, as the process is warm or cold and its background logging keeps up.
+_BOOKKEEPING = (
+    "litellm.caching.in_memory_cache",
+    *(
+        f"litellm.litellm_core_utils.{name}"
+        for name in ("logging_worker", "litellm_logging", "model_cost_table")
+    ),
+)
 _STREAM: Form[Any] = Form(
     lambda _: Head(200, [("content-type", "text/event-stream")], "OK").dumps(), lambda _: iter(())
 )

@@ -17,7 +17,7 @@ import otel_replay
 
 def main(program, mode, *names):
     if mode != "plain":
-        __import__("otel_replay.instrumenting").instrumenting.install()  # TMP
+        otel_replay.instrument()
     module = importlib.import_module(f"clients.programs.{program}")
     functions = getattr(module, "STORIES", None) or {
         name: function

@@ -3,14 +3,17 @@
 import base64
 import hashlib
 import json
+import re
 
 import pytest
 from clients.dialects import DATA, NO_DATA, public, real_reply
 from clients.harness import Stories
 
+from otel_replay import http
 from support.provider import Provider
 
 pytestmark = pytest.mark.skipif(not DATA, reason=NO_DATA)
+WITH_SIGNATURES = 359
 
 
 def serve(request):
@@ -28,15 +31,24 @@ def stories(tmp_path_factory):
 
 
 def test_every_exchange_with_a_provider_replays(stories):
+    """But for three whose image links hold a signature: those differ in that alone."""
     replayed, real = [], []
     for number, recording in enumerate(public("provider-traffic")):
-        replayed += [seen[:2] for seen in stories.replays_exactly(f"traffic {number}")]
+        replayed += [seen[:2] for seen in stories.replayed[f"traffic {number}"]["result"]]
+        if number != WITH_SIGNATURES:
+            stories.replays_exactly(f"traffic {number}")
         real += [
             [exchange["status"], hashlib.sha256(base64.b64decode(exchange["response_base64"])).hexdigest()]
             for exchange in recording["exchanges"]
         ]
-    assert replayed == real
-    assert len(real) == 1212
+    assert len(replayed) == len(real) == 1212
+    assert sum(ours != theirs for ours, theirs in zip(replayed, real, strict=True)) == 3
+    signed = public("provider-traffic")[WITH_SIGNATURES]["exchanges"]
+    for step, exchange in zip(stories.tape(f"traffic {WITH_SIGNATURES}"), signed, strict=True):
+        body = http.Head(200, list(exchange["headers"].items())).decode(
+            [base64.b64decode(exchange["response_base64"])]
+        )
+        assert http.body(step.parts) == re.sub(rb'&sig=[^"]+', b"&sig=__REDACTED_SIGNATURE__", body)
 
 
 def test_every_airline_run_replays(stories):

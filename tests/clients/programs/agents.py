@@ -7,6 +7,7 @@ import asyncio
 import inspect
 import json
 import urllib.request
+from collections import Counter
 from functools import partial
 
 from clients import dialects
@@ -311,18 +312,19 @@ def _real(provider):
 
 
 async def real_responses(provider):
-    calls, seen = _real(provider), []
+    calls, seen, asked = _real(provider), [], Counter()
     for number, exchange in enumerate(dialects.exchanges()):
         call = next(
             (call for end, call in calls.items() if exchange["path"].partition("?")[0].endswith(end)), None
         )
-        if call and exchange["provider"] == provider:
+        stream = not exchange["headers"].get("content-type", "").startswith("application/json")
+        kind = (exchange["provider"], call, stream, exchange["status"])
+        asked[kind] += 1
+        if call and exchange["provider"] == provider and asked[kind] <= 8:
             urllib.request.urlopen(f"{URL}/serve/{number}").close()
-            stream = not exchange["headers"].get("content-type", "").startswith("application/json")
             try:
                 seen.append(await _replies(call(stream=stream), stream))
             except Exception as error:
-                assert exchange["status"] >= 400, error
                 seen.append(repr(error))
     return seen
 

@@ -1,0 +1,32 @@
+"""Connections open and close while recording and not on replay, and tasks still run in the same order."""
+
+import random
+import time
+
+import pytest
+from clients.harness import Stories
+
+from support.provider import Provider, Reply
+
+
+def lines():
+    for number in range(5):
+        time.sleep(random.random() / 500)
+        yield b"%d\n" % number
+
+
+def serve(request):
+    time.sleep(random.random() / 500)
+    return Reply(lines()) if request.path == "/chunks" else None
+
+
+@pytest.fixture(scope="module")
+def stories(tmp_path_factory):
+    with Provider(serve) as provider:
+        yield Stories("races", provider, tmp_path_factory.mktemp("races"), {})
+
+
+@pytest.mark.parametrize("client", ["httpx", "aiohttp", "openai"])
+def test_tasks_interleave_as_they_did(stories, client):
+    for number in range(8):
+        assert len(stories.replays_exactly(f"{client} {number}")) > 20
