@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from otel_replay.boundary import RETRY, Patcher, current, enter, leave, outside, replaying, scope_in, starter
+from otel_replay.boundary import RETRY, Patcher, current, enter, leave, outside, scope_in, starter
 from otel_replay_instrumentors import _asyncio_waits as waits
 from otel_replay_instrumentors._choices import OrderedSet, names
 from otel_replay_instrumentors.threads import Job
@@ -26,27 +26,41 @@ def _counting(schedule: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(schedule)
     def call_soon(loop: Any, callback: Any, *args: Any, context: Any = None) -> Any:
         scope = scope_in(context)
-        if scope is None or not callable(callback):
+        if scope is None or not callable(callback) or _links_futures(callback):
             return schedule(loop, callback, *args, context=context)
         return scope.session.soon(scope, schedule, loop, callback, args, context)
 
     return call_soon
 
 
-def _counting_on_own_thread(schedule: Callable[..., Any]) -> Callable[..., Any]:
-    """From the loop's own thread, `call_soon_threadsafe` is one more way to `call_soon`."""
-    counting = _counting(schedule)
+def _links_futures(callback: Any) -> bool:
+    """How asyncio hears of a job's end. That is a race, and `_run_in_executor` has a mark for it."""
+    return getattr(callback, "__module__", None) == "asyncio.futures" and "_chain_" in callback.__qualname__
 
-    @functools.wraps(schedule)
-    def call_soon_threadsafe(loop: Any, callback: Any, *args: Any, context: Any = None) -> Any:
-        # A job's end is told from here only if the job was quick, and has a mark either way.
-        if asyncio._get_running_loop() is not loop or getattr(callback, "__name__", "") == "_set_state":
-            return schedule(loop, callback, *args, context=context)
-        if replaying():
-            schedule(loop, bool)  # a signal handler relies on this to wake the loop
-        return counting(loop, callback, *args, context=context)
 
-    return call_soon_threadsafe
+def _soon_threadsafe(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
+    """A callback from another thread lands at a moment of its own, so that has a mark."""
+    scope = current()
+    if scope is None or not args or _links_futures(args[0]):
+        return wrapped(*args, **kwargs)
+    if asyncio._get_running_loop() is loop:
+        handle = loop.call_soon(*args, **kwargs)
+        wrapped(bool)  # a signal handler relies on this to wake the loop
+        return handle
+    owner = starter()
+    if not owner or owner.role > RETRY:
+        return wrapped(*args, **kwargs)
+    session, mark = scope.session, scope.name(f"{owner.package}.callback")
+
+    def fire() -> None:
+        session.reach(scope, mark)
+        args[0](*args[1:])
+
+    if not (session.expect(scope, mark) and session.will_reach(mark)):
+        return wrapped(fire, **kwargs)
+    handle = asyncio.Handle(fire, (), loop, kwargs.get("context"))
+    session.arrange(mark, loop, lambda _: None if handle.cancelled() else handle._run())
+    return handle
 
 
 def _create_task(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
@@ -189,7 +203,7 @@ def install(module: ModuleType, patch: Patcher) -> None:
         return patch.later("anyio._backends._asyncio", _order_cancel_scopes)
     loop = module.Loop if module.__name__ == "uvloop" else module.BaseEventLoop
     patch.set(loop, "call_soon", _counting(loop.call_soon))
-    patch.set(loop, "call_soon_threadsafe", _counting_on_own_thread(loop.call_soon_threadsafe))
+    patch.wrap(loop, "call_soon_threadsafe", _soon_threadsafe)
     patch.wrap(loop, "create_task", _create_task)
     patch.wrap(loop, "call_at", _timer)
     patch.wrap(loop, "call_later", _timer)
