@@ -113,7 +113,7 @@ class Users(Route):
         self._ids = _ChosenIds()
         self._tracer = tracer = provider.get_tracer(SCOPE)
         self._processor = getattr(provider, "_active_span_processor", None)
-        self._force_flush = getattr(self._processor or provider, "force_flush", lambda: None)
+        self._force_flush = getattr(self._processor or provider, "force_flush", lambda *_: None)
         self._given = [0, 0]  # bytes and spans, since the last flush
         self._shut = isinstance(tracer, trace.NoOpTracer)
         self._patch = Patcher()

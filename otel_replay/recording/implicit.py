@@ -26,7 +26,8 @@ def install(patch: Patcher) -> None:
         patch.on_undo(_stop)
     if routes.otlp_protocol():
         ending.watch_sigterm()
-    hooks = {"opentelemetry.sdk.trace": span_runs.install, **dict.fromkeys(incoming.APPS, incoming.install)}
+    hooks: dict[str, Callable[[Any, Patcher], None]] = {"opentelemetry.sdk.trace": span_runs.install}
+    hooks |= dict.fromkeys(incoming.APPS, incoming.install)
     patch.on_undo(hooks.clear)
     for name in hooks:
         wrapt.register_post_import_hook(lambda module: _apply(hooks, module, patch), name)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from types import GeneratorType, ModuleType
 from typing import Any
 
-from otel_replay.boundary import Patcher, current, enter, leave
+from otel_replay.boundary import RETRY, Patcher, classify, current, enter, leave
 from otel_replay.recording.exchange import Exchange
 from otel_replay.recording.span_runs import request
 
@@ -21,6 +21,9 @@ APPS = {
     "opentelemetry.instrumentation.asgi": ("OpenTelemetryMiddleware", "asgi"),
     "opentelemetry.instrumentation.wsgi": ("OpenTelemetryMiddleware", "wsgi"),
 }
+
+# Django's handler races its tasks outside the server span, so no run holds which of them won.
+classify(RETRY, "django.core.handlers.asgi")
 
 
 def install(module: ModuleType, patch: Patcher) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _random
 import os
 import sys
 import threading
@@ -28,6 +29,8 @@ _ROOM = 128  # attributes a span, unless the SDK allows fewer
 
 _open: weakref.WeakSet[Outlet] = weakref.WeakSet()  # those that have had a span
 _generation = 0  # of forks
+# For span ids. It is neither the program's generator nor patched, and os.urandom would give up the GIL.
+_chance = _random.Random()
 
 
 class Outlet:
@@ -57,7 +60,7 @@ class Outlet:
         if parent is None and not (local or whole_process) and "opentelemetry.trace" in sys.modules:
             parent = sys.modules["opentelemetry.trace"].get_current_span().get_span_context()
         self._parent = parent if parent is not None and parent.is_valid else None
-        self.trace_id = f"{self._parent.trace_id:032x}" if self._parent else os.urandom(16).hex()
+        self.trace_id = (self._parent.trace_id.to_bytes(16) if self._parent else os.urandom(16)).hex()
         self.run_id = self.new_id()
 
     @property
@@ -70,7 +73,7 @@ class Outlet:
         return route.piece_length if route else wire.LONGEST_PIECE
 
     def new_id(self) -> str:
-        return os.urandom(8).hex()
+        return _chance.getrandbits(64).to_bytes(8).hex()
 
     def send(self, span: Span, pieces: list[str]) -> None:
         """Deliver a finished step's span."""
@@ -145,7 +148,7 @@ class Outlet:
                 spans = wire.spread(span, pieces, room, self.new_id)
             stored = not route or settings.store.named or settings.every_step
             if self._held:
-                spool.discard() if self._closed else spool.add(spans, write=False)
+                spool.discard() if self._closed else spool.hold(spans)
             elif not self._closed:
                 spool.add(spans, write=needed or stored)
             elif needed or (stored and wanted) or spool.rescuing:
@@ -206,6 +209,7 @@ def _save(certain: bool) -> None:
 def _in_forked_child() -> None:
     global _generation
     _generation += 1
+    _chance.seed()
     _open.clear()
     scope = current()
     if scope and not scope.session.replaying and hasattr(scope.session, "abandon"):

@@ -109,8 +109,14 @@ def install(sdk: Any, patch: Patcher) -> None:
 
     @functools.wraps(real_start)
     def start_span(tracer: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-        span = real_start(tracer, name, *args, **kwargs)
-        if _is_free(current()):
+        scope = current()
+        # Ids, samplers and processors are telemetry. Their reads stay off the tape, the quick way.
+        token = enter(scope and scope.session.aside)
+        try:
+            span = real_start(tracer, name, *args, **kwargs)
+        finally:
+            leave(token)
+        if _is_free(scope):
             kind = args[1] if len(args) > 1 else kwargs.get("kind")
             if kind not in outgoing and span.get_span_context().is_valid:
                 setattr(span, _TAG, SpanRun(span, str(name), kind is SpanKind.SERVER))

@@ -55,6 +55,11 @@ class Spool:
                     self._broken = True
                     self.write()
 
+    def hold(self, spans: list[Span]) -> None:
+        """In memory however large: a replay's own recording is no larger than the tape that it holds."""
+        with self._lock:
+            self._spans += spans
+
     def write(self) -> None:
         with self._lock:
             if not self._spans:

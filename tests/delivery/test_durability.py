@@ -12,7 +12,7 @@ from otel_replay.errors import TapeEnded
 from otel_replay.sources import load
 from otel_replay.store import RunFile, Store
 from support.delivery import cli, run, script
-from support.servers import free_addresses
+from support.servers import collector, free_addresses
 
 ROUTES = pytest.mark.parametrize("setup", ["pass", "user_provider()"], ids=["private", "users"])
 
@@ -244,8 +244,8 @@ def test_a_process_long_run_stays_bounded_in_memory(tmp_path, receiver, default_
         fetch()
         tracemalloc.start()
         for _ in range(2):
-            for _ in range(1500):
-                fetch(4000), uuid.uuid4()
+            for _ in range(300):
+                fetch(20_000), uuid.uuid4()
             routes.flush(True)
             print(tracemalloc.get_traced_memory()[0])
     """
@@ -253,3 +253,19 @@ def test_a_process_long_run_stays_bounded_in_memory(tmp_path, receiver, default_
         int, run(script(tmp_path, program), OTEL_REPLAY_KEEP=keep, **receiver.env).stdout.split()
     )
     assert late - early < 1_000_000  # of 12 MB more that were recorded
+
+
+def test_a_worker_forked_after_an_export_over_grpc_loses_nothing(tmp_path, default_store):
+    program = """
+        from otel_replay.recording import routes
+        for parent in True, False:
+            with otel_replay.record() as recorded:
+                fetch()
+            print(recorded.trace_id, flush=True)
+            routes.flush(True)
+            if parent and (child := os.fork()):
+                sys.exit(os.waitpid(child, 0)[1])
+    """
+    with collector(tmp_path) as otel:
+        traces = run(script(tmp_path, program), **otel.exporter_env("grpc")).stdout.split()
+    assert [len(load(trace, otel.file, tmp_path / "empty")) for trace in traces] == [1, 1]
