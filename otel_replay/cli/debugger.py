@@ -26,6 +26,17 @@ class _Pdb(pdb.Pdb):
         frame, self._first = self._first or frame, None
         super().interaction(frame, traceback)
 
+    def user_return(self, frame: FrameType, return_value: Any) -> None:
+        if self._first:  # without pdb's "--Return--", which is about our frame
+            self.interaction(frame, None)
+        else:
+            super().user_return(frame, return_value)
+
+    def user_exception(self, frame: FrameType, exc_info: Any) -> None:
+        # Stepping over an await, pdb would stop at the end of each coroutine inside the client.
+        if exc_info[0] is not StopIteration:
+            super().user_exception(frame, exc_info)
+
     def stop_here(self, frame: FrameType) -> bool:
         return super().stop_here(frame) and (self._first is not None or not _serving(frame))
 

@@ -28,9 +28,8 @@ def main(entry: str, folder: str = "") -> None:
             from otel_replay import web
 
             response = web.resend(player, target)
-            say(
-                f"{entry} answered {response.status} {line(response.body[:300].decode(errors='replace'), 300)}"
-            )
+            body = line(response.body[:1000].decode(errors="replace"), 300)
+            say(f"{entry} answered {response.status} {body}")
         elif (result := player.run(target)) is not None:
             shown = reprlib.Repr()
             shown.maxstring = shown.maxother = 200

@@ -41,6 +41,8 @@ def command(program: tuple[str, ...]) -> None:
 
     with tempfile.TemporaryDirectory(prefix="otel-replay-") as folder:
         status = launch.supervise(program, launch.environment(plan | {"folder": folder}, seed))
+        if Path(folder, "refused").exists():  # the program's process has said why
+            launch.end_as(UsageError.exit_status)
         traces = [path.read_text() for path in sorted(Path(folder).glob("*.started"), key=os.path.getmtime)]
     for trace_id in _without_bystanders(traces):
         launch.announce(trace_id)

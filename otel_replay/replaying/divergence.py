@@ -130,7 +130,7 @@ def other_outcome(tape: Tape, now: Outcome) -> Divergence:
     else:
         found.what = "the outcome differs"
         found.recorded, found.now = Difference((), _ending(recorded), _ending(now)).windows()
-    found.advice = "If that is your fix at work: --match loose."
+    found.advice = "To debug it: --pdb." if now.error else "If that is your fix at work: --match loose."
     return found
 
 

@@ -66,6 +66,31 @@ def test_break_at_stops_before_the_step_and_can_step_over_it(project):
     assert project.effects() == (2, 1)
 
 
+def test_break_at_steps_over_an_await(project):
+    project.write(
+        "agent.py",
+        """
+        import asyncio, otel_replay
+
+        @otel_replay.tool
+        async def count():
+            await asyncio.sleep(0)
+            return 41
+
+        async def main():
+            number = await count()
+            print(number)
+
+        asyncio.run(main())
+        """,
+    )
+    project.sh("otel-replay run -- python agent.py")
+
+    shown = project.sh("otel-replay replay last --break-at 1", input="n\np number + 1\nc\n").stdout
+
+    assert shown.startswith("> ") and "agent.py(9)main()" in shown and "(Pdb) 42" in shown
+
+
 def test_quitting_the_debugger_is_no_divergence(project):
     done = project.sh("otel-replay replay last --break-at 1", input="q\n", status=1)
 

@@ -223,14 +223,17 @@ def test_a_web_request_is_sent_to_the_application_again(project):
         import otel_replay
         from fastapi import FastAPI
         from opentelemetry import trace
-        from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
         from opentelemetry.sdk.trace import TracerProvider
         from lib import ask
 
         trace.set_tracer_provider(TracerProvider())
         otel_replay.instrument()
         app = FastAPI()
-        FastAPIInstrumentor.instrument_app(app)
+
+        @app.middleware("http")
+        async def traced(request, handle):
+            with trace.get_tracer("web").start_as_current_span("GET /ask", kind=trace.SpanKind.SERVER):
+                return await handle(request)
 
         @app.get("/ask")
         def answer(prompt: str):
@@ -244,9 +247,11 @@ def test_a_web_request_is_sent_to_the_application_again(project):
         """,
     )
     command = ["python", "service.py"]
-    with subprocess.Popen(command, cwd=project.folder, env=project.env, stdout=subprocess.PIPE) as server:
-        with urlopen(f"http://127.0.0.1:{int(server.stdout.readline())}/ask?prompt=hi") as response:
-            answer = response.read().decode()
+    with (
+        subprocess.Popen(command, cwd=project.folder, env=project.env, stdout=subprocess.PIPE) as server,
+        urlopen(f"http://127.0.0.1:{int(server.stdout.readline())}/ask?prompt=hi") as response,
+    ):
+        answer = response.read().decode()
 
     assert "--entry MODULE:APP" in project.sh("otel-replay replay last", status=2).stderr
     said = project.sh("otel-replay replay last --entry service:app").stderr
