@@ -63,7 +63,7 @@ class Origin:
     code: CodeType  # held so that its id stays its own
 
 
-_origins: dict[int, Origin] = {}
+origins: dict[int, Origin] = {}  # by the id of their code; hot paths look here first
 _claimed: set[str] = set()
 
 
@@ -72,17 +72,17 @@ def claim(module: str) -> None:
     package = module.partition(".")[0]
     if package not in _claimed:
         _claimed.add(package)
-        _origins.clear()
+        origins.clear()
 
 
 def classify(role: int, *modules: str) -> None:
     """Give a role to modules and all below them. For instrumentors that know their library."""
     _ROLES.update(dict.fromkeys(modules, role))
-    _origins.clear()
+    origins.clear()
 
 
 def origin(frame: FrameType) -> Origin:
-    return _origins.get(id(frame.f_code)) or _describe(frame.f_code, frame.f_globals)
+    return origins.get(id(frame.f_code)) or _describe(frame.f_code, frame.f_globals)
 
 
 def module_name(namespace: dict[str, Any]) -> str:
@@ -110,9 +110,9 @@ def _describe(code: CodeType, namespace: dict[str, Any]) -> Origin:
     if module == "asyncio.base_events" and code.co_name == "time":
         role = RELAY
     package = "" if role == USER else module.partition(".")[0]
-    if len(_origins) > _MOST_ORIGINS:
-        _origins.clear()
-    found = _origins[id(code)] = Origin(f"{module}:{function_name(code)}", shape(code), package, role, code)
+    if len(origins) > _MOST_ORIGINS:
+        origins.clear()
+    found = origins[id(code)] = Origin(f"{module}:{function_name(code)}", shape(code), package, role, code)
     return found
 
 
@@ -137,12 +137,12 @@ def caller(frame: FrameType | None) -> tuple[int, FrameType | None]:
     An installed package that is being imported counts as LOOKUP.
     """
     while frame is not None:
-        found = origin(frame)
+        found = origins.get(id(frame.f_code)) or origin(frame)
         if found.role == USER:
             return USER, frame
         if found.role >= TELEMETRY and not found.name.startswith("otel_replay."):
             return found.role, frame
-        if frame.f_code.co_name == "<module>" and _being_imported(frame):
+        if found.code.co_name == "<module>" and _being_imported(frame):
             return LOOKUP, frame
         frame = frame.f_back
     return LIBRARY, None
@@ -160,7 +160,8 @@ def housekeeping(frame: FrameType | None) -> bool:
 def describe(frame: FrameType | None) -> str:
     if frame is None:
         return ""
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno} in {frame.f_code.co_name}"
+    code = frame.f_code
+    return f"{code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno} in {code.co_name}"
 
 
 def user_frame() -> FrameType | None:

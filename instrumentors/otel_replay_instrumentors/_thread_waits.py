@@ -11,6 +11,8 @@ from typing import Any
 from otel_replay.boundary import RETRY, Patcher, Scope, current, starter
 from otel_replay_instrumentors._choices import SLICE, as_recorded, chosen, decided, in_order, patience
 
+JOBS = "_otel_replay_jobs"  # on a pool: the futures that a replay gave it
+
 _EXPIRED: Any = object()
 
 
@@ -170,13 +172,23 @@ def _as_completed(original: Any, fs: Any, timeout: float | None = None) -> Itera
         yield left.pop(place)
 
 
-def never_started(scope: Scope, mark: str, pool: Any, submit: Callable[[], Any]) -> Any:
-    """A future for a job that the recording cancelled while it was queued. On replay the queue is quicker."""
+def submit_as_recorded(scope: Scope, start: str, pool: Any, submit: Callable[[], Any]) -> Any:
+    """On replay jobs are quick, which must change neither how many run at once nor which get to start."""
+    if not scope.session.will_reach(start):
+        return _never_started(scope, start, submit)
+    while pool._idle_semaphore.acquire(timeout=0):  # a pool that counts on an idle worker adds none
+        pass
+    future = submit()
+    future.cancel = bool  # in the recording it was too late for that
+    return future
+
+
+def _never_started(scope: Scope, mark: str, submit: Callable[[], Any]) -> Any:
+    """A future for a job that the recording cancelled while it was queued."""
     from concurrent.futures import Future, InvalidStateError
 
     future: Future[Any] = Future()
     future.add_done_callback(lambda _: future.cancelled() and future.set_running_or_notify_cancel())
-    vars(pool).setdefault("_otel_replay_queued", []).append(future)
 
     def relay(job: Future[Any]) -> None:
         with contextlib.suppress(InvalidStateError):
@@ -196,9 +208,10 @@ def never_started(scope: Scope, mark: str, pool: Any, submit: Callable[[], Any])
 
 
 def _shutdown(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
-    if kwargs.get("cancel_futures"):
-        for future in vars(pool).pop("_otel_replay_queued", ()):
+    if kwargs.get("cancel_futures") and JOBS in vars(pool):
+        for future in list(vars(pool).pop(JOBS)):
             future.cancel()
+        kwargs = kwargs | {"cancel_futures": False}  # it would drop the jobs that refused, too
     return wrapped(*args, **kwargs)
 
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
 from otel_replay.boundary import (
     RETRY,
@@ -38,12 +39,10 @@ class Job:
         self.holders = {parent, scope_in(None) or parent}
         self.scope = parent.child(f"{owner.package}.job") if owner else parent.session.aside
         self.ordered = owner is not None and owner.role <= RETRY
-        self.unreached = ""  # the mark of its start, if the recording never got to that
+        self.taped = False  # the tape says whether and when it starts
         if self.scope and self.ordered:
             parent.session.expect(self.scope, f"{self.scope.task}/end")
-            start = f"{self.scope.task}/start"
-            if parent.session.expect(self.scope, start) and not parent.session.will_reach(start):
-                self.unreached = start
+            self.taped = parent.session.expect(self.scope, f"{self.scope.task}/start")
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -99,11 +98,15 @@ def _submit(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
             return function(*args, **kwargs)
 
     submit = functools.partial(wrapped, bound, *args[1:], **kwargs)
-    future = waits.never_started(scope, job.unreached, pool, submit) if job.unreached else submit()
+    if job.taped and job.scope:
+        future = waits.submit_as_recorded(scope, f"{job.scope.task}/start", pool, submit)
+    else:
+        future = submit()
     if job.scope and job.ordered:
         names[future] = job.scope.task
         if scope.session.replaying:
             future.add_done_callback(job.ended)
+            vars(pool).setdefault(waits.JOBS, WeakSet()).add(future)
     return future
 
 

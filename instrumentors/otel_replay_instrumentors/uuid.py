@@ -9,11 +9,11 @@ from random import Random
 from types import ModuleType
 from typing import Any
 
-from otel_replay.boundary import Patcher, current, read_whole
+from otel_replay.boundary import Patcher, current, read_whole, reader
 
 
 def _generate(version: int, original: Callable[..., uuid.UUID], *args: Any, **kwargs: Any) -> uuid.UUID:
-    if current() is None:
+    if current() is None or reader() is None:
         return original(*args, **kwargs)
     made: list[uuid.UUID] = []
 

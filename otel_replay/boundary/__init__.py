@@ -39,7 +39,7 @@ from otel_replay.boundary.scope import (
     scope_in,
     set_process_scope,
 )
-from otel_replay.boundary.values import StandIn, read, read_whole, starter
+from otel_replay.boundary.values import StandIn, read, read_whole, reader, starter
 from otel_replay.callsite import LIBRARY, LOOKUP, PLUMBING, QUIET, RELAY, RETRY, TELEMETRY, USER, classify
 from otel_replay.errors import Abort
 
@@ -75,6 +75,7 @@ __all__ = [
     "process_scope",
     "read",
     "read_whole",
+    "reader",
     "replaying",
     "scope_in",
     "set_process_scope",

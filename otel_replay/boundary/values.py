@@ -8,7 +8,16 @@ from types import FrameType
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from otel_replay.boundary.scope import current, outside
-from otel_replay.callsite import LIBRARY, PLUMBING, RELAY, Origin, housekeeping, imports_under_way, origin
+from otel_replay.callsite import (
+    LIBRARY,
+    PLUMBING,
+    RELAY,
+    Origin,
+    housekeeping,
+    imports_under_way,
+    origin,
+    origins,
+)
 
 if TYPE_CHECKING:
     from random import Random
@@ -27,16 +36,22 @@ def read(kind: str, actual: T, stand_in: StandIn[T]) -> T:
     It is not redacted.
     """
     scope = current()
-    if scope is None:
+    if scope is None or (found := reader(3)) is None:
         return actual
-    frame: FrameType = _getframe(1)
-    reader = origin(frame)
-    while reader.role == RELAY and frame.f_back is not None:
+    return scope.session.value(scope, kind, found, actual, stand_in)
+
+
+def reader(depth: int = 2) -> Origin | None:
+    """The function that a wrapper reads a value for, or None if its reads stay off the tape."""
+    try:
+        frame: FrameType = _getframe(depth)
+    except ValueError:  # native code is the caller
+        return None
+    found = origins.get(id(frame.f_code)) or origin(frame)
+    while found.role == RELAY and frame.f_back is not None:
         frame = frame.f_back
-        reader = origin(frame)
-    if reader.role > LIBRARY or (imports_under_way and housekeeping(frame)):
-        return actual
-    return scope.session.value(scope, kind, reader, actual, stand_in)
+        found = origins.get(id(frame.f_code)) or origin(frame)
+    return None if found.role > LIBRARY or (imports_under_way and housekeeping(frame)) else found
 
 
 def read_whole(kind: str, generate: Callable[[], T], stand_in: StandIn[T]) -> T:

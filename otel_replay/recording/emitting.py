@@ -52,6 +52,9 @@ class Emitter:
         self._lacks: list[str] = []
 
     def emit(self, event: wire.Event, call: Call | None) -> None:
+        if not (self.asleep or self._undone or self._unsent):
+            pieces = self._write(event, call)
+            return self._outlet.send(self._span(event.step, call), pieces)
         self._undone.append((event, call))
         if self.asleep and call and event.step:
             self._undone_bytes += len(call.body) + sum(map(len, event.step.parts))
@@ -117,15 +120,17 @@ class Emitter:
         return self._writing
 
     def _write(self, event: wire.Event, call: Call | None) -> list[str]:
-        scrubber, writer = self._start(event)
-        event.lacks += self._lacks
-        self._lacks = []
+        scrubber, writer = self._writing or self._start(event)
+        if self._lacks:
+            event.lacks += self._lacks
+            self._lacks = []
         step = event.step
         try:
             if self.notes:
                 event.notes |= self.notes(scrubber.redactor, event.outcome is not None)
-            event.notes = {name: scrubber.redactor.data(content) for name, content in event.notes.items()}
-            event.lacks = list(map(scrubber.redactor.text, event.lacks))
+            if event.notes or event.lacks:
+                event.notes = {name: scrubber.redactor.data(note) for name, note in event.notes.items()}
+                event.lacks = list(map(scrubber.redactor.text, event.lacks))
             if step and call:
                 step.partial = call.partial
                 return writer.write(event, self._outlet.piece_length, scrubber.request(step, call))
@@ -151,12 +156,14 @@ class Emitter:
             attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
             name = f"execute_tool {name}"
         elif call.metadata and self._writing:
-            with contextlib.suppress(Exception):  # a response in a shape that its reader didn't expect
-                redact = self._writing[0].label
-                for key, value in call.metadata(step.parts).items():
-                    if isinstance(value, tuple):
-                        value = tuple(_label(redact(item)) for item in value)
-                    attributes[key] = _label(redact(value)) if isinstance(value, str) else value
+            try:
+                attributes = dict(call.metadata(step.parts))
+                for key, value in attributes.items():
+                    if type(value) is str:  # what comes from the response is redacted already
+                        known = key.startswith("gen_ai.response.")
+                        attributes[key] = _label(value if known else self._writing[0].label(value))
+            except Exception:  # a response in a shape that its reader didn't expect
+                attributes = {}
         if step.ending == "error" and step.error:
             attributes["error.type"] = _label(step.error.type)
         span = Span(header.trace_id, self._outlet.new_id(), header.run_id, name, step.start_ns, step.end_ns)

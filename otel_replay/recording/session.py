@@ -14,7 +14,7 @@ from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from otel_replay import outcomes
-from otel_replay.boundary import Call, OpenStep, Scope, Session, StandIn, outside
+from otel_replay.boundary import Call, OpenStep, Scope, Session, StandIn, enter, leave, outside
 from otel_replay.boundary.calls import UNRECORDED
 from otel_replay.callsite import Origin
 from otel_replay.recording.emitting import Emitter, now_ns
@@ -236,12 +236,12 @@ class Recording(Session):
             # A finaliser or signal handler can end a step in the middle of writing another.
             if self._emitting or self.gone:
                 return
-            self._emitting = True
+            self._emitting, token = True, enter(None)
             try:
-                with outside():
-                    self._drain()
+                self._drain()
             finally:
                 self._emitting = False
+                leave(token)
 
     def _drain(self) -> None:
         while self._finished:
@@ -254,6 +254,8 @@ class Recording(Session):
                 self.fault(error, f"step {opened.step.number}" if opened else "a batch of values")
 
     def _event(self) -> Event:
+        if not (self._values or self._marks or self._notes or self._lacks):
+            return Event(None, [], {}, {}, [])
         reads: dict[tuple[str, str, str], Reads] = {}
         for kind, task, reader, value in _take(self._values):
             key = kind, task, reader.name

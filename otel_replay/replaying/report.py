@@ -28,7 +28,7 @@ class Report:
         return not (self.live or self.divergences or self.inexact)
 
     def __str__(self) -> str:
-        served = f"{len(self.served)} of {counted(self.steps, 'step')} from the tape"
+        served = f"{len(self.served):,} of {counted(self.steps, 'step')} from the tape"
         if self.exact:
             return f"Replayed {self.trace_id} exactly: {served}."
         live = f", {len(self.live)} live" if self.live else ""

@@ -149,7 +149,9 @@ class Replay(Session):
         may_run = (forked and number not in options.replaced) or (options.match == "loose" and not step)
         if may_run and options.permits(call) and not self.over:
             self._refuse_placeholders(request, site)
-            self.report.live.append(request.as_step(number, scope.task, site))
+            # Calls that were added push the others on, as they do in the new trace.
+            place = number if forked else max(number, self._calls)
+            self.report.live.append(request.as_step(place, scope.task, site))
             if forked and not self._forked:
                 self._forked = True
                 self.pacer.give_up()

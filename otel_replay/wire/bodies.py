@@ -74,7 +74,7 @@ class History:
     def add(self, step: int, body: bytes) -> list[bytes | list[int]]:
         """`body` as new segments and references."""
         if len(body) < _SMALL:
-            return list(segments(body))
+            return list(segments(body)) if _CUT.search(body) else [body]
         items: list[bytes | list[int]] = []
         now = _Earlier(step, body, [], [])
         reused: dict[int, int] = {}
@@ -97,10 +97,13 @@ class History:
                 reused[earlier.step] = reused.get(earlier.step, 0) + size
                 start += size
         # A request that lives on in this one, but for a closing segment or a trimmed turn, is done with.
-        kept = [e for e in self._earlier if reused.get(e.step, 0) < 0.9 * len(e.body)]
-        self._earlier = [now, *kept[: _CONVERSATIONS - 1]]
-        while sum(len(e.body) for e in self._earlier[1:]) > _REMEMBERED_BYTES:
-            self._earlier.pop()
+        kept, room = [now], _REMEMBERED_BYTES
+        for earlier in self._earlier[: _CONVERSATIONS - 1]:
+            if reused.get(earlier.step, 0) < 0.9 * len(earlier.body):
+                room -= len(earlier.body)
+                if room >= 0:
+                    kept.append(earlier)
+        self._earlier = kept
         return items
 
     def _longest_run(

@@ -20,6 +20,7 @@ OUTCOME_ATTRIBUTE = "otel_replay.outcome"
 STEPS_ATTRIBUTE = "otel_replay.steps"
 SPILL_NAME = "otel_replay tape"
 _TAPE_ATTRIBUTE = "otel_replay.tape_"
+_NAMES = [f"{_TAPE_ATTRIBUTE}{number}" for number in range(PIECES_A_SPAN)]
 
 # Log scrubbers mask any value that spells "auth", "secret", "jwt" and the like. Base64 does so by
 # chance; without these letters it cannot.
@@ -44,14 +45,13 @@ def is_tape(attribute: str) -> bool:
 def cut(run_id: str, event: int, data: bytes, length: int) -> list[str]:
     """The pieces of one event, each at most `length` characters."""
     text = binascii.b2a_base64(data, newline=False).translate(_HIDE)
-    room = max(length - len(f"tape1:{run_id}:{event}:{len(text)}:{len(text)}::00000000"), 1)
+    start = f"tape1:{run_id}:{event}:".encode()
+    room = max(length - len(start) - 2 * len(str(len(text))) - len(":::00000000"), 1)
     count = -(-len(text) // room)
     pieces = []
     for number in range(count):
-        piece = (
-            f"tape1:{run_id}:{event}:{number}:{count}:".encode() + text[number * room : (number + 1) * room]
-        )
-        pieces.append(f"{piece.decode()}:{zlib.crc32(piece):08x}")
+        piece = b"%b%d:%d:%b" % (start, number, count, text[number * room : (number + 1) * room])
+        pieces.append((b"%b:%08x" % (piece, zlib.crc32(piece))).decode())
     return pieces
 
 
@@ -93,7 +93,9 @@ def spread(span: Span, pieces: list[str], room: int, new_id: Callable[[], str]) 
     """Put pieces on `span`, and on children of it where it would pass `room` attributes. It comes last."""
     room = max(room, 1)
     own = max(min(PIECES_A_SPAN, room - len(span.attributes)), 0)
-    span.attributes.update({f"{_TAPE_ATTRIBUTE}{n}": piece for n, piece in enumerate(pieces[:own])})
+    span.attributes.update(zip(_NAMES, pieces[:own], strict=False))
+    if own >= len(pieces):
+        return [span]
     each = min(PIECES_A_SPAN, room)
     spills = [
         Span(
@@ -103,7 +105,7 @@ def spread(span: Span, pieces: list[str], room: int, new_id: Callable[[], str]) 
             SPILL_NAME,
             span.end_ns,
             span.end_ns,
-            {f"{_TAPE_ATTRIBUTE}{n}": piece for n, piece in enumerate(pieces[start : start + each])},
+            dict(zip(_NAMES, pieces[start : start + each], strict=False)),
             service=span.service,
         )
         for start in range(own, len(pieces), each)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import sub
 from typing import Any
 
 import orjson
@@ -60,11 +61,6 @@ class Writer:
         `after_body` is the moment to redact the step's result, which may repeat a secret of its request.
         """
         blobs: list[bytes] = []
-
-        def blob(content: bytes) -> int:
-            blobs.append(content)
-            return len(content)
-
         fields: dict[str, Any] = {}
         if not self._count:
             fields["format"] = FORMAT
@@ -76,17 +72,17 @@ class Writer:
         if event.lacks:
             fields["lacks"] = event.lacks
         if event.notes:
-            fields["notes"] = {name: blob(content) for name, content in event.notes.items()}
+            fields["notes"] = {name: _blob(blobs, content) for name, content in event.notes.items()}
         try:
             if event.step:
-                fields["step"] = self._step(event.step, blob, after_body)
+                fields["step"] = self._step(event.step, blobs, after_body)
             if outcome := event.outcome:
                 fields["close"] = {
                     "events": self._count + 1,
                     "end": event.end_ns - self._header.start_ns,
                     "failed": outcome.failed,
-                    "error": _failure(outcome.error, blob),
-                    "result": None if outcome.result is None else blob(outcome.result),
+                    "error": _failure(outcome.error, blobs),
+                    "result": None if outcome.result is None else _blob(blobs, outcome.result),
                 }
             content = b"".join([_json(fields), b"\n", *blobs])
         except BaseException:
@@ -96,38 +92,43 @@ class Writer:
         data = self._compressor.compress(content) + self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
         return cut(self._header.run_id, self._count - 1, data, length)
 
-    def _step(
-        self, step: Step, blob: Callable[[bytes], int], after_body: Callable[[], object]
-    ) -> dict[str, Any]:
-        added = self._history.add(step.number, step.body)
-        items = [self._redact(item) if isinstance(item, bytes) else item for item in added]
+    def _step(self, step: Step, blobs: list[bytes], after_body: Callable[[], object]) -> dict[str, Any]:
+        body: list[Any] = self._history.add(step.number, step.body)
+        for place, item in enumerate(body):
+            if type(item) is bytes:
+                body[place] = _blob(blobs, self._redact(item))
         after_body()
         fields = {
             "kind": step.kind,
             "name": step.name,
             "target": step.target,
             "site": step.site,
-            "task": step.task,
             "http": step.http,
-            "partial": step.partial,
-            "read_only": step.read_only,
             "ending": step.ending,
-            "parent": step.parent,
-            "inner": "" if step.inner == f"s{step.number}" else step.inner,
             "number": step.number,
             "start": (step.start_ns - self._header.start_ns) // 1000,
             "took": (step.end_ns - step.start_ns) // 1000,
-            "turns": [turn - before for before, turn in zip([0, *step.turns], step.turns, strict=False)],
-            "body": [blob(item) if isinstance(item, bytes) else item for item in items],
-            "parts": list(map(blob, step.parts)),
-            "changed": blob(step.changed),
-            "error": _failure(step.error, blob),
+            "turns": list(map(sub, step.turns, [0, *step.turns])),
+            "body": body,
+            "parts": list(map(len, step.parts)),
         }
-        return {name: value for name, value in fields.items() if value}
+        blobs += step.parts
+        if step.task or step.partial or step.read_only:
+            fields.update(task=step.task, parent=step.parent, partial=step.partial, read_only=step.read_only)
+        if step.inner and step.inner != f"s{step.number}":
+            fields["inner"] = step.inner
+        if step.changed or step.error:
+            fields.update(changed=_blob(blobs, step.changed), error=_failure(step.error, blobs))
+        return fields
 
 
-def _failure(error: Failure | None, blob: Callable[[bytes], int]) -> tuple[str, str, int] | None:
-    return None if error is None else (error.type, error.message, blob(error.stored))
+def _blob(blobs: list[bytes], content: bytes) -> int:
+    blobs.append(content)
+    return len(content)
+
+
+def _failure(error: Failure | None, blobs: list[bytes]) -> tuple[str, str, int] | None:
+    return None if error is None else (error.type, error.message, _blob(blobs, error.stored))
 
 
 def _json(fields: dict[str, Any]) -> bytes:

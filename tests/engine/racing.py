@@ -160,7 +160,10 @@ def thread_pool():
             log.append(jobs[3].result(timeout=0.002))
         except TimeoutError:
             log.append("timed out")
-    return log
+        jobs = [pool.submit(job, n) for n in range(6)]
+        log.append(jobs[0].result())
+        pool.shutdown(cancel_futures=True)
+    return log, [future.cancelled() for future in jobs]
 
 
 def threads():
