@@ -35,10 +35,11 @@ async def connect(original: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any
         stack.push_async_exit(close)
 
     async with AsyncExitStack() as stack:
-        if replaying():  # even a fork starts no server before it needs one
-            await enter(_on_demand(transport))
         call = Call("mcp", "connect", original.__name__, read_only=True)
-        await aperform(call, _nothing if streams else lambda: enter(transport()))
+        # Even a fork starts no server before it needs one.
+        await aperform(call, _nothing if replaying() else lambda: enter(transport()))
+        if not streams:
+            await enter(_on_demand(transport))
         has_id = "get_session_id" in original.__code__.co_names
         yield (*streams[:2], _session_id(streams)) if has_id else streams
 

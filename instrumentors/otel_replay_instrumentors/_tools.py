@@ -9,16 +9,20 @@ timestamps that the framework makes for it replay too.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from otel_replay.boundary import VALUE, Call, Patcher, begin, current, enter, leave, perform, tool_call
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 _EFFECT = "otel_replay.effect"
 _RAISED = {_EFFECT: "raised"}  # the result of a body that ended with its last effect's exception
+_RESULT = "result"  # wraps a result that looks like an effect
 
 # All that a tape can ask for, by "Handle.action". Each is called with the handle first.
 _REDO: dict[str, Callable[..., Any]] = {}
@@ -33,6 +37,7 @@ class ToolRun:
     tool: object = None
     marker: Any = None  # from `@otel_replay.tool`, whose own step this one replaces
     handles: dict[str, Any] = field(default_factory=dict)  # the framework's objects that take its effects
+    lent: dict[str, dict[Any, Any]] = field(default_factory=dict)  # the members of objects that it may change
     ran: bool = False
 
     def __post_init__(self) -> None:
@@ -43,7 +48,7 @@ class ToolRun:
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         def body() -> Any:
             with self._inside():
-                return function(*args, **kwargs)
+                return _escaped(function(*args, **kwargs))
             return _RAISED
 
         self._step = begin(self.call)
@@ -57,7 +62,7 @@ class ToolRun:
     async def arun(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         async def body() -> Any:
             with self._inside():
-                return await _settled(function(*args, **kwargs))
+                return _escaped(await _settled(function(*args, **kwargs)))
             return _RAISED
 
         self._step = begin(self.call)
@@ -73,17 +78,34 @@ class ToolRun:
             stack.callback(_running.reset, _running.set((*_running.get(), self)))
             if self.marker is not None:
                 stack.enter_context(self.marker.described())
+            stack.callback(setattr, self, "_open", False)
+            before = {name: members.copy() for name, members in self.lent.items()}
             try:
                 yield
             except Exception as error:
+                self._note_assignments(before)
                 if error is not self._raised:
                     raise
-            finally:
-                self._open = False
+            else:
+                self._note_assignments(before)
+
+    def _note_assignments(self, before: dict[str, dict[Any, Any]]) -> None:
+        """Only the members that changed are stored: the others often hold clients and credentials."""
+        for name, old in before.items():
+            now = self.lent[name].copy()
+            changed = {key: value for key, value in now.items() if key not in old or old[key] is not value}
+            changed = {key: value for key, value in changed.items() if b"~!lacks" not in VALUE.store(value)}
+            removed = [key for key in old if key not in now]
+            if changed or removed:
+                with effect([self], "Lent.assign", name, changed, removed):
+                    pass
 
     def _redo(self, part: dict[str, Any]) -> Any:
         name = part[_EFFECT]
-        return _REDO[name](self.handles[name.partition(".")[0]], *part["args"], **part["kwargs"])
+        handle = self.handles.get(name.partition(".")[0])
+        if handle is None or name not in _REDO:
+            return lack(f"the tool {self.call.name} could not repeat its {name}")
+        return _REDO[name](handle, *part["args"], **part["kwargs"])
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:
@@ -94,7 +116,9 @@ class ToolRun:
             self._raised = error
 
     def _result(self, part: Any) -> Any:
-        if type(part) is dict and _EFFECT in part:
+        if _tag(part) == _RESULT:
+            return part["value"]
+        if _tag(part):
             raise self._raised or RuntimeError(
                 f"The tool {self.call.name} paused when recorded, but not now."
             )
@@ -118,8 +142,34 @@ def describe(
         if marker.name not in (getattr(function, "__name__", ""), getattr(function, "__qualname__", "")):
             name = marker.name
     call = tool_call(name, arguments, read_only)
-    call.arguments = arguments | (shared or {})
-    return ToolRun(call, tool, marker, handles or {})
+    call.arguments, lent = dict(arguments), {}
+    for label, value in (shared or {}).items():
+        members = value if isinstance(value, Collection) else getattr(value, "__dict__", None)
+        if type(members) is dict:
+            lent[label] = members
+            call.arguments |= {f"{label}.{key}": member for key, member in members.copy().items()}
+        else:
+            call.arguments[label] = value
+    return ToolRun(call, tool, marker, {"Lent": lent, **(handles or {})}, lent)
+
+
+def _assign(lent: dict[str, dict[Any, Any]], name: str, changed: dict[Any, Any], removed: list[Any]) -> None:
+    lent[name].update(changed)
+    for key in removed:
+        lent[name].pop(key, None)
+
+
+def failsafe(describer: Callable[P, T]) -> Callable[P, T | ToolRun]:
+    """If a release has moved what `describer` reads, the call is still a step, so a replay won't run it."""
+
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T | ToolRun:
+        try:
+            return describer(*args, **kwargs)
+        except Exception as error:
+            lack(f"a tool's name and arguments could not be read ({type(error).__name__}: {error})")
+            return ToolRun(tool_call("unknown", {}))
+
+    return guarded
 
 
 def is_step(tool: object) -> bool:
@@ -179,11 +229,10 @@ def watch(patch: Patcher, cls: type, *methods: str, kind: str = "") -> None:
         watch_one(method)
 
 
-def answered(question: str, answer: Any) -> Any:
+def answered(question: str, answer: Any) -> None:
     """Put what a paused tool was resumed with on the tape, so that another answer diverges."""
     if current() is not None:
         perform(Call("resume", question, body=tool_call("", {"answer": answer}).body, read_only=True), bool)
-    return answer
 
 
 def lack(what: str) -> None:
@@ -191,9 +240,20 @@ def lack(what: str) -> None:
         scope.session.lack(what)
 
 
+def _tag(part: Any) -> str:
+    return str(part.get(_EFFECT, "")) if type(part) is dict else ""
+
+
 def _is_effect(part: Any) -> bool:
-    return type(part) is dict and _EFFECT in part and part != _RAISED
+    return "." in _tag(part)
+
+
+def _escaped(result: Any) -> Any:
+    return {_EFFECT: _RESULT, "value": result} if _tag(result) else result
 
 
 async def _settled(result: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
+
+
+repeat("Lent.assign", _assign)

@@ -3,24 +3,41 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from otel_replay.boundary import QUIET, TELEMETRY, Patcher, classify
-from otel_replay_instrumentors._tools import ToolRun, describe, is_step
+from otel_replay.boundary import (
+    LOOKUP,
+    QUIET,
+    TELEMETRY,
+    Patcher,
+    classify,
+    current,
+    enter,
+    leave,
+    outside,
+    replaying,
+)
+from otel_replay_instrumentors._tools import ToolRun, describe, failsafe, is_step
 
 
 def install(module: Any, patch: Patcher) -> None:
+    _install_tools(sys.modules["crewai.tools.base_tool"], patch)
+    _install_housekeeping(patch)
+
+
+def _install_tools(module: Any, patch: Patcher) -> None:
     def run(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
         if not is_step(tool):
             return wrapped(*args, **kwargs)
-        with _Use(tool, args, kwargs) as step:
+        with _use(tool, args, kwargs) as step:
             return step.run(wrapped, *args, **kwargs)
 
     async def arun(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
         if not is_step(tool):
             return await wrapped(*args, **kwargs)
-        with _Use(tool, args, kwargs) as step:
+        with _use(tool, args, kwargs) as step:
             return await step.arun(wrapped, *args, **kwargs)
 
     for cls in (module.BaseTool, module.Tool):
@@ -29,42 +46,81 @@ def install(module: Any, patch: Patcher) -> None:
     structured = sys.modules["crewai.tools.structured_tool"].CrewStructuredTool
     patch.wrap(structured, "invoke", run)
     patch.wrap(structured, "ainvoke", arun)
+
+
+def _install_housekeeping(patch: Patcher) -> None:
+    bus = sys.modules["crewai.events.event_bus"].CrewAIEventsBus
+    patch.wrap(bus, "emit", _emit)
+    patch.wrap(bus, "_ensure_executor_initialized", _for_the_process)
+    patch.intercept(sys.modules["crewai.utilities.env"].get_env_context, _announce_once)
+    # Each kickoff keeps a local log for `crewai replay`, which ours must not overwrite.
+    log = sys.modules["crewai.utilities.task_output_storage_handler"]
+    patch.wrap(log.KickoffTaskOutputsSQLiteStorage, "_initialize_db", _not_on_replay)
+    patch.wrap(log.TaskOutputStorageHandler, "update", _not_on_replay)
+    patch.wrap(log.TaskOutputStorageHandler, "reset", _not_on_replay)
     classify(TELEMETRY, "crewai_core.telemetry", "crewai_core.version", "crewai.events.listeners.tracing")
-    classify(QUIET, "crewai.events.utils.console_formatter", "crewai_core.lock_store", "portalocker")
+    classify(QUIET, "crewai.events.event_bus", "crewai.events.event_listener", "crewai.events.utils")
+    classify(LOOKUP, "crewai_core.paths", "crewai_core.user_data", "crewai_core.settings")
+    classify(LOOKUP, "crewai_core.token_manager")
 
 
-class _Use:
+def _emit(wrapped: Any, bus: Any, args: Any, kwargs: Any) -> Any:
+    """Whether an event starts a job depends on who listens, which must not rename the crew's own jobs."""
+    scope = current()
+    token = enter(scope and scope.child("crewai.event"))
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        leave(token)
+
+
+def _for_the_process(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+    with outside():
+        return wrapped(*args, **kwargs)
+
+
+def _announce_once(original: Any) -> None:
+    _for_the_process(original, None, (), {})
+
+
+def _not_on_replay(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+    return None if replaying() else _for_the_process(wrapped, instance, args, kwargs)
+
+
+@contextmanager
+def _use(tool: Any, args: Any, kwargs: Any) -> Iterator[ToolRun]:
     """A tool's step. If that is skipped, the call still counts towards `max_usage_count`."""
+    step = _describe(tool, args, kwargs)
+    try:
+        yield step
+    finally:
+        if not step.ran:
+            with suppress(ValueError):  # a call with invalid arguments does not count
+                _count(tool, args, kwargs)
 
-    def __init__(self, tool: Any, args: Any, kwargs: Any) -> None:
-        self.tool = tool
-        self.structured = not hasattr(tool, "_claim_usage")
-        if self.structured:
-            self.given = args[0] if args else kwargs["input"]
-            arguments = dict(self.given) if isinstance(self.given, dict) else {"input": self.given}
-            arguments.pop("security_context", None)
-        else:
-            self.given = None if args else kwargs
-            arguments = kwargs | ({"args": list(args)} if args else {})
-        original = getattr(tool, "_original_tool", None) or tool
-        # A coworker's tokens count towards the crew's.
-        coworkers = getattr(original, "agents", ()) if type(original).__module__.startswith("crewai.") else ()
-        shared = {f"{each.role}.tokens": getattr(each.llm, "_token_usage", None) for each in coworkers}
-        function = getattr(original, "func", None) or original._run
-        self.step = describe(tool.name, arguments, function, tool=tool, shared=shared)
 
-    def __enter__(self) -> ToolRun:
-        return self.step
+@failsafe
+def _describe(tool: Any, args: Any, kwargs: Any) -> ToolRun:
+    if hasattr(tool, "_parse_args"):
+        given = args[0] if args else kwargs["input"]
+        arguments = dict(given) if isinstance(given, dict) else {"input": given}
+        arguments.pop("security_context", None)
+    else:
+        arguments = kwargs | ({"args": list(args)} if args else {})
+    original = getattr(tool, "_original_tool", None) or tool
+    # A coworker's tokens count towards the crew's.
+    coworkers = getattr(original, "agents", ()) if type(original).__module__.startswith("crewai.") else ()
+    shared = {f"{each.role}.tokens": getattr(each.llm, "_token_usage", None) for each in coworkers}
+    function = getattr(original, "func", None) or original._run
+    return describe(tool.name, arguments, function, tool=tool, shared=shared)
 
-    def __exit__(self, *exc_info: object) -> None:
-        if self.step.ran:
-            return
-        with suppress(ValueError):  # a call with invalid arguments does not count
-            if self.structured:
-                self.tool._parse_args(self.given)
-                if not self.tool.has_reached_max_usage_count():
-                    self.tool._increment_usage_count()
-            else:
-                if self.given is not None:
-                    self.tool._validate_kwargs(self.given)
-                self.tool._claim_usage()
+
+def _count(tool: Any, args: Any, kwargs: Any) -> None:
+    if hasattr(tool, "_parse_args"):
+        tool._parse_args(args[0] if args else kwargs["input"])
+        if not tool.has_reached_max_usage_count():
+            tool._increment_usage_count()
+    else:
+        if not args:
+            tool._validate_kwargs(kwargs)
+        tool._claim_usage()

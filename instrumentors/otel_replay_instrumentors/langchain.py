@@ -7,7 +7,16 @@ from typing import Any
 
 from otel_replay.boundary import LOOKUP, TELEMETRY, Patcher, classify
 from otel_replay_instrumentors._seams import overrides
-from otel_replay_instrumentors._tools import ToolRun, describe, effect, is_step, lack, owners, repeat
+from otel_replay_instrumentors._tools import (
+    ToolRun,
+    describe,
+    effect,
+    failsafe,
+    is_step,
+    lack,
+    owners,
+    repeat,
+)
 
 # Tools that only steer the agent, so they run on replay too.
 _CONTROL = (
@@ -48,6 +57,7 @@ def ambient() -> dict[str, Any]:
     return sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get() or {}
 
 
+@failsafe
 def _describe(module: Any, tool: Any, function: Any, method: Any, args: Any, kwargs: Any) -> ToolRun | None:
     if not is_step(tool) or str(getattr(function, "__module__", "")).startswith(_CONTROL):
         return None

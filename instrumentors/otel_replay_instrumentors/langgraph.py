@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import importlib
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import nullcontext
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from otel_replay.boundary import QUIET, Patcher, classify
+from otel_replay.boundary import QUIET, Patcher, Scope, classify, current, enter, leave
 from otel_replay_instrumentors._seams import record_ids
 from otel_replay_instrumentors._tools import answered, effect, owners, repeat, watch
 from otel_replay_instrumentors.langchain import ambient
@@ -22,10 +27,42 @@ def install(module: Any, patch: Patcher) -> None:
             watch(patch, module.ToolRuntime, "emit_output_delta")
         case "langgraph.runtime":
             _watch_stream(module, patch)
-            # How often it wakes to pass output on is a race, with no bearing on the graph's state.
-            classify(QUIET, "langgraph.pregel._runner")
+            patch.later("langgraph.pregel._runner", _order_threads)
         case "langgraph.types":
             _watch_interrupt(module, patch)
+
+
+def _order_threads(module: Any, patch: Patcher) -> None:
+    """Outside asyncio, parallel nodes commit and stream from threads, in whatever order they get to it."""
+    # How often the runner wakes to pass output on is a race that no result depends on.
+    classify(QUIET, module.__name__)
+    committers: WeakKeyDictionary[Any, Scope] = WeakKeyDictionary()
+    lock = threading.RLock()
+
+    def add(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+        future, task = args
+        if task is not None and isinstance(future, Future) and (scope := current()):
+            committers[future] = scope.child("langgraph.commit")
+        return wrapped(*args, **kwargs)
+
+    def commit(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+        token = enter(committers.pop(args[1], None) or current())
+        try:
+            return wrapped(*args, **kwargs)
+        finally:
+            leave(token)
+
+    def put(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+        if (scope := current()) is None:
+            return wrapped(*args, **kwargs)
+        mark = scope.name(f"langgraph.{args[0][1]}")
+        with nullcontext() if scope.session.expect(scope, mark) else lock:
+            scope.session.reach(scope, mark)
+            return wrapped(*args, **kwargs)
+
+    patch.wrap(module.FuturesDict, "__setitem__", add)
+    patch.wrap(module.FuturesDict, "on_done", commit)
+    patch.wrap(importlib.import_module("langgraph._internal._queue").SyncQueue, "put", put)
 
 
 def _watch_stream(module: Any, patch: Patcher) -> None:

@@ -7,13 +7,14 @@ import string
 import sys
 from typing import Any
 
-from otel_replay.boundary import QUIET, Patcher, classify, read_whole, tool_call
+from otel_replay.boundary import QUIET, Patcher, classify, read, read_whole, replaying, tool_call
 from otel_replay_instrumentors._seams import interpose, overrides
 from otel_replay_instrumentors._tools import (
     ToolRun,
     answered,
     describe,
     effect,
+    failsafe,
     is_step,
     owners,
     repeat,
@@ -40,7 +41,7 @@ def install(module: Any, patch: Patcher) -> None:
 
     plain = module.FunctionTool
     interpose(patch, plain, "_fn", plain.call, functools.partial(function, ToolRun.run))
-    interpose(patch, plain, "_async_fn", plain.acall, functools.partial(function, ToolRun.arun))
+    interpose(patch, plain, "_async_fn", plain.acall, functools.partial(function, _arun))
     covers = [
         overrides(patch, "call", functools.partial(method, ToolRun.run), plain),
         overrides(patch, "acall", functools.partial(method, ToolRun.arun), plain),
@@ -59,16 +60,29 @@ def install(module: Any, patch: Patcher) -> None:
     classify(QUIET, "llama_index_instrumentation")
 
 
+@failsafe
 def _describe(tool: Any, function: Any, args: Any, kwargs: Any) -> ToolRun:
     arguments = kwargs | ({"args": list(args)} if args else {})
     ctx = arguments.pop(getattr(tool, "ctx_param_name", None), None)
-    store = getattr(ctx, "store", None)
-    # Tools also change the agent's state in place, with no call that could be repeated.
-    record = store._memory_storage.load_sync() if hasattr(store, "_memory_storage") else None
-    shared = {"ctx.store.state": getattr(record.data, "state", None)} if record else {}
-    handles = {"Context": ctx, "InMemoryStateStore": store}
-    return describe(
-        tool.metadata.name or "tool", arguments, function, tool=tool, shared=shared, handles=handles
+    handles = {"Context": ctx, "InMemoryStateStore": getattr(ctx, "store", None)}
+    return describe(tool.metadata.name or "tool", arguments, function, tool=tool, handles=handles)
+
+
+async def _arun(step: ToolRun, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A tool may also change the agent's state in place, with no call that could be repeated."""
+    store: Any = step.handles.get("InMemoryStateStore")
+
+    async def body() -> Any:
+        before = _key(await store.get("state", None))
+        try:
+            return await function(*args, **kwargs)
+        finally:
+            if _key(state := await store.get("state", None)) != before:
+                with effect([step], "InMemoryStateStore.edit", {"state": state}, []):
+                    pass
+
+    return await (
+        step.arun(body) if hasattr(store, "_memory_storage") else step.arun(function, *args, **kwargs)
     )
 
 
@@ -96,21 +110,36 @@ def _install_workflows(module: Any, patch: Patcher) -> None:
         rest = dict(kwargs)
         awaited = args[0] if args else rest.pop("event_type")
         with effect(runs, "Context.wait", awaited.__qualname__, *args[1:], **rest):
-            return answered("wait_for_event", await wrapped(*args, **kwargs))
+            event = await wrapped(*args, **kwargs)
+            answered("wait_for_event", event.model_dump())
+            return event
 
     async def wait_again(ctx: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
         classes = [sys.modules["workflows.events"].Event]
         for cls in classes:
             classes.extend(cls.__subclasses__())
         awaited = [cls for cls in classes if cls.__qualname__ == name][-1]
-        answered("wait_for_event", await ctx.wait_for_event(awaited, *args, **kwargs))
+        answered("wait_for_event", (await ctx.wait_for_event(awaited, *args, **kwargs)).model_dump())
 
     def run_id(original: Any, *args: Any, **kwargs: Any) -> str:
         def stand_in(random: Any, last: str | None) -> str:
             return "".join(random.choices(string.ascii_letters, k=10))
 
-        return read_whole("nanoid", lambda: str(original(*args, **kwargs)), stand_in)
+        made = read_whole("nanoid", lambda: str(original(*args, **kwargs)), stand_in)
+        if replaying():  # an earlier run of this tape in this process may still hold the id
+            sys.modules["workflows.plugins.basic"].basic_runtime._queues.pop(made, None)
+        return made
 
+    def pick(original: Any, tasks: Any, done: Any) -> Any:
+        """Of several finished steps it takes the first in a set of tasks, which goes by their addresses."""
+        task = original(tasks, done)
+        if len(done) < 2:
+            return task
+        finished = {each.key: each.task for each in tasks if each.task in done}
+        key = next(key for key in finished if finished[key] is task)
+        return finished.get(read("finished step", key, lambda *_: key), task)
+
+    patch.intercept(sys.modules["workflows.runtime.types.named_task"].pick_highest_priority, pick)
     watch(patch, module.Context, "write_event_to_stream", "send_event")
     watch(patch, store, "set")
     patch.wrap(store, "_save_state", save)

@@ -37,7 +37,7 @@ def install(module: Any, patch: Patcher) -> None:
     session = module.ClientSession
     patch.wrap(session, "__aenter__", _open)
     patch.wrap(session, "send_notification", _notify)
-    repeat("Progress.report", lambda report, *args: report and report(*args))
+    repeat("Progress.report", lambda report, *args: report(*args))
     if hasattr(session, "_run_middleware"):
         _install_2(session, patch)
     else:

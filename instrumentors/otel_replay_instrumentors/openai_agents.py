@@ -10,7 +10,16 @@ from typing import Any
 
 from otel_replay.boundary import Patcher
 from otel_replay_instrumentors._seams import interpose
-from otel_replay_instrumentors._tools import ToolRun, describe, effect, is_step, lack, owners, repeat
+from otel_replay_instrumentors._tools import (
+    ToolRun,
+    describe,
+    effect,
+    failsafe,
+    is_step,
+    lack,
+    owners,
+    repeat,
+)
 
 
 def install(module: Any, patch: Patcher) -> None:
@@ -52,6 +61,7 @@ def install(module: Any, patch: Patcher) -> None:
     repeat("Call.paused", lambda _, name: lack(f"the approval that {name} waited for (step into it)"))
 
 
+@failsafe
 def _describe(name: str, arguments: dict[str, Any], function: Any, ctx: Any) -> ToolRun:
     shared = {f"ctx.{part}": getattr(ctx, part, None) for part in ("context", "usage")}
     return describe(
@@ -93,7 +103,7 @@ class _Editor:
         edit = getattr(self._editor, method)
 
         def call(operation: Any) -> Any:
-            arguments = {name: value for name, value in vars(operation).items() if name != "ctx_wrapper"}
+            arguments = {name: getattr(operation, name, None) for name in ("type", "path", "diff", "move_to")}
             return _describe(self._name, arguments, edit, operation.ctx_wrapper).arun(edit, operation)
 
         return call

@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_replay.boundary import QUIET, TELEMETRY, Patcher, classify, current
 from otel_replay_instrumentors._seams import overrides, record_ids
-from otel_replay_instrumentors._tools import describe, is_step, watch
+from otel_replay_instrumentors._tools import ToolRun, describe, failsafe, is_step, watch
 
 # What a tool can ask of its run. Older releases have only some of them.
 _EFFECTS = """emit enqueue dequeue set_enqueue_priority submit_output request_compaction load_capability
@@ -43,7 +43,8 @@ def install(module: Any, patch: Patcher) -> None:
     classify(QUIET, "pydantic_graph.id_types", "genai_prices.data_snapshot")
 
 
-def _describe(toolset: Any, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
+@failsafe
+def _describe(toolset: Any, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> ToolRun:
     schema = getattr(getattr(tool, "call_func", None), "__self__", None)
     shared = {"ctx.deps": ctx.deps, "ctx.usage": ctx.usage} if getattr(schema, "takes_ctx", True) else {}
     function = getattr(schema, "function", None)

@@ -5,20 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from otel_replay.boundary import Patcher
-from otel_replay_instrumentors._tools import describe, is_step
+from otel_replay_instrumentors._tools import ToolRun, describe, failsafe, is_step
 
 
 def install(module: Any, patch: Patcher) -> None:
     def call_tool(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
         if not is_step(tool) or type(tool).forward is module.FinalAnswerTool.forward:
             return wrapped(*args, **kwargs)
-        named = dict(zip(tool.inputs, args, strict=False))
-        if len(args) == 1 and not kwargs and type(args[0]) is dict and args[0].keys() <= tool.inputs.keys():
-            named = args[0]
-        arguments = named | {
-            name: value for name, value in kwargs.items() if name != "sanitize_inputs_outputs"
-        }
-        return describe(tool.name, arguments, tool.forward, tool=tool).run(wrapped, *args, **kwargs)
+        return _describe(tool, args, kwargs).run(wrapped, *args, **kwargs)
 
     def call_agent(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
         if not is_step(agent):
@@ -29,3 +23,10 @@ def install(module: Any, patch: Patcher) -> None:
     patch.wrap(module.Tool, "__call__", call_tool)
     patch.wrap(module.tools.PipelineTool, "__call__", call_tool)
     patch.wrap(module.MultiStepAgent, "__call__", call_agent)
+
+
+@failsafe
+def _describe(tool: Any, args: Any, kwargs: Any) -> ToolRun:
+    arguments = dict(zip(tool.inputs, args, strict=False)) | kwargs
+    arguments.pop("sanitize_inputs_outputs", None)
+    return describe(tool.name, arguments, tool.forward, tool=tool)

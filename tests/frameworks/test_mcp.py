@@ -1,0 +1,73 @@
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.envs import env_for, python_for
+
+# CrewAI's environment has mcp 1.x.
+pytestmark = pytest.mark.parametrize(
+    "program", [("frameworks", "with_mcp"), ("crewai", "with_mcp")], ids=["2.x", "1.x"], indirect=True
+)
+
+
+@contextmanager
+def http_server(program, name, transport, path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (program.folder / "url").write_text(f"http://127.0.0.1:{port}{path}")
+    command = [
+        python_for(program.env),
+        Path(__file__).parent / "programs/mcp_server.py",
+        transport,
+        str(port),
+    ]
+    with subprocess.Popen(
+        command, env=env_for(program.env, SHOP_LOG=program.folder / f"{name}.log")
+    ) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.1)
+            yield
+        finally:
+            server.kill()
+
+
+def test_a_stdio_server_is_not_started_on_replay(program):
+    recorded = program.replays_exactly("stdio")
+    assert "started" in recorded["acts"]
+    assert "packing-" in recorded["result"]
+    assert "posting-" in recorded["result"]
+
+
+@pytest.mark.parametrize(
+    ("name", "transport", "path"), [("http", "streamable-http", "/mcp"), ("sse", "sse", "/sse")]
+)
+def test_an_http_session_replays_with_the_server_stopped(program, name, transport, path):
+    with http_server(program, name, transport, path):
+        labels = program.steps(name)
+    assert all(label.startswith(("mcp ", "tool ")) for label in labels)
+    program.replays_exactly(name)
+
+
+def test_a_tool_hinted_read_only_runs_live_on_a_server_started_for_it(program):
+    replayed = program.replay("stdio", match="loose", env={"LOOK_UP": "coffee"})
+    assert (replayed["error"], replayed["acts"]) == (None, ["started", "stock"])
+
+
+def test_any_other_tool_never_runs_live(program):
+    replayed = program.replay("stdio", match="loose", env={"ORDER": "coffee"})
+    assert "Diverged" in replayed["error"]
+    assert replayed["acts"] == []
+
+
+def test_a_server_that_failed_to_start_fails_alike(program):
+    recorded, replayed = program.record("no_such_server"), program.replay("no_such_server")
+    assert "No such file" in recorded["result"]
+    assert (replayed["result"], replayed["exact"]) == (recorded["result"], True)
