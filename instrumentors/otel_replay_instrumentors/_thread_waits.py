@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import queue
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from otel_replay.boundary import RETRY, Patcher, Scope, current, starter
+from otel_replay.boundary import RETRY, Patcher, Scope, current, outside, starter
 from otel_replay_instrumentors._choices import SLICE, as_recorded, chosen, decided, in_order, patience
 
 JOBS = "_otel_replay_jobs"  # on a pool: the futures that a replay gave it
@@ -116,11 +117,17 @@ def _take_turn(scope: Scope, label: str) -> None:
         scope.session.reach(scope, mark)
 
 
+def _unmarked(wait: Callable[..., Any], *args: Any) -> Any:
+    """`wait` and `as_completed` wait on an Event, as often as timing has it."""
+    with outside():
+        return wait(*args)
+
+
 def _wait(original: Any, fs: Any, timeout: float | None = None, return_when: str = "ALL_COMPLETED") -> Any:
     scope = current()
     if scope is None:
         return original(fs, timeout, return_when)
-    futures, found = in_order(fs), []
+    futures, found, original = in_order(fs), [], functools.partial(_unmarked, original)
 
     def attempt(seconds: float | None) -> Any:
         found.append(original(futures, seconds, return_when))
@@ -155,7 +162,7 @@ def _as_completed(original: Any, fs: Any, timeout: float | None = None) -> Itera
     while left:
         session.rest(scope)
         try:
-            place = total if expires else places[id(next(finishing))]
+            place = total if expires else places[id(_unmarked(next, finishing))]
         except TimeoutError:
             place = total
         place = decided("completed", place)
@@ -165,9 +172,9 @@ def _as_completed(original: Any, fs: Any, timeout: float | None = None) -> Itera
             raise TimeoutError(f"{len(left)} (of {total}) futures unfinished")
         for late in patience(scope, [left[place]] if place in left else []):
             with contextlib.suppress(TimeoutError):
-                next(original(late, SLICE))
+                _unmarked(next, original(late, SLICE))
         if place not in left or not left[place].done():  # the program has changed
-            place = places[id(next(original(list(left.values()))))]
+            place = places[id(_unmarked(next, original(list(left.values()))))]
         _take_turn(scope, "woke")
         yield left.pop(place)
 
