@@ -15,6 +15,8 @@ sys.path.insert(1, str(HERE.parent / "tests"))
 
 import peers  # noqa: E402
 
+from support.envs import python_for  # noqa: E402
+
 SCRIPTS = ["costs", "size", "memory", "interfaces", "large_file"]
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -28,7 +30,8 @@ print(f"Python {platform.python_version()}, {platform.system()} {platform.machin
 for name in options.names or [*peers.WORKLOADS, *SCRIPTS]:
     if name in SCRIPTS:
         print(flush=True)
-        subprocess.run([sys.executable, HERE / f"{name}.py"], env=peers.ENV, check=True)
+        python = python_for("web") if name == "costs" else sys.executable  # it has FastAPI's instrumentation
+        subprocess.run([python, HERE / f"{name}.py"], env=peers.ENV, check=True)
     elif name == "airline" and "OTEL_REPLAY_TEST_DATA" not in os.environ:
         print("\nairline needs OTEL_REPLAY_TEST_DATA: a folder with airline-runs.jsonl.gz.")
     elif options.quick:

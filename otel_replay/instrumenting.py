@@ -44,7 +44,7 @@ def instrument(
     `redact` is a pattern, a function from str to str, or a list of those. `exclude` names
     instrumentors to leave out.
     """
-    from otel_replay.recording import implicit
+    import otel_replay.recording.implicit as implicit  # it imports this module
 
     global _implicit
     callsite.claim(callsite.module_name(sys._getframe(1).f_globals))
@@ -119,8 +119,6 @@ def _apply(name: str, source: str, patchers: list[Patcher], module: ModuleType) 
             patchers.append(patcher)
         except Exception as error:
             patcher.undo()
-            if isinstance(error, ModuleNotFoundError) and error.name == source:  # UNTIL-ALL-LANDED
-                return
             disabled[name] = f"{module.__name__} was not recorded: this release of it is not supported"
             _log.warning("%s (%s: %s).", disabled[name], type(error).__name__, error)
 

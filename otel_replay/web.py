@@ -153,7 +153,7 @@ def _comparing(
     response.status, response.body = exchange.status, exchange.response_body(replay.matcher.redactor)
     found = divergence.simple(replay.tape, "outcome", None, "", "")
     if replay.error is None and recorded and _differs(found, replay, *recorded, response, request):
-        if replay._options.strict:
+        if replay.options.strict:
             replay.fail(Diverged(str(found), found))
         else:
             replay.report.divergences.append(found)

@@ -9,7 +9,7 @@ from random import Random
 from types import ModuleType
 from typing import Any
 
-from otel_replay.boundary import Patcher, Replacement, read
+from otel_replay.boundary import Patcher, Replacement, current, read
 
 # time-machine's C hooks catch `time.time`, `datetime.now` and their kin even where they were bound
 # long ago, and leave every class as it is. They ask the last traveller on its stack for the time.
@@ -29,7 +29,7 @@ class _Bystander:
     """A traveller that lies at the bottom of the stack and goes nowhere."""
 
     def time_ns(self) -> int:
-        return read("clock", _real_ns(), _later_ns)
+        return _real_ns() if current() is None else read("clock", _real_ns(), _later_ns)
 
 
 class _Stopwatch(Replacement):

@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from otel_replay import callsite
@@ -47,7 +47,7 @@ class Pacer:
 
     def __init__(
         self,
-        steps: Iterable[Step],
+        steps: list[Step],
         marks: dict[str, int],
         limit: float,
         stuck: Callable[[Step, bool], None],
@@ -60,7 +60,9 @@ class Pacer:
         self._limit = limit
         self._stuck = stuck
         self._inexact = inexact
-        self._steps = {turn: step for step in steps for turn in step.turns}
+        # A run with one task, and no timer or job, has no order to keep.
+        self.concurrent = bool(marks) or any(step.task for step in steps)
+        self._steps = {turn: step for step in steps for turn in step.turns} if self.concurrent else {}
         # Each task's steps and marks that it has not come to yet, latest first.
         self._unclaimed: defaultdict[str, list[int]] = defaultdict(list)
         for turn, step in self._steps.items():
@@ -76,7 +78,6 @@ class Pacer:
         owners |= {turn: mark for mark, turn in marks.items() if turn}
         threaded = {turn for turn, owner in owners.items() if _THREADED.search(owner)}
         self.order = Order(list(owners), threaded, self._watch)
-        self.concurrent = bool(marks) or any(step.task for step in self._steps.values())
         self._undecided: list[Waiter] = []  # timers that never fired in the recording
         self._parked: dict[int, tuple[Step, Waiter]] = {}
         self._watching = False
@@ -86,7 +87,7 @@ class Pacer:
         self._claimed.add(turn)
 
     def begin(self, step: Step) -> None:
-        if step.turns:
+        if self.concurrent and step.turns:
             self.claim(step.turns[0])
             self._catch_up(step.task, step.turns[0])
             self.order.pass_by(step.turns[0])

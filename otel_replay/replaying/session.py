@@ -69,7 +69,7 @@ class Replay(Session):
         self.on_failure: Callable[[BaseException], None] | None = None
         self.on_end: Callable[[], None] | None = None
         self.series: Series | None = None
-        self._options = options
+        self.options = options
         self._rules = rules
         self._record = record
         self._guard = Guard(options.allow, self.abort)
@@ -96,7 +96,7 @@ class Replay(Session):
         self.pacer = Pacer(self._steps, marks, self.patience, self._stuck, self.lack, Scope(self, "waiting"))
         self.cancellations: dict[str, BaseException] = {}  # by task: those that came before their time
         self._values = Values(tape, (r for r in tape.reads if r.task.partition("/")[0] in levels))
-        self._shadow = self._record() if self._options.may_go_live or self._options.replaced else None
+        self._shadow = self._record() if self.options.may_go_live or self.options.replaced else None
         self._calls = 0
         self._forked = False
         self._passed_over: set[int] = set()
@@ -116,7 +116,7 @@ class Replay(Session):
     def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
         if call.dummy is not None:
             # A call that goes live needs a real token, and the client fetches it beforehand.
-            real = self._options.may_go_live and call.read_only
+            real = self.options.may_go_live and call.read_only
             return RealStep(self, None) if real else CannedStep(call.dummy)
         self.check()
         with outside():
@@ -136,7 +136,7 @@ class Replay(Session):
 
     def _choose(self, request: Request, scope: Scope, site: str) -> tuple[Step | None, bool]:
         """The recorded step for a call, if any, and whether it runs for real. Raises if neither."""
-        options, matcher, call = self._options, self.matcher, request.call
+        options, matcher, call = self.options, self.matcher, request.call
         if scope.live and call.kind != "tool":
             self._refuse_placeholders(request, site)
             return None, True
@@ -176,7 +176,7 @@ class Replay(Session):
             found = divergence.simple(tape, "missing", now, now.site, text)
             raise Diverged(str(found), found)
         unused = list(self.matcher.unused(now.task, level))
-        if self._options.match == "ordered" or now.number in self._options.replaced:
+        if self.options.match == "ordered" or now.number in self.options.replaced:
             alike = [step for step in unused if step.kind == now.kind]
             named = [s for s in alike if s.name == now.name] or (alike if now.kind == "model" else [])
             if named:
@@ -213,7 +213,7 @@ class Replay(Session):
     def _serve(self, call: Call, step: Step, scope: Scope) -> tuple[OpenStep, str]:
         self.pacer.begin(step)
         self.report.served.append(step.number)
-        if replacement := self._options.replaced.get(step.number):
+        if replacement := self.options.replaced.get(step.number):
             self.lack(f"the result of step {step.number} was replaced")
             return TapedStep(self, call, replacement, scope.task), step.inner
         if step.inner in self._levels and step.kind == "tool":
@@ -339,7 +339,7 @@ class Replay(Session):
     def _stuck(self, step: Step, unfinished: bool) -> None:
         if unfinished:
             text = "The program waits for this step, which never finished in the recording."
-        elif self._options.strict:
+        elif self.options.strict:
             text = "In the recording this step came next, but every task now waits for a later one."
         else:
             return
@@ -362,14 +362,14 @@ class Replay(Session):
                 now = outcomes.outcome(error, failed, result, self.matcher.redactor)
                 self.report.unused = self.matcher.left()
                 self.report.inexact += [] if self._forked else self._values.departures()
-                found = verdict.judge(self.tape, self.report, now, self._options.strict)
+                found = verdict.judge(self.tape, self.report, now, self.options.strict)
                 if found is not None:
                     self.fail(found)
             elif self.error is None:
                 self.lack("it was interrupted")
             self.over = True
             self.pacer.give_up()
-            if self._shadow and (self.report.live or self._options.replaced):
+            if self._shadow and (self.report.live or self.options.replaced):
                 self._shadow.keep()
                 self._shadow.close(self.error or error, failed, result)
                 self.report.saved_as = self._shadow.trace_id

@@ -71,7 +71,7 @@ class TapedStep:
         return self._pulled >= len(self._step.parts) and self._step.ending in ("cancelled", "open")
 
     def _turn(self) -> int:
-        turns = self._step.turns
+        turns = self._step.turns if self._pacer.concurrent else ()
         return turns[self._pulled + 1] if self._pulled + 1 < len(turns) else 0
 
     def _next(self, form: Form[T], last: bool, stop: type[Exception]) -> T:
@@ -112,7 +112,8 @@ class TapedStep:
             return
         self._ended = True
         step, arguments = self._step, self._call.arguments
-        self._pacer.order.drop(step.turns[self._pulled + 1 :])
+        if self._pacer.concurrent:
+            self._pacer.order.drop(step.turns[self._pulled + 1 :])
         if step.changed and arguments is not None:
             changed = self._rebuild(lambda stored: codec.loads(stored, partial=True), step.changed)
             for name, value in changed.items():

@@ -156,33 +156,42 @@ class Bodies:
         return parts
 
     def _segments(self, step: int) -> list[bytes]:
+        bases = self._bases(step)
+        if not bases:
+            return self._recipes[step]  # type: ignore[return-value]
+        known = self._recent if bases <= self._recent.keys() else self._ancestors(step)
+        parts = self._assemble(step, known)
+        self._recent = dict([*self._recent.items(), (step, parts)][-2 * _CONVERSATIONS :])
+        return parts
+
+    def _assemble(self, step: int, known: dict[int, list[bytes]]) -> list[bytes]:
+        parts: list[bytes] = []
+        for item in self._recipes[step]:
+            if isinstance(item, bytes):
+                parts.append(item)
+            else:
+                parts += known[item[0]][item[1] : item[1] + item[2]]
+        return parts
+
+    def _ancestors(self, step: int) -> dict[int, list[bytes]]:
+        """The requests that `step` refers to, built oldest first and let go once nothing needs them."""
         known = dict(self._recent)
-        users: dict[int, int] = {step: 1}
+        users: dict[int, int] = {}
         wanted = [step]
         while wanted:
             for base in self._bases(wanted.pop()):
                 if base not in users and base not in known:
                     wanted.append(base)
                 users[base] = users.get(base, 0) + 1
-        order = [step] if users.keys() - known.keys() <= {step} else [n for n in self._recipes if n in users]
-        for number in order:
-            if number in known:
-                continue
-            parts = known[number] = []
-            for item in self._recipes[number]:
-                if isinstance(item, bytes):
-                    parts.append(item)
-                else:
-                    parts += known[item[0]][item[1] : item[1] + item[2]]
+        for number in [n for n in self._recipes if n in users and n not in known]:
+            known[number] = self._assemble(number, known)
             for base in self._bases(number):
                 users[base] -= 1
                 if not users[base]:
                     del known[base]
             if sum(map(len, known.values())) > 16 * MOST_SEGMENTS:
                 raise LimitExceeded(f"The request of step {step} refers to more than any real one.")
-        if len(known[step]) > 1:
-            self._recent = dict([*self._recent.items(), (step, known[step])][-2 * _CONVERSATIONS :])
-        return known[step]
+        return known
 
     def _bases(self, step: int) -> set[int]:
         return {item[0] for item in self._recipes[step] if not isinstance(item, bytes)}
