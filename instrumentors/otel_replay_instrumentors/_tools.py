@@ -192,7 +192,7 @@ def effect(runs: list[ToolRun], name: str, /, *args: Any, **kwargs: Any) -> Iter
     runs = [run for run in runs if run._open]
     with ExitStack() as stack:
         if runs:
-            for run in runs:
+            for run in reversed(runs):  # stepping into an outer tool meets them in this order
                 run._step.pull(lambda: {_EFFECT: name, "args": list(args), "kwargs": kwargs})
             stack.callback(_running.reset, _running.set(()))
             stack.callback(leave, enter(runs[0]._caller))

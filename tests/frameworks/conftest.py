@@ -102,6 +102,12 @@ class Program:
         assert replayed["result"] == recorded["result"]
         assert replayed["exact"], replayed["report"]
 
+    def diverges(self, name):
+        """Given another agent's tape, the framework lets the error out and nothing waits forever."""
+        replayed = self.replay(name, trace=self.record("marked")["trace"])
+        assert "Replay diverged at step 1" in replayed["error"]
+        assert replayed["acts"] == []
+
     def keeps_telemetry_off_the_tape(self, name):
         before = len(self.provider.requests)
         labels = self.steps(name)

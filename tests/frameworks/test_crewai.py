@@ -28,3 +28,7 @@ def test_a_fork_is_not_stopped_by_the_crews_own_log(program):
     forked = program.replay("parallel", fork_at=len(program.steps("parallel")))
     assert (forked["error"], forked["acts"]) == (None, [])
     assert forked["result"] != program.record("parallel")["result"]
+
+
+def test_a_divergence_ends_a_stream(program):
+    program.diverges("stream")

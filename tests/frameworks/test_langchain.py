@@ -79,3 +79,8 @@ def test_a_fork_asks_the_model_again_and_runs_no_tool(program):
     sent = len(program.provider.requests)
     forked = program.replay("todo_list", fork_at=len(program.steps("todo_list")))
     assert (forked["error"], forked["acts"], len(program.provider.requests)) == (None, [], sent + 1)
+
+
+def test_a_divergence_ends_a_stream(program):
+    program.diverges("parallel_stream")
+    program.diverges("events")

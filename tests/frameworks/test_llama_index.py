@@ -38,3 +38,7 @@ def test_resuming_a_tool_with_another_answer_diverges(program):
 
 def test_one_tape_replays_twice_in_a_process(program):
     assert program.replay("hand_off", times=2)["exact"]
+
+
+def test_a_divergence_ends_a_stream(program):
+    program.diverges("parallel_stream")

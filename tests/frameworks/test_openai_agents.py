@@ -63,3 +63,7 @@ def test_shell_patch_computer_and_custom_tools_do_not_run_again(program):
         "screenshot",
         "shell",
     ]
+
+
+def test_a_divergence_ends_a_stream(program):
+    program.diverges("parallel_stream")

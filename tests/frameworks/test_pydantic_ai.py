@@ -33,3 +33,8 @@ def test_a_marked_function_is_one_read_only_step(program):
 
 def test_its_own_tracing_is_neither_recorded_nor_sent_on_replay(program):
     program.keeps_telemetry_off_the_tape("traced")
+
+
+def test_a_divergence_ends_a_stream(program):
+    program.diverges("stream_text")
+    program.diverges("parallel_events")

@@ -16,3 +16,7 @@ def test_a_marked_function_is_one_read_only_step(program):
     assert [step for step in program.record("marked")["steps"] if "price" in step[0]] == [
         ["tool price", 0, True]
     ]
+
+
+def test_a_divergence_ends_a_stream(program):
+    program.diverges("parallel_stream")
