@@ -43,7 +43,8 @@ def _soon_threadsafe(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     if scope is None or not args or _links_futures(args[0]):
         return wrapped(*args, **kwargs)
-    if loop is asyncio._get_running_loop():
+    on_own_thread = loop is asyncio._get_running_loop()
+    if on_own_thread:
         handle = loop.call_soon(*args, **kwargs)
         wrapped(bool)  # a signal handler relies on this to wake the loop
         return handle
