@@ -20,9 +20,12 @@ MAX_OBJECTS = 100
 MAX_REPEATS = 100_000
 
 
-def key(value: Any) -> bytes:
-    """JSON for matching. Unstorable things and services appear as their type's name alone."""
-    return as_plain(value) or _KeyWriter().write(value)
+def key(value: Any, loaded: bool = False) -> bytes:
+    """JSON for matching. Unstorable things and services appear as their type's name alone.
+
+    With `loaded`, for noticing a change, a database's row is more than its primary key.
+    """
+    return as_plain(value) or _KeyWriter(loaded).write(value)
 
 
 class _Service(BaseException):
@@ -30,8 +33,9 @@ class _Service(BaseException):
 
 
 class _KeyWriter(Writer):
-    def __init__(self) -> None:
+    def __init__(self, loaded: bool) -> None:
         super().__init__()
+        self.loaded = loaded
         self.path: set[int] = set()
         self.written: dict[int, Any] = {}
         self.repeats = 0
@@ -92,7 +96,7 @@ class _KeyWriter(Writer):
         items = super().items(value, layout)
         if layout.kind is MAPPED:
             # Which of a stored row's attributes are loaded depends on who has looked at them.
-            return list(items["identity"]) if items["identity"] else items["attributes"]
+            return list(items["identity"]) if items["identity"] and not self.loaded else items["attributes"]
         # The message may hold an address, and the context is whatever was being handled at the time.
         return items["args"] if layout.kind is ERROR else items
 

@@ -142,9 +142,13 @@ def _is_cancellation(error: BaseException) -> bool:
 def _changeable(call: Call) -> dict[str, bytes]:
     """The keys, before the call, of the arguments that it could change."""
     arguments = call.arguments or {}
-    return {name: codec.key(value) for name, value in arguments.items() if type(value) not in _IMMUTABLE}
+    return {
+        name: codec.key(value, True) for name, value in arguments.items() if type(value) not in _IMMUTABLE
+    }
 
 
 def _changes(arguments: dict[str, Any], before: dict[str, bytes]) -> bytes:
-    changed = {name: arguments[name] for name, key in before.items() if codec.key(arguments[name]) != key}
+    changed = {
+        name: arguments[name] for name, key in before.items() if codec.key(arguments[name], True) != key
+    }
     return codec.dumps(changed) if changed else b""

@@ -32,7 +32,6 @@ class Stories:
             "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "instrumentors", ROOT / "tests"])),
             "HOME": str(self.folder),
             "HF_HUB_DISABLE_TELEMETRY": "1",
-            "LITELLM_OFFLINE_MODE": "true",
             "https_proxy": self.provider.url,
             "no_proxy": "127.0.0.1",
             "OTEL_REPLAY_STORE": str(self.folder / "store"),

@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from openai.types.chat import ChatCompletion
 from sqlalchemy import orm
 
+import otel_replay
 from otel_replay.codec import dumps, key, loads
 
 T = typing.TypeVar("T")
@@ -108,6 +109,26 @@ def test_sqlalchemy_rows_and_instances_come_back_with_what_was_loaded():
     assert back.Team.players[0].team is back.Team
     with pytest.raises(orm.exc.DetachedInstanceError):
         assert back.Team.motto
+
+
+def test_a_tools_change_to_a_stored_instance_is_reported():
+    @otel_replay.tool
+    def cheer(team):
+        team.motto = "Win"
+
+    def stored():
+        team = Team(id=1, motto="Go")
+        orm.make_transient_to_detached(team)
+        return team
+
+    try:
+        with otel_replay.record() as run:
+            cheer(stored())
+        with otel_replay.replay(run.trace_id) as player:
+            cheer(team := stored())
+    finally:
+        otel_replay.uninstrument()
+    assert team.motto == "Go" and "changed its argument team" in str(player.report)
 
 
 ARRAYS = [

@@ -48,11 +48,9 @@ class Program:
             PROVIDER_URL=provider.url,
             PYTHONHASHSEED=7,
             HOME=folder,
-            CREWAI_DISABLE_VERSION_CHECK="true",
             CREWAI_PLUS_URL=provider.url,
             CREWAI_TESTING="true",
             HF_HUB_OFFLINE=1,
-            PYDANTIC_AI_NO_VERSION_CHECK=1,
             **settings,
         )
         environ.pop("OPENAI_API_KEY", None)
