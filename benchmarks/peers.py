@@ -1,6 +1,7 @@
 """Recording overhead, replay time and size beside the peers, as a Markdown table for each workload."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -59,10 +60,11 @@ def compare(workload, sizes, names):
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             workers[name] = start(stack, python_for(name), HERE / "worker.py", name, folder, url)
         figures = {(name, turns): [] for name in names for turns in sizes}
-        for turns, rounds in sizes.items():
-            for _ in range(rounds):
+        # Recording comes first, since a process that records in production has never replayed.
+        for task, (turns, rounds) in itertools.product(("record", "replay"), sizes.items()):
+            for _ in range(rounds if task == "record" else rounds // 2 | 1):
                 for name, worker in workers.items():
-                    print(workload, turns, file=worker.stdin)
+                    print(task, workload, turns, file=worker.stdin)
                     figures[name, turns].append(json.loads(worker.stdout.readline()))
     report(workload, list(sizes), names, figures)
 

@@ -37,4 +37,4 @@ for name in options.names or [*peers.WORKLOADS, *SCRIPTS]:
     elif options.quick:
         peers.compare(name, {20: 15}, peers.RIVALS)
     else:
-        peers.compare(name, {20: 41, 200: 7} if name == "openai" else {20: 21, 200: 5}, peers.WORKLOADS[name])
+        peers.compare(name, {20: 41, 200: 7} if name == "openai" else {20: 21, 200: 3}, peers.WORKLOADS[name])

@@ -1,4 +1,4 @@
-"""One contender in a warm process. For each line `workload turns`, times one round and prints JSON."""
+"""One contender in a warm process. For each line `record|replay workload turns`, times one round and prints JSON."""
 
 import contextlib
 import functools
@@ -26,10 +26,17 @@ def timed(how, run, results):
     return result, 1000 * (time.clock_gettime(time.CLOCK_PROCESS_CPUTIME_ID) - start)
 
 
-def measure(workload, turns, who):
-    run, results, warm_up = agent(workload, who), workloads.pages(turns), workloads.pages(3)
+def measure(workload, turns, who, replaying):
+    run = agent(workload, who)
     with switched_on(who):
-        return measure_warm(who, run, results, warm_up)
+        for results in (workloads.pages(3), workloads.pages(turns)):  # the first warms up the patches
+            recorded, record = timed(who.record, run, results)
+            if replaying:
+                replayed, replay = timed(who.replay, run, results)
+                assert replayed == recorded, "the replay gave another result"
+    if replaying:
+        return {"replay": replay}
+    return {"bare": record} if who is bare else {"record": record, "stored": who.stored()}
 
 
 @contextlib.contextmanager
@@ -41,26 +48,15 @@ def switched_on(who):
         who.switch(False)
 
 
-def measure_warm(who, run, results, warm_up):
-    timed(who.record, run, warm_up)
-    if who.replay:
-        timed(who.replay, run, warm_up)
-    recorded, record = timed(who.record, run, results)
-    if who is bare:
-        return {"bare": record}
-    figures = {"record": record, "stored": who.stored()}
-    if who.replay:
-        replayed, figures["replay"] = timed(who.replay, run, results)
-        assert replayed == recorded, "the replay gave another result"
-    return figures
-
-
 for number, line in enumerate(sys.stdin):
-    workload, turns = line.split()
+    task, workload, turns = line.split()
+    figures = {}
     try:
-        figures = {}
-        for who in (bare, contender) if number % 2 else (contender, bare):
-            figures |= measure(workload, int(turns), who)
+        if task == "record":
+            for who in (bare, contender) if number % 2 else (contender, bare):
+                figures |= measure(workload, int(turns), who, replaying=False)
+        elif contender.replay:
+            figures = measure(workload, int(turns), contender, replaying=True)
     except Exception as error:
         figures = {"error": f"{type(error).__name__}: {error}"[:300]}
     print(json.dumps(figures), flush=True)

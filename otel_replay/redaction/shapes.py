@@ -30,6 +30,7 @@ _TOKENS = [
     ("access_token", "shpat_ dop_v1_ glsa_ sntrys_ lin_api_", r"\w{32,300}+"),
     ("jwt", "eyJ", r"[\w-]{8,4000}+\.eyJ[\w-]{4,16000}+\.[\w-]{8,2000}+"),
 ]
+_CAPITALS = range(ord("A"), ord("Z") + 1)
 _GAP = rb"(?:\s|\\+[nr])"
 _PRIVATE_KEY = (
     rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
@@ -50,11 +51,20 @@ _compiled = cache(re.compile)
 
 
 def _token(kind: str, pattern: bytes, data: bytes, at: int) -> Iterable[Found]:
-    if starts_word(data, at) and (match := _compiled(pattern).match(data, at)):
+    if starts_word(data, at) and (match := _compiled(pattern).match(data, at)) and not _in_base64(data, at):
         slug = kind == "api_key" and data[at - 1 : at] == b"/" and match[0].islower()
         if is_random(match[0]) if slug else _is_no_phrase(match[1]):
             return [(at, match.end(), kind)]
     return ()
+
+
+def _in_base64(data: bytes, at: int) -> bool:
+    """`+` and `/` end a word in a URL, but not in an image or a signature."""
+    before = data[max(at - 96, 0) : at]
+    if not _compiled(rb"[A-Za-z0-9+/]{95}[+/]").fullmatch(before):
+        return False
+    capitals = sum(map(before.count, _CAPITALS))
+    return capitals >= 16 and before.count(b"/") + before.count(b"+") <= 16
 
 
 def _is_no_phrase(rest: bytes) -> bool:

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import os
+import random
 import re
 import secrets
 import sys
@@ -173,10 +174,10 @@ def test_no_secret_is_in_a_fork(scene):
 
 
 def test_text_that_only_looks_like_a_secret_replays_exactly(tmp_path):
-    image = base64.b64encode(os.urandom(3000)).decode()
+    image = base64.b64encode(random.Random(0).randbytes(3000)).decode()
     text = (
         '/news/task-force-reports-on-the-new-rules if "-----BEGIN" in pem: f"Bearer {token}" '
-        f"{image[:999]}AKIA{'Q7' * 8}{image[:99]}sk-{image}"
+        f"{image[:999]}AKIA{'Q7' * 8}{image[:99]}sk-{image} {image[:99]}/sk-{image[:40]}+{image}"
     )
     source = """
         import openai
