@@ -1,4 +1,4 @@
-"""One contender in a warm process. For each line `record|replay workload turns`, times one round and prints JSON."""
+"""One contender in a warm process. Each line, `record|replay workload turns`, times one round."""
 
 import contextlib
 import functools

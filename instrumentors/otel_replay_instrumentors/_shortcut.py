@@ -22,7 +22,7 @@ from otel_replay.boundary import RAW, Call, Patcher, begin, current, replaying
 from otel_replay.http import Head
 from otel_replay_instrumentors._exchange import closed, describe
 
-_PLAIN_ONLY = (
+PLAIN_ONLY = (
     orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
 _SCALARS = (str, int, bool, type(None))
@@ -161,7 +161,7 @@ class _Shortcut:
         absent = (types.Omit, types.NotGiven)
         given = {name: value for name, value in data.items() if type(value) not in absent}
         with suppress(Exception):  # whatever is not plain JSON
-            content = orjson.dumps(given, self._dump, _PLAIN_ONLY)
+            content = orjson.dumps(given, self._dump, PLAIN_ONLY)
             if (step := scope.session.upcoming(scope)) and scope.session.holds(step, content):
                 self._check(given, _checked.setdefault(scope.session, {}))
                 found = _Untransformed(given)

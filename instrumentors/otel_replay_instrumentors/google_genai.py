@@ -1,16 +1,18 @@
-"""google-genai sends through httpx or aiohttp. This adds the functions that it calls, and dummy keys."""
+"""google-genai sends through httpx or aiohttp. This adds its function calls, dummy keys and a shortcut."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from otel_replay.boundary import Patcher
+from otel_replay_instrumentors import _genai_shortcut
 from otel_replay_instrumentors._keys import off_the_tape, supply_key
 from otel_replay_instrumentors._tools import describe, is_step
 
 
 def install(module: Any, patch: Patcher) -> None:
     client = module._api_client.BaseApiClient
+    _genai_shortcut.install(module, patch)
     supply_key(patch, client)
     off_the_tape(patch, client, "_access_token")
     off_the_tape(patch, client, "_async_access_token")
