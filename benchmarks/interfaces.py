@@ -66,7 +66,10 @@ with contextlib.ExitStack() as stack:
     }.items():
         Path(folder, name).write_text(text)
     ours, theirs = peers.python_for("otel-replay"), peers.python_for("agent-rewind")
-    cli, pytest = [ours, "-m", "otel_replay"], ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    cli, pytest = (
+        [ours, "-m", "otel_replay"],
+        ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:otel_replay"],
+    )
     plugin = [ours, *pytest, "-p", "otel_replay.pytest_plugin"]
     commands = {
         "`python agent.py`": ([ours, "agent.py"], {"BARE": "1"}),

@@ -39,6 +39,13 @@ async def concurrent(count, turns):
 
 
 with tempfile.TemporaryDirectory() as store:
+    otel_replay.instrument(store=store)
+    asyncio.run(concurrent(1, 20))
+    before = megabytes()
+    print(
+        f"1,000 open runs of 20 turns each add {asyncio.run(concurrent(1000, 20)) - before:.0f} MB.",
+        flush=True,
+    )
     os.environ["OTEL_REPLAY_STORE_SIZE"] = "20MB"
     otel_replay.instrument(store=store)
     readings = []
@@ -48,6 +55,4 @@ with tempfile.TemporaryDirectory() as store:
         if number + 1 in (10_000, 50_000, 100_000):
             readings.append(f"{megabytes():.0f}")
     print(f"After 10,000, 50,000 and 100,000 finished runs: {', '.join(readings)} MB.")
-    before = megabytes()
-    print(f"1,000 open runs of 20 turns each add {asyncio.run(concurrent(1000, 20)) - before:.0f} MB.")
     otel_replay.uninstrument()

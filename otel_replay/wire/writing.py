@@ -28,8 +28,8 @@ HEADER_FIELDS = {
     "forked_from": str,
 }
 
-# Small tables keep a thousand open runs in memory; the window still spans dozens of turns.
-_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(1, window_log=17, hash_log=13, min_match=6)
+# Small tables keep a thousand open runs in memory; the window still spans a dozen turns.
+_COMPRESSION = zstandard.ZstdCompressionParameters.from_level(1, window_log=16, hash_log=12, min_match=6)
 
 
 @dataclass(slots=True)
@@ -52,7 +52,8 @@ class Writer:
         self._header = header
         self._redact = redact
         self._history = History()
-        self._compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compressobj()
+        # A chunker, because the other interfaces each hold on to a buffer of 128 KiB.
+        self._compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION).chunker(chunk_size=4096)
         self._count = 0
 
     def write(self, event: Event, length: int, after_body: Callable[[], object] = bool) -> list[str]:
@@ -89,7 +90,7 @@ class Writer:
             self._history = History()  # later requests must not refer to this one
             raise
         self._count += 1
-        data = self._compressor.compress(content) + self._compressor.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+        data = b"".join([*self._compressor.compress(content), *self._compressor.flush()])
         return cut(self._header.run_id, self._count - 1, data, length)
 
     def _step(self, step: Step, blobs: list[bytes], after_body: Callable[[], object]) -> dict[str, Any]:
