@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import multiprocessing
 import os
 import tempfile
 from pathlib import Path
@@ -38,14 +39,14 @@ async def concurrent(count, turns):
     return max(await asyncio.gather(*map(one, range(count))))
 
 
-with tempfile.TemporaryDirectory() as store:
+def open_runs(store):
     otel_replay.instrument(store=store)
     asyncio.run(concurrent(1, 20))
     before = megabytes()
-    print(
-        f"1,000 open runs of 20 turns each add {asyncio.run(concurrent(1000, 20)) - before:.0f} MB.",
-        flush=True,
-    )
+    print(f"1,000 open runs of 20 turns each add {asyncio.run(concurrent(1000, 20)) - before:.0f} MB.")
+
+
+def finished_runs(store):
     os.environ["OTEL_REPLAY_STORE_SIZE"] = "20MB"
     otel_replay.instrument(store=store)
     readings = []
@@ -55,4 +56,11 @@ with tempfile.TemporaryDirectory() as store:
         if number + 1 in (10_000, 50_000, 100_000):
             readings.append(f"{megabytes():.0f}")
     print(f"After 10,000, 50,000 and 100,000 finished runs: {', '.join(readings)} MB.")
-    otel_replay.uninstrument()
+
+
+# A process each, since memory that one has freed would hide what the other takes.
+for measure in (open_runs, finished_runs):
+    with tempfile.TemporaryDirectory() as folder:
+        process = multiprocessing.get_context("fork").Process(target=measure, args=(folder,))
+        process.start()
+        process.join()
