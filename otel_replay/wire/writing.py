@@ -53,7 +53,8 @@ class Writer:
         self._redact = redact
         self._history = History()
         # A chunker, because the other interfaces each hold on to a buffer of 128 KiB.
-        self._compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION).chunker(chunk_size=4096)
+        compressor = zstandard.ZstdCompressor(compression_params=_COMPRESSION)
+        self._compressor: Any = compressor.chunker(chunk_size=4096)
         self._count = 0
 
     def write(self, event: Event, length: int, after_body: Callable[[], object] = bool) -> list[str]:
