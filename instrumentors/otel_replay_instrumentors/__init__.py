@@ -5,7 +5,7 @@ TRIGGERS = {
     "clock": ["time"],
     "random": ["random"],
     "uuid": ["uuid"],
-    "asyncio": ["asyncio", "uvloop", "anyio.to_thread"],
+    "asyncio": ["asyncio", "uvloop", "anyio.to_thread", "anyio._backends._asyncio"],
     "threads": ["threading", "concurrent.futures.thread"],
     "httpx": ["httpx", "httpx2"],
     "aiohttp": ["aiohttp"],

@@ -23,11 +23,17 @@ _NEVER = 10.0**8
 
 
 def _counting(schedule: Callable[..., Any]) -> Callable[..., Any]:
+    def expire(loop: Any, delay: float, *call: Any, context: Any = None) -> Any:
+        """A timeout that is over as it is set skips the timer, but the real clock must not decide that."""
+        return loop.call_later(delay, *call) if delay else schedule(loop, *call, context=context)
+
     @functools.wraps(schedule)
     def call_soon(loop: Any, callback: Any, *args: Any, context: Any = None) -> Any:
         scope = scope_in(context)
         if scope is None or not callable(callback) or _links_futures(callback):
             return schedule(loop, callback, *args, context=context)
+        if getattr(callback, "__qualname__", None) == "Timeout._on_timeout":
+            return _timer(functools.partial(expire, loop), loop, (0, callback), {"context": context})
         return scope.session.soon(scope, schedule, loop, callback, args, context)
 
     return call_soon
@@ -112,6 +118,8 @@ def _timer(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     def due() -> None:
         if not handle.cancelled():
             handle.cancel()
+            if getattr(callback, "__qualname__", None) == "CancelScope._timeout":
+                callback.__self__._deadline = loop.time()  # anyio would look at the clock and wait on
             fire()
 
     def release(now: bool) -> bool:
@@ -194,14 +202,11 @@ def _in_creation_order(*fields: str) -> Callable[..., None]:
     return init
 
 
-def _order_cancel_scopes(backend: ModuleType, patch: Patcher) -> None:
-    patch.wrap(backend.CancelScope, "__init__", _in_creation_order("_tasks", "_child_scopes"))
-
-
 def install(module: ModuleType, patch: Patcher) -> None:
     if module.__name__ == "anyio.to_thread":
-        patch.intercept(module.run_sync, _run_sync)
-        return patch.later("anyio._backends._asyncio", _order_cancel_scopes)
+        return patch.intercept(module.run_sync, _run_sync)
+    if module.__name__ == "anyio._backends._asyncio":
+        return patch.wrap(module.CancelScope, "__init__", _in_creation_order("_tasks", "_child_scopes"))
     loop = module.Loop if module.__name__ == "uvloop" else module.BaseEventLoop
     patch.set(loop, "call_soon", _counting(loop.call_soon))
     patch.wrap(loop, "call_soon_threadsafe", _soon_threadsafe)

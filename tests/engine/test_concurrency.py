@@ -99,6 +99,33 @@ def test_a_pause_does_not_fire_a_timeout_that_never_fired(tmp_path):
     assert agent.replay(OTEL_REPLAY_STALL="0.3") == recorded
 
 
+def test_timeouts_that_look_at_the_real_clock_obey_the_tape(tmp_path):
+    agent = program(
+        tmp_path,
+        """
+        import anyio
+        SHORT, LONG = (1e4, -1) if os.environ.get("REPLAYING") else (-1, 1e4)
+
+        async def main():
+            async with asyncio.timeout(LONG):
+                log = [await ask("in time", 0.001)]
+            try:
+                async with asyncio.timeout(SHORT):
+                    await ask("late", 60)
+            except TimeoutError:
+                log.append("asyncio")
+            try:
+                with anyio.fail_after(max(SHORT, 0.01)):
+                    await ask("late", 60)
+            except TimeoutError:
+                log.append("anyio")
+            return log
+        """,
+    )
+    recorded = agent.record()
+    assert agent.replay() == recorded and "'asyncio', 'anyio'" in recorded
+
+
 def test_sleeps_take_no_time_on_replay(tmp_path):
     agent = program(
         tmp_path,
