@@ -61,6 +61,7 @@ class Origin:
     package: str  # empty for the user's code
     role: int
     code: CodeType  # held so that its id stays its own
+    answers: bool = True  # `caller` may stop at it
 
 
 origins: dict[int, Origin] = {}  # by the id of their code; hot paths look here first
@@ -112,7 +113,11 @@ def _describe(code: CodeType, namespace: dict[str, Any]) -> Origin:
     package = "" if role == USER else module.partition(".")[0]
     if len(origins) > _MOST_ORIGINS:
         origins.clear()
-    found = origins[id(code)] = Origin(f"{module}:{function_name(code)}", shape(code), package, role, code)
+    name, answers = (
+        f"{module}:{function_name(code)}",
+        not USER < role < TELEMETRY or code.co_name == "<module>",
+    )
+    found = origins[id(code)] = Origin(name, shape(code), package, role, code, answers)
     return found
 
 
@@ -138,12 +143,11 @@ def caller(frame: FrameType | None) -> tuple[int, FrameType | None]:
     """
     while frame is not None:
         found = origins.get(id(frame.f_code)) or origin(frame)
-        if found.role == USER:
-            return USER, frame
-        if found.role >= TELEMETRY and not found.name.startswith("otel_replay."):
-            return found.role, frame
-        if found.code.co_name == "<module>" and _being_imported(frame):
-            return LOOKUP, frame
+        if found.answers:
+            if found.role == USER or (found.role >= TELEMETRY and not found.name.startswith("otel_replay.")):
+                return found.role, frame
+            if found.code.co_name == "<module>" and _being_imported(frame):
+                return LOOKUP, frame
         frame = frame.f_back
     return LIBRARY, None
 

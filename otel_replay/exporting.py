@@ -13,7 +13,7 @@ from otel_replay.errors import DamagedTape, UsageError
 from otel_replay.sources.finding import find
 from otel_replay.sources.places import Name, StoreName
 from otel_replay.spans import Attributes, Span
-from otel_replay.store import otlp_line
+from otel_replay.store import otlp_lines
 from otel_replay.tape import Tape
 from otel_replay.wire import pieces
 
@@ -38,7 +38,7 @@ def dumps(run: wire.Run) -> bytes:
     for span in run.spans:
         copies.setdefault(span.span_id, []).append(_essential(span))
     spans = sorted(map(_merged, copies.values()), key=lambda span: (span.start_ns, span.span_id))
-    return b"".join(otlp_line(spans[at : at + _SPANS_A_LINE]) for at in range(0, len(spans), _SPANS_A_LINE))
+    return otlp_lines(spans, _SPANS_A_LINE)
 
 
 def _essential(span: Span) -> Span:

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from otel_replay import codec, instrumenting, outcomes, sources
 from otel_replay.boundary import Scope, enter, leave, outside, set_process_scope
+from otel_replay.boundary.patching import prepare_for_replay
 from otel_replay.errors import Abort, OtelReplayError, UsageError
 from otel_replay.harness import Harness
 from otel_replay.recording.outlet import Outlet
@@ -162,6 +163,7 @@ class Player(Harness):
         if self._replay is None or self._replay.closed:
             with outside():
                 instrumenting.install()
+                prepare_for_replay()
                 guard.install()
                 self._replay = Replay(self.tape, self._options, settings().rules, self._record)
                 self._replay.on_step = lambda step: self.on_step(step) if self.on_step else None

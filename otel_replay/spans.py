@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
 
+_LONGEST_LABEL = 200
+
 
 @dataclass(slots=True)
 class Span:
@@ -23,3 +25,9 @@ class Span:
     service: str = ""
     dropped_attributes: int = 0
     links: tuple[tuple[str, str], ...] = ()  # (trace id, span id)
+
+
+def label(text: str) -> str:
+    """Text fit for a span's name or attribute. A lone surrogate would fail the span's whole batch."""
+    text = text[:_LONGEST_LABEL]
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()

@@ -9,7 +9,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -138,15 +137,24 @@ class RunFile:
         return descriptor
 
 
+def otlp_lines(spans: list[Span], each: int = 16) -> bytes:
+    """`spans` on lines short enough to be read one at a time."""
+    if len(spans) <= each:
+        return otlp_line(spans)
+    return b"".join(otlp_line(spans[at : at + each]) for at in range(0, len(spans), each))
+
+
 def otlp_line(spans: Iterable[Span]) -> bytes:
     """An OTLP/JSON export request on one line, with its line end, as a Collector's file has them."""
-    resources = [
-        {
-            "resource": {"attributes": [{"key": "service.name", "value": {"stringValue": service}}]},
-            "scopeSpans": [{"scope": {"name": SCOPE}, "spans": list(map(_span, group))}],
-        }
-        for service, group in groupby(spans, lambda span: span.service)
-    ]
+    resources: list[dict[str, Any]] = []
+    service = None
+    for span in spans:
+        if span.service != service:
+            service = span.service
+            group: list[dict[str, Any]] = []
+            scopes = [{"scope": {"name": SCOPE}, "spans": group}]
+            resources.append({"resource": _resource(service), "scopeSpans": scopes})
+        group.append(_span(span))
     try:
         return orjson.dumps({"resourceSpans": resources}, option=orjson.OPT_APPEND_NEWLINE)
     except TypeError:  # a lone surrogate in a name
@@ -155,18 +163,24 @@ def otlp_line(spans: Iterable[Span]) -> bytes:
         return json.dumps({"resourceSpans": resources}, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
 
 
+def _resource(service: str) -> dict[str, Any]:
+    return {"attributes": [{"key": "service.name", "value": {"stringValue": service}}]}
+
+
 def _span(span: Span) -> dict[str, Any]:
+    attributes = []
+    for key, value in span.attributes.items():
+        attributes.append(
+            {"key": key, "value": {"stringValue": value} if type(value) is str else _value(value)}
+        )
     fields: dict[str, Any] = {
         "traceId": span.trace_id,
         "spanId": span.span_id,
         "name": span.name,
         "kind": 3 if span.client else 1,
-        "startTimeUnixNano": str(span.start_ns),
-        "endTimeUnixNano": str(span.end_ns),
-        "attributes": [
-            {"key": key, "value": {"stringValue": value} if type(value) is str else _value(value)}
-            for key, value in span.attributes.items()
-        ],
+        "startTimeUnixNano": f"{span.start_ns}",
+        "endTimeUnixNano": f"{span.end_ns}",
+        "attributes": attributes,
     }
     if span.parent_id:
         fields["parentSpanId"] = span.parent_id
@@ -178,10 +192,10 @@ def _span(span: Span) -> dict[str, Any]:
 
 
 def _value(value: object) -> dict[str, object]:
+    if type(value) is int:
+        return {"intValue": f"{value}"}
     if isinstance(value, bool):
         return {"boolValue": value}
-    if isinstance(value, int):
-        return {"intValue": str(value)}
     if isinstance(value, tuple):
         return {"arrayValue": {"values": list(map(_value, value))}}
     return {"doubleValue": value} if isinstance(value, float) else {"stringValue": str(value)}

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, TypeVar, cast, overload
 
 from otel_replay import callsite
@@ -18,6 +19,8 @@ from otel_replay.errors import UsageError
 F = TypeVar("F", bound=Callable[..., Any])
 
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], OpenStep | None]
+
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,20 +45,32 @@ class Binder:
     """Names a function's arguments, so that passing one by position or by keyword is the same call."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        # `inspect` is slow, and programs define tools anew for each run. A plain function needs none of it.
+        code = function.__code__ if type(function) is FunctionType and not vars(function) else None
+        self._plain = bool(
+            code and not (code.co_flags & _STARRED or code.co_kwonlyargcount or code.co_posonlyargcount)
+        )
+        if code and self._plain:
+            self._names = code.co_varnames[: code.co_argcount]
+        else:
+            parameters = self._signature.parameters.values() if self._signature else ()
+            self._names = tuple(parameter.name for parameter in parameters)
+            self._plain = bool(parameters) and all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+        self.receiver = self._names[0] if self._names[:1] in (("self",), ("cls",)) else ""
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature | None:
         try:
-            self._signature: inspect.Signature | None = inspect.signature(function)
+            return inspect.signature(self._function)
         except (TypeError, ValueError):  # some built-ins have none
-            self._signature = None
-        parameters = self._signature.parameters.values() if self._signature else ()
-        self._names = [parameter.name for parameter in parameters]
-        self._plain = bool(parameters) and all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
-        self.receiver = self._names[0] if self._names[:1] in (["self"], ["cls"]) else ""
+            return None
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Without `self`: a method is the same tool, bound or not."""
         names = self._names
-        if self._plain and len(args) + len(kwargs) == len(names) and list(kwargs) == names[len(args) :]:
-            arguments = dict(zip(names, (*args, *kwargs.values()), strict=True))
+        if self._plain and len(args) <= len(names) and tuple(kwargs) == names[len(args) :]:
+            arguments = dict(zip(names, args), **kwargs) if args else kwargs.copy()  # noqa: B905
         elif self._signature is None:
             return {"args": args, "kwargs": kwargs}
         else:

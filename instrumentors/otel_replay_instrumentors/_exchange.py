@@ -24,6 +24,7 @@ Headers = Sequence[tuple[str, str]]
 
 LARGEST_UPLOAD = 8 << 20  # a larger one is keyed by its start and its digest
 _START = 64 << 10
+_BRACE = ord("{")
 _WORD = (string.ascii_letters + string.digits + "-_./+=").encode()
 _BOUNDARY = re.compile(r'multipart/.*?boundary="?([^";]+)', re.IGNORECASE)
 _PROJECT = re.compile(r"/projects/[^/]+(?=/locations/)")
@@ -35,15 +36,15 @@ def describe(
 ) -> Call:
     """`path` includes the query. `body` is None if it is streamed; an `Upload` then fills it in."""
     place, route, chore = _recognise(method, host, port, path)
-    if body and body[0] != ord("{"):
+    if body and body[0] != _BRACE:
         body = _plain(body, headers)
-    call = Call("http", "", "", body or b"", http=True, headers=headers, dropped=_housekeeping.ACCEPTED)
-    attributes: dict[str, Any]
-    if route and (attributes := route.request(body)):
-        call.kind, call.name = "model", _models.name(attributes)
+    call = Call("http", "", "", body or b"")
+    call.http, call.headers, call.dropped = True, headers, _housekeeping.ACCEPTED
+    if route and (model := route.request(body)):
+        call.name, call.attributes = model
         # Google's project comes with the credentials, which a replay may lack, so it does not count.
-        call.target = f"{method} {_PROJECT.sub('/projects/-', path)}"
-        call.metadata = partial(_metadata, attributes, _models.response)
+        call.target = f"{method} {_PROJECT.sub('/projects/-', path) if '/projects/' in path else path}"
+        call.kind, call.facts = "model", _models.response
         return call
     call.name = f"{method} {place or 'localhost'}{path.partition('?')[0]}"
     call.target = f"{method} {place}{path}"
@@ -51,7 +52,7 @@ def describe(
     if dummy := _housekeeping.dummy(chore, headers, call.body):
         # A step that runs live needs real credentials, but telemetry is dropped even then.
         call.dummy, call.read_only = dummy, dummy not in _housekeeping.DROPPED
-    call.metadata = partial(_metadata, {"http.request.method": method, "server.address": host}, None)
+    call.attributes = {"http.request.method": method, "server.address": host}
     if len(call.body) > LARGEST_UPLOAD:
         call.body = _digested(call.body, hashlib.sha256(call.body))
     return call
@@ -66,20 +67,6 @@ def _recognise(
     path = path.partition("?")[0]
     route = _models.route(host, path) if method == "POST" else None
     return place, route, _housekeeping.chore(f"{method} {host}{path}")
-
-
-def _metadata(
-    known: dict[str, Any], more: Callable[[bytes], dict[str, Any]] | None, parts: Sequence[bytes]
-) -> dict[str, Any]:
-    if not parts:
-        return known
-    head = http.Head.loads(parts[0])
-    found = {**known, "http.response.status_code": head.status}
-    if head.status >= 400:
-        found["error.type"] = str(head.status)
-    elif more:
-        found.update(more(head.decode(parts[1:])))
-    return found
 
 
 def _boundary(headers: Headers) -> bytes:

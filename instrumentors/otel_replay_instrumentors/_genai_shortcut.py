@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -74,11 +74,10 @@ def install(package: Any, patch: Patcher) -> None:
                 return await wrapped(*args, **shorter)
         return await wrapped(*args, **kwargs)
 
-    with suppress(AttributeError):  # a release that has moved these takes the full path
-        patch.wrap(package._api_client.BaseApiClient, "request", _request)
-        patch.wrap(package._api_client.BaseApiClient, "async_request", _request)
-        patch.wrap(package.models.Models, "_generate_content", generate)
-        patch.wrap(package.models.AsyncModels, "_generate_content", agenerate)
+    patch.wrap(package._api_client.BaseApiClient, "request", _request)
+    patch.wrap(package._api_client.BaseApiClient, "async_request", _request)
+    patch.wrap(package.models.Models, "_generate_content", generate)
+    patch.wrap(package.models.AsyncModels, "_generate_content", agenerate)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from otel_replay.boundary import Patcher, current, outside, replaying
@@ -42,7 +43,7 @@ def excuse_key(patch: Patcher, *clients: type) -> None:
             wrapped(*args, **kwargs)
 
     for client in clients:
-        patch.wrap(client, "_validate_headers", validate)
+        patch.for_replay(partial(patch.wrap, client, "_validate_headers", validate))
 
 
 def off_the_tape(patch: Patcher, owner: Any, name: str, dummy: Callable[[], Any] = lambda: DUMMY_KEY) -> None:

@@ -80,11 +80,13 @@ _FACTS = {
     "gen_ai.usage.cache_creation.input_tokens": "cacheWriteInputTokens cache_creation_input_tokens",
 }
 _FIELDS = {field: attribute for attribute, fields in _FACTS.items() for field in fields.split()}
+_FIELDS |= dict.fromkeys(_NESTS, "")
+_COUNTS = {attribute for attribute in _FACTS if "usage" in attribute}
 _CACHED = ("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_creation.input_tokens")
 _LAST_EVENTS = 3
 
 
-@dataclass(slots=True, frozen=True)
+@dataclass(slots=True, frozen=True, eq=False)
 class Route:
     """A path at which a model may be called."""
 
@@ -92,14 +94,21 @@ class Route:
     field: re.Pattern[bytes]
     certain: bool
 
-    def request(self, body: bytes | None) -> dict[str, Any]:
-        """The call's attributes, or none if the body shows that it is no model call."""
+    def request(self, body: bytes | None) -> tuple[str, dict[str, Any]] | None:
+        """The call's name and attributes, or None if the body shows that it is no model call."""
         if "gen_ai.request.model" in self.attributes:
-            return self.attributes
-        model = _model(body) if body else {}
-        if self.certain or (body and model and self.field.search(body)):
-            return self.attributes | model
-        return {}
+            return _named(self, None)
+        model = _model(body) if body else None
+        if self.certain or (body and model is not None and self.field.search(body)):
+            return _named(self, model)
+        return None
+
+
+@lru_cache(maxsize=256)
+def _named(route: Route, model: str | None) -> tuple[str, dict[str, Any]]:
+    attributes = route.attributes if model is None else route.attributes | {"gen_ai.request.model": model}
+    name = f"{attributes['gen_ai.operation.name']} {attributes.get('gen_ai.request.model', '')}"
+    return name.strip(), attributes
 
 
 def route(host: str, path: str) -> Route | None:
@@ -121,15 +130,11 @@ def route(host: str, path: str) -> Route | None:
     return Route(attributes, re.compile(f'"({field})"'.encode()), field is None)
 
 
-def name(attributes: dict[str, Any]) -> str:
-    return f"{attributes['gen_ai.operation.name']} {attributes.get('gen_ai.request.model', '')}".strip()
-
-
-def _model(body: bytes) -> dict[str, Any]:
-    """The body's model, as an attribute. The conversation, which may be huge, is not parsed."""
+def _model(body: bytes) -> str | None:
+    """The body's model. The conversation, which may be huge, is not parsed."""
     if body.startswith(b"--"):
         part = _MODEL_PART.search(body)
-        return {"gen_ai.request.model": part[1].decode(errors="replace")} if part else {}
+        return part[1].decode(errors="replace") if part else None
     # A piece that parses once it has its missing brace holds top-level fields, and no tool's "model".
     first = _MODEL.search(body, 0, 200)
     if first and (found := _top_level(body[: first.end()] + b"}")):
@@ -141,11 +146,10 @@ def _model(body: bytes) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=16)  # an agent sends the same tools on every turn
-def _top_level(text: bytes) -> dict[str, Any]:
+def _top_level(text: bytes) -> str | None:
     data = _parse(text)
-    if type(data) is not dict or type(data.get("model")) is not str:
-        return {}
-    return {"gen_ai.request.model": data["model"][:200]}
+    model = data.get("model") if type(data) is dict else None
+    return model[:200] if type(model) is str else None
 
 
 def _parse(text: bytes) -> Any:
@@ -161,9 +165,10 @@ def response(body: bytes) -> dict[str, Any]:
     for event in _events(body):
         _collect(event, found)
     if reason := found.get("gen_ai.response.finish_reasons"):
-        found["gen_ai.response.finish_reasons"] = (str(reason),)
-    if "gen_ai.usage.input_tokens" in found:  # Anthropic and Bedrock leave out what was cached
-        found["gen_ai.usage.input_tokens"] += sum(found.get(key, 0) for key in _CACHED)
+        found["gen_ai.response.finish_reasons"] = (reason,)
+    for cached in _CACHED:  # Anthropic and Bedrock leave these out
+        if cached in found and "gen_ai.usage.input_tokens" in found:
+            found["gen_ai.usage.input_tokens"] += found[cached]
     return found
 
 
@@ -173,28 +178,27 @@ def _collect(data: Any, found: dict[str, Any], depth: int = 0) -> None:
     if type(data) is not dict or depth > 4:
         return
     for key, value in data.items():
-        if key in _FIELDS:
-            attribute = _FIELDS[key]
-            if "usage" in attribute:
-                if type(value) in (int, float):
-                    found[attribute] = int(value)
-            elif value and type(value) is str:
-                found.setdefault(attribute, value[:200])
-        elif key in _NESTS:
+        if key not in _FIELDS:
+            continue
+        attribute, kind = _FIELDS[key], type(value)
+        if not attribute:
             _collect(value, found, depth + 1)
+        elif attribute in _COUNTS:
+            if kind is int or kind is float:
+                found[attribute] = int(value)
+        elif kind is str and value and attribute not in found:
+            found[attribute] = value[:200]
 
 
-def _events(body: bytes) -> Iterator[Any]:
+def _events(body: bytes) -> list[Any]:
     """The whole answer, or else a stream's first event and its last ones."""
     if body.startswith(b"\0"):
-        yield from map(_aws_payload, _ends(list(_aws_frames(body))))
-    elif (whole := _parse(body)) is not None:
-        yield from _ends(whole) if type(whole) is list else [whole]
-    else:
-        # An event is up to three lines: its name, its data and a blank.
-        for line in (*body.split(b"\n", 3)[:3], *body.rsplit(b"\n", 3 * _LAST_EVENTS + 1)[1:]):
-            if line.startswith((b"data:", b"{")):
-                yield _parse(line.removeprefix(b"data:"))
+        return list(map(_aws_payload, _ends(list(_aws_frames(body)))))
+    if not body.startswith((b"data:", b"event:")) and (whole := _parse(body)) is not None:
+        return _ends(whole) if type(whole) is list else [whole]
+    # An event is up to three lines: its name, its data and a blank.
+    lines = (*body.split(b"\n", 3)[:3], *body.rsplit(b"\n", 3 * _LAST_EVENTS + 1)[1:])
+    return [_parse(line.removeprefix(b"data:")) for line in lines if line.startswith((b"data:", b"{"))]
 
 
 def _ends(events: list[Any]) -> list[Any]:

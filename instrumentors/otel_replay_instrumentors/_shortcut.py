@@ -51,11 +51,12 @@ class _Answer(NamedTuple):
 
 
 def install(package: Any, patch: Patcher, *clients: type) -> None:
+    if "content" in package._base_client.SyncAPIClient.post.__annotations__:  # older ones take the full path
+        patch.for_replay(lambda: _install(package, patch, clients))
+
+
+def _install(package: Any, patch: Patcher, clients: tuple[type, ...]) -> None:
     base = package._base_client
-    if (
-        "content" not in base.SyncAPIClient.post.__annotations__
-    ):  # an older release, which takes the full path
-        return
     shortcut = _Shortcut(package, clients)
     patch.intercept(base.SyncAPIClient.post, shortcut.post)
     patch.intercept(base.AsyncAPIClient.post, shortcut.apost)

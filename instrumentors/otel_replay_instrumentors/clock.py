@@ -33,9 +33,12 @@ class _Bystander:
 
 
 class _Stopwatch(Replacement):
+    def __init__(self, original: Callable[[], Any]) -> None:
+        super().__init__(original, "time")
+        self._stand_in: Any = _later_ns if self.__name__.endswith("_ns") else _later
+
     def __call__(self) -> Any:
-        name = self.__name__
-        return read(name, self.__wrapped__(), _later_ns if name[-3:] == "_ns" else _later)
+        return read(self.__name__, self.__wrapped__(), self._stand_in)
 
 
 def _unloaded_time_machine() -> Any:
@@ -47,6 +50,8 @@ def _unloaded_time_machine() -> Any:
     assert spec is not None and spec.loader is not None
     loader, module = spec.loader, importlib.util.module_from_spec(spec)
     names = vars(module)
+    # The hooks import it for each read, which is slow until the spec says that it is ready.
+    vars(spec)["_initializing"] = False
 
     def load() -> dict[str, Any]:
         del names["__getattr__"], names["__dir__"]
@@ -89,4 +94,4 @@ def install(time: ModuleType, patch: Patcher) -> None:
 
     time_machine._when_loaded.append(share) if "_when_loaded" in vars(time_machine) else share()
     names = [name + unit for name in ("monotonic", "perf_counter", "process_time") for unit in ("", "_ns")]
-    patch.rebind(*(_Stopwatch(getattr(time, name), "time") for name in names))
+    patch.rebind(*(_Stopwatch(getattr(time, name)) for name in names))

@@ -12,7 +12,7 @@ from otel_replay_instrumentors._tools import describe, is_step
 
 def install(module: Any, patch: Patcher) -> None:
     client = module._api_client.BaseApiClient
-    _genai_shortcut.install(module, patch)
+    patch.for_replay(lambda: _genai_shortcut.install(module, patch))
     supply_key(patch, client)
     off_the_tape(patch, client, "_access_token")
     off_the_tape(patch, client, "_async_access_token")

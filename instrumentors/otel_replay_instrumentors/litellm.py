@@ -85,7 +85,7 @@ def _dispatcher(perform_native: Any) -> Any:
             operation = "chat" if route == "messages" else route
             call = Call("model", f"{operation} {model}", f"litellm {route}", tool_call("", asked).body)
             call.http = bool(asked.get("stream"))
-            call.metadata = lambda _: {"gen_ai.operation.name": operation, "gen_ai.request.model": model}
+            call.attributes = {"gen_ai.operation.name": operation, "gen_ai.request.model": model}
             return perform_native(call, lambda: kwargs["native"](hook, request, *rest))
 
         return wrapped(*args, **kwargs if current() is None else kwargs | {"native": native})

@@ -27,8 +27,8 @@ class Call:
     http: bool = False  # its parts are an `http.Head`, then the body's chunks as they came
     headers: Iterable[tuple[str, str]] = ()  # never stored: the redactor learns credentials from them
     partial: bool = False  # `body` is only as much as was sent before the call failed
-    # Span attributes, worked out from the stored parts when the step ends.
-    metadata: Callable[[Sequence[bytes]], Attributes] | None = None
+    attributes: Attributes | None = None  # for its span; never changed, so calls may share them
+    facts: Callable[[bytes], Attributes] | None = None  # more of them, from a successful HTTP response's body
     # Makes the call housekeeping: it is not recorded, and a replay gets these parts. With
     # `read_only` (a token refresh) it is made for real in a replay that may go live.
     dummy: Sequence[bytes] | None = None

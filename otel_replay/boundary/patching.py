@@ -8,7 +8,7 @@ import inspect
 import sys
 import types
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import wrapt
@@ -17,6 +17,9 @@ Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 
 # What each instrumentor that could not be installed leaves off the tapes.
 disabled: dict[str, str] = {}
+
+_for_replay: dict[Callable[[], object], None] = {}
+_replayed = False
 
 _ABSENT = object()
 _NOT_REBOUND = ("otel_replay", "otel_replay_instrumentors", "freezegun")
@@ -104,11 +107,26 @@ class Patcher:
 
         wrapt.register_post_import_hook(hook, module)
 
+    def for_replay(self, install: Callable[[], object]) -> None:
+        """Put off patches that only a replay needs until there is one. A failure is ignored."""
+        _for_replay[install] = None
+        self.on_undo(lambda: _for_replay.pop(install, None))
+        if _replayed:
+            prepare_for_replay()
+
     def on_undo(self, action: Callable[[], object]) -> None:
         self._undo.callback(action)
 
     def undo(self) -> None:
         self._undo.close()
+
+
+def prepare_for_replay() -> None:
+    global _replayed
+    _replayed = True
+    while _for_replay:
+        with suppress(Exception):  # a release that has moved what it patches
+            _for_replay.popitem()[0]()
 
 
 def _relay(*args: Any, **kwargs: Any) -> Any:

@@ -19,14 +19,13 @@ from otel_replay.recording.outlet import Outlet
 from otel_replay.recording.scrub import Scrubber
 from otel_replay.recording.settings import Settings
 from otel_replay.redaction import Redactor, is_secret_variable
-from otel_replay.spans import Attributes, Span
+from otel_replay.spans import Attributes, Span, label
 from otel_replay.tape import Outcome, Step, Tape
 from otel_replay.wire.pieces import SPILL_NAME
 
 # An implicit run that has called no model or tool yet leaves this much work undone, since most
 # never will. Past that its events are compressed, and past the last limit given up.
 _UNDONE_EVENTS, _UNDONE_BYTES, _ASLEEP_BYTES = 32, 1 << 20, 16 << 20
-_LONGEST_LABEL = 200
 
 
 def now_ns() -> int:
@@ -54,7 +53,7 @@ class Emitter:
     def emit(self, event: wire.Event, call: Call | None) -> None:
         if not (self.asleep or self._undone or self._unsent):
             pieces = self._write(event, call)
-            return self._outlet.send(self._span(event.step, call), pieces)
+            return self._outlet.send(self._span(event.step), pieces)
         self._undone.append((event, call))
         if self.asleep and call and event.step:
             self._undone_bytes += len(call.body) + sum(map(len, event.step.parts))
@@ -82,8 +81,8 @@ class Emitter:
             wire.STEPS_ATTRIBUTE: steps,
         }
         if outcome.error:
-            attributes["error.type"] = _label(outcome.error.type)
-        name = _label(scrubber.label(name))
+            attributes["error.type"] = label(outcome.error.type)
+        name = label(scrubber.redactor.text(name))
         span = Span(header.trace_id, header.run_id, outlet.parent_id, name, header.start_ns, event.end_ns)
         span.attributes, span.error, span.links = attributes, outcome.failed, self.links
         outlet.close(span, pieces, outcome.failed)
@@ -96,7 +95,7 @@ class Emitter:
         undone, self._undone, self._undone_bytes = self._undone, [], 0
         for event, call in undone:
             pieces = self._write(event, call)
-            self._unsent.append((self._span(event.step, call), pieces))
+            self._unsent.append((self._span(event.step), pieces))
             self._unsent_bytes += sum(map(len, pieces)) + 1000
         if not self.asleep:
             self._unsent.reverse()
@@ -132,8 +131,8 @@ class Emitter:
                 event.notes = {name: scrubber.redactor.data(note) for name, note in event.notes.items()}
                 event.lacks = list(map(scrubber.redactor.text, event.lacks))
             if step and call:
-                step.partial = call.partial
-                return writer.write(event, self._outlet.piece_length, scrubber.request(step, call))
+                scrubber.request(step, call)
+                return writer.write(event, self._outlet.piece_length, lambda: scrubber.result(step, call))
             return writer.write(event, self._outlet.piece_length)
         except Exception as fault:
             # What may not have been redacted is withheld. The step keeps its place, so replay can name it.
@@ -145,36 +144,17 @@ class Emitter:
                 step.parts, step.turns, step.changed, step.error = [], step.turns[:1], b"", None
             return writer.write(event, self._outlet.piece_length)
 
-    def _span(self, step: Step | None, call: Call | None) -> Span:
-        header = self.header
-        if step is None or call is None:
+    def _span(self, step: Step | None) -> Span:
+        header, span_id = self.header, self._outlet.new_id()
+        if step is None:
             now = now_ns()
-            return Span(header.trace_id, self._outlet.new_id(), header.run_id, SPILL_NAME, now, now)
-        name = _label(step.name)
-        attributes: Attributes = {}
-        if step.kind == "tool":
-            attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
-            name = f"execute_tool {name}"
-        elif call.metadata and self._writing:
-            try:
-                attributes = dict(call.metadata(step.parts))
-                for key, value in attributes.items():
-                    if type(value) is str:  # what comes from the response is redacted already
-                        known = key.startswith("gen_ai.response.")
-                        attributes[key] = _label(value if known else self._writing[0].label(value))
-            except Exception:  # a response in a shape that its reader didn't expect
-                attributes = {}
-        if step.ending == "error" and step.error:
-            attributes["error.type"] = _label(step.error.type)
-        span = Span(header.trace_id, self._outlet.new_id(), header.run_id, name, step.start_ns, step.end_ns)
-        span.attributes, span.error, span.client = attributes, "error.type" in attributes, step.kind != "tool"
-        return span
-
-
-def _label(text: str) -> str:
-    """A lone surrogate in a span would fail its whole batch."""
-    text = text[:_LONGEST_LABEL]
-    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+            return Span(header.trace_id, span_id, header.run_id, SPILL_NAME, now, now)
+        tool, attributes = step.kind == "tool", step.attributes
+        name = f"execute_tool {label(step.name)}" if tool else label(step.name)
+        if step.error and step.ending == "error":
+            attributes["error.type"] = label(step.error.type)
+        start, end, failed = step.start_ns, step.end_ns, "error.type" in attributes
+        return Span(header.trace_id, span_id, header.run_id, name, start, end, attributes, failed, not tool)
 
 
 def _describe_process(header: Tape, redactor: Redactor) -> None:

@@ -35,8 +35,10 @@ def find(settings: Settings) -> Route | None:
     users = provider(settings)
     if users is not None and (route := _route(id(users), users)) and route.exports:
         return route
-    if not os.environ._data.keys().isdisjoint(_OTLP) and (protocol := otlp_protocol()):  # type: ignore[attr-defined]
-        return _route((protocol, _otlp("ENDPOINT")), None)
+    variables = os.environ._data  # type: ignore[attr-defined]  # much quicker than asking os.environ
+    for name in _OTLP:
+        if name in variables:
+            return _route((protocol, _otlp("ENDPOINT")), None) if (protocol := otlp_protocol()) else None
     return None
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+
+import orjson
 
 from otel_replay import http, outcomes
 from otel_replay.boundary import Call
 from otel_replay.redaction import Redactor
+from otel_replay.spans import Attributes, label
 from otel_replay.tape import Step
 
 # They describe the body as it was sent, so they go when it changes.
@@ -17,30 +19,38 @@ _ABOUT_THE_BYTES = ("content-length", "content-encoding", "content-md5", "x-amz-
 class Scrubber:
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor
-        self._labels: dict[str, str] = {}
+        # A run makes the same few calls many times. By name and target: their attributes, then all redacted.
+        self._described: dict[tuple[str, str], tuple[Attributes | None, str, str, Attributes]] = {}
 
-    def label(self, text: str) -> str:
-        """Redact a name or target, which a run repeats many times."""
-        if (known := self._labels.get(text)) is None:
-            if len(self._labels) > 1000:
-                self._labels.clear()
-            known = self._labels[text] = self.redactor.text(text)
+    def request(self, step: Step, call: Call) -> None:
+        """Redact what names the call."""
+        if call.headers:
+            call.headers = self.redactor.learn_headers(call.headers)
+        known = self._described.get((call.name, call.target))
+        if known is None or known[0] != call.attributes:
+            known = self._describe(call)
+        _, step.name, step.target, attributes = known
+        step.attributes, step.partial = attributes.copy(), call.partial
+
+    def _describe(self, call: Call) -> tuple[Attributes | None, str, str, Attributes]:
+        redact = self.redactor.text
+        target, name = redact(call.target), redact(call.name)
+        attributes: Attributes = {
+            key: label(redact(value)) if type(value) is str else value
+            for key, value in (call.attributes or {}).items()
+        }
+        if call.kind == "tool":
+            attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": label(name)}
+        if len(self._described) > 1000:
+            self._described.clear()
+        known = self._described[call.name, call.target] = call.attributes, name, target, attributes
         return known
 
-    def request(self, step: Step, call: Call) -> Callable[[], None]:
-        """Redact what names the call, and return what redacts its result.
-
-        That has to wait for the request's body, since a result may repeat a secret that only the body names.
-        """
-        headers = list(call.headers)
-        self.redactor.learn_headers(headers)
-        step.target, step.name = self.label(call.target), self.label(call.name)
-        return partial(self._result, step, call.target, headers)
-
-    def _result(self, step: Step, target: str, headers: list[tuple[str, str]]) -> None:
+    def result(self, step: Step, call: Call) -> None:
+        """After the request's body, since a result may repeat a secret that only the body names."""
         redactor = self.redactor
         if step.http and step.parts:
-            step.parts = self._response(step.parts, target, headers)
+            self._response(step, call)
         elif len(step.parts) == 1:
             step.parts = [redactor.data(step.parts[0])]
         elif step.parts:
@@ -50,19 +60,24 @@ class Scrubber:
         if step.error:
             step.error = outcomes.redacted(step.error, redactor)
 
-    def _response(self, parts: list[bytes], target: str, sent: list[tuple[str, str]]) -> list[bytes]:
-        head = http.Head.loads(parts[0])
-        headers = self.redactor.headers(head.headers)
-        chunks = parts[1:]
-        try:
-            plain = http.decoded(head.get("content-encoding"), chunks)
-        except ValueError:
-            plain = chunks
-        clean = self.redactor.response(plain, target, sent)
+    def _response(self, step: Step, call: Call) -> None:
+        head, chunks = http.Head(*orjson.loads(step.parts[0])), step.parts[1:]
+        headers, plain = self.redactor.headers(head.headers), chunks
+        if encoding := http.header(head.headers, "content-encoding"):
+            with suppress(ValueError):
+                plain = http.decoded(encoding, chunks)
+        clean = self.redactor.response(plain, call.target, call.headers)
         if clean != plain:
             chunks = clean
             headers = [pair for pair in headers if not pair[0].lower().startswith(_ABOUT_THE_BYTES)]
-        if headers is head.headers:
-            return [parts[0], *chunks]
-        head.headers = headers
-        return [head.dumps(), *chunks]
+        if headers is not head.headers:
+            head.headers = headers
+            step.parts = [head.dumps(), *chunks]
+        step.attributes["http.response.status_code"] = head.status
+        if head.status >= 400:
+            step.attributes["error.type"] = str(head.status)
+        elif call.facts:
+            try:  # noqa: SIM105 - this runs for every model call
+                step.attributes |= call.facts(b"".join(clean))
+            except Exception:  # a response in a shape that its reader didn't expect
+                pass

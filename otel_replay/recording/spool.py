@@ -13,12 +13,11 @@ from otel_replay.recording import ending
 from otel_replay.recording.courier import warn_once, weigh
 from otel_replay.recording.settings import Settings
 from otel_replay.spans import Span
-from otel_replay.store import RunFile, State, otlp_line
+from otel_replay.store import RunFile, State, otlp_lines
 from otel_replay.wire import is_tape
 
 MOST_A_RUN = 2 << 20  # bytes in memory
 MOST_IN_ALL = 64 << 20
-_SPANS_A_LINE = 16
 
 _in_memory: weakref.WeakSet[Spool] = weakref.WeakSet()
 _added = 0  # to memory, since all of it was last added up
@@ -114,9 +113,7 @@ class Spool:
                 return iter(held)
 
     def _append(self, spans: list[Span]) -> None:
-        starts = range(0, len(spans), _SPANS_A_LINE)
-        lines = b"".join([otlp_line(spans[start : start + _SPANS_A_LINE]) for start in starts])
-        self._file.append(lines, self._state)
+        self._file.append(otlp_lines(spans), self._state)
         if self._file.size > self._cap:  # one endless run must not fill the disk
             self._broken = True
             warn_once("A run outgrew the store's cap, and is cut short there. Raise OTEL_REPLAY_STORE_SIZE.")

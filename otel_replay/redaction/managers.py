@@ -20,21 +20,19 @@ _TARGET = re.compile(
     r"|(?P<kubernetes>/api/v1/(?:namespaces/[^/]+/)?secrets\b)"
 )
 _AWS_TARGETS = ("secretsmanager.", "AmazonSSM.GetParameter", "TrentService.")
+HEADERS = {"x-amz-target": "aws", "x-vault-token": "vault", "x-vault-request": "vault"}
 
 
 def manager(target: str, headers: Iterable[tuple[str, str]], body: bytes) -> str | None:
     """Which secret manager answered the request `METHOD host/path`, if one did."""
     if "secrets" in target and (match := _TARGET.search(target)):
         return match.lastgroup
-    if b'"lease_duration"' in body[:300] and "/v1/" in target:
+    if body.find(b'"lease_duration"', 0, 300) >= 0 and "/v1/" in target:
         return "vault"
     for name, value in headers:
-        if name[:2] in ("x-", "X-"):
-            name = name.lower()
-            if name == "x-amz-target" and value.startswith(_AWS_TARGETS):
-                return "aws"
-            if name in ("x-vault-token", "x-vault-request"):
-                return "vault"
+        found = HEADERS.get(name.lower())
+        if found and (found != "aws" or value.startswith(_AWS_TARGETS)):
+            return found
     return None
 
 

@@ -38,12 +38,13 @@ class Redactor:
     its next request from it, and that request has to equal the recorded one.
     """
 
-    __slots__ = ("_headers", "_learned", "_rules")
+    __slots__ = ("_headers", "_learned", "_ordinary", "_rules")
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._learned = Known()
-        self._headers: set[str] = set()
+        self._headers: set[str] = set()  # the values that it has learned from
+        self._ordinary: set[str] = set()  # names of headers that need no second look
 
     def data(self, data: bytes) -> bytes:
         """Any body, or a fragment of JSON that starts outside a string."""
@@ -89,26 +90,45 @@ class Redactor:
 
     def headers(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
         """Headers that are to be stored."""
-        named = [
-            (name, self._whole_value(value, kind) if (kind := header(name)) else value)
-            for name, value in pairs
-        ]
-        # One pass over them all is much cheaper than one each, and nearly always finds nothing.
-        together = [encode("\n".join([value for _, value in named]))]
-        if self._rules.scrubbers or self._redact(together) is not together:
-            named = [(name, self.text(value)) for name, value in named]
-        return pairs if named == pairs else named
-
-    def learn_headers(self, pairs: Iterable[tuple[str, str]]) -> None:
-        """Remember the credentials in a request's headers, in case the server echoes them."""
+        values = []
         for name, value in pairs:
-            if (kind := header(name)) and value not in self._headers:
+            if name not in self._ordinary:
+                if kind := header(name):
+                    value = self._whole_value(value, kind)
+                self._judge(name)
+            values.append(value)
+        # One pass over them all is much cheaper than one each, and nearly always finds nothing.
+        together = [encode("\n".join(values))]
+        if self._rules.scrubbers or self._redact(together) is not together:
+            values = list(map(self.text, values))
+        elif PREFIX not in together[0]:
+            return pairs
+        if values == [value for _, value in pairs]:
+            return pairs
+        return [(name, value) for (name, _), value in zip(pairs, values, strict=True)]
+
+    def learn_headers(self, pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Remember the credentials in a request's headers, in case the server echoes them.
+
+        Returns the few headers that `response` has a use for.
+        """
+        telling = [pair for pair in pairs if pair[0] not in self._ordinary]
+        for name, value in telling:
+            if value in self._headers:
+                continue
+            self._judge(name)
+            if kind := header(name):
                 self._headers.add(value)
                 self._whole_value(value, kind)
                 if value[:6].lower() == "basic ":
                     with contextlib.suppress(ValueError):
                         user, _, password = base64.b64decode(value[6:]).partition(b":")
                         self._learn(password or user, "password")
+        return telling
+
+    def _judge(self, name: str) -> None:
+        if not header(name) and name.lower() not in managers.HEADERS and len(self._ordinary) < 1000:
+            self._ordinary.add(name)
 
     def argv(self, argv: Sequence[str]) -> list[str]:
         """A command line, where a secret may be the argument after its option."""

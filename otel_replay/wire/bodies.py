@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import accumulate
 
 from otel_replay.errors import DamagedTape, LimitExceeded
 
@@ -34,35 +32,36 @@ def segments(body: bytes) -> Iterator[bytes]:
 
 
 def _segment_end(body: bytes, start: int) -> int:
-    found = _CUT.search(body, start) if body[:1] in b"{[" else None
+    brace = body.find(b"}", start) if body[0] in b"{[" else -1  # far quicker than the pattern's own search
+    found = _CUT.search(body, brace) if brace >= 0 else None
     return found.end() if found else len(body)
 
 
-@dataclass(slots=True)
 class _Earlier:
-    step: int
-    body: bytes
-    hashes: list[int]
-    sizes: list[int]
+    __slots__ = ("body", "ends", "grown", "hashes", "reused", "step")
 
-    def run_from(self, first: int, body: bytes, start: int) -> tuple[int, int]:
-        """How many segments from `first` on, and how many bytes, `body` repeats at `start`."""
-        begin = sum(self.sizes[:first])
-        ends = [0, *accumulate(self.sizes[first:])]
-        view = memoryview(self.body)[begin:]
-        low, high = 0, len(ends) - 1
-        guess = max(high - 1, 1)  # most often all but the closing segment
+    def __init__(self, step: int, body: bytes) -> None:
+        self.step = step
+        self.body = body
+        self.hashes: list[int] = []
+        self.ends = [0]  # and then where each segment ends
+        self.grown = 0  # segments up to the last new message, where the next request most often differs
+        self.reused = 0  # bytes, by the request that is being added
+
+    def run_from(self, first: int, body: bytes, start: int) -> int:
+        """The segment up to which `body`, at `start`, repeats those from `first` on."""
+        ends, view = self.ends, memoryview(self.body)
+        shift, low, high = start - ends[first], first, len(ends) - 1
+        guess = self.grown if self.grown > first else high
         while low < high:
-            if body.startswith(view[ends[low] : ends[guess]], start + ends[low]):
+            if body.startswith(view[ends[low] : ends[guess]], ends[low] + shift):
                 low = guess
             else:
                 high = guess - 1
-            guess = (low + high + 1) // 2
+            guess = low + 1 if low == self.grown else (low + high + 1) // 2
         # The run must end where this body is cut too, or its redaction would not carry over.
-        end = start + ends[low]
-        if low and end < len(body) and not _CUT.match(body, end - 1):
-            low -= 1
-        return low, ends[low]
+        end = ends[low] + shift
+        return low - 1 if low > first and end < len(body) and not _CUT.match(body, end - 1) else low
 
 
 class History:
@@ -73,54 +72,67 @@ class History:
 
     def add(self, step: int, body: bytes) -> list[bytes | list[int]]:
         """`body` as new segments and references."""
-        if len(body) < _SMALL:
+        size = len(body)
+        if size < _SMALL:
             return list(segments(body)) if _CUT.search(body) else [body]
         items: list[bytes | list[int]] = []
-        now = _Earlier(step, body, [], [])
-        reused: dict[int, int] = {}
+        now = _Earlier(step, body)
         indexes: dict[int, dict[int, int]] = {}
         start = 0
-        while start < len(body):
-            segment = body[start : _segment_end(body, start)]
-            mark = hash(segment)
-            best = self._longest_run(mark, body, start, indexes, len(items))
-            if best is None:
+        run = self._continued(body)
+        while start < size:
+            if run is None:
+                end = _segment_end(body, start)
+                segment = body[start:end]
+                mark = hash(segment)
+                run = self._longest_run(mark, body, start, indexes if len(items) > 8 else None)
+            if run is None:
                 items.append(segment)
                 now.hashes.append(mark)
-                now.sizes.append(len(segment))
-                start += len(segment)
+                now.ends.append(end)
+                if end < size:
+                    now.grown = len(now.hashes)
             else:
-                size, earlier, first, count = best
-                items.append([earlier.step, first, count])
-                now.hashes += earlier.hashes[first : first + count]
-                now.sizes += earlier.sizes[first : first + count]
-                reused[earlier.step] = reused.get(earlier.step, 0) + size
-                start += size
+                (earlier, first, last), run = run, None
+                items.append([earlier.step, first, last - first])
+                now.hashes += earlier.hashes[first:last]
+                ends, shift = earlier.ends[first + 1 : last + 1], start - earlier.ends[first]
+                now.ends += [each + shift for each in ends] if shift else ends
+                end = now.ends[-1]
+                earlier.reused += end - start
+            start = end
         # A request that lives on in this one, but for a closing segment or a trimmed turn, is done with.
         kept, room = [now], _REMEMBERED_BYTES
         for earlier in self._earlier[: _CONVERSATIONS - 1]:
-            if reused.get(earlier.step, 0) < 0.9 * len(earlier.body):
-                room -= len(earlier.body)
-                if room >= 0:
-                    kept.append(earlier)
+            if 10 * earlier.reused < 9 * len(earlier.body) and (room := room - len(earlier.body)) >= 0:
+                earlier.reused = 0
+                kept.append(earlier)
         self._earlier = kept
         return items
 
+    def _continued(self, body: bytes) -> tuple[_Earlier, int, int] | None:
+        """The latest request's opening, if that is most of `body`."""
+        for latest in self._earlier[:1]:
+            last = latest.run_from(0, body, 0)
+            if 2 * latest.ends[last] > len(body):
+                return latest, 0, last
+        return None
+
     def _longest_run(
-        self, mark: int, body: bytes, start: int, indexes: dict[int, dict[int, int]], done: int
-    ) -> tuple[int, _Earlier, int, int] | None:
-        best = None
+        self, mark: int, body: bytes, start: int, indexes: dict[int, dict[int, int]] | None
+    ) -> tuple[_Earlier, int, int] | None:
+        best, longest = None, 31
         for earlier in self._earlier:
-            if done < 8:  # a scan is quicker than an index, until there are many segments to look up
+            if indexes is None:  # a scan is quicker than an index, until there are many segments to look up
                 first = earlier.hashes.index(mark) if mark in earlier.hashes else None
             else:
                 if earlier.step not in indexes:
                     indexes[earlier.step] = {h: n for n, h in reversed(list(enumerate(earlier.hashes)))}
                 first = indexes[earlier.step].get(mark)
             if first is not None:
-                count, size = earlier.run_from(first, body, start)
-                if size >= 32 and (best is None or size > best[0]):
-                    best = size, earlier, first, count
+                last = earlier.run_from(first, body, start)
+                if (size := earlier.ends[last] - earlier.ends[first]) > longest:
+                    best, longest = (earlier, first, last), size
                     if 2 * size > len(body):
                         break
         return best

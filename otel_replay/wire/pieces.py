@@ -44,14 +44,14 @@ def is_tape(attribute: str) -> bool:
 
 def cut(run_id: str, event: int, data: bytes, length: int) -> list[str]:
     """The pieces of one event, each at most `length` characters."""
-    text = binascii.b2a_base64(data, newline=False).translate(_HIDE)
-    start = f"tape1:{run_id}:{event}:".encode()
+    text = binascii.b2a_base64(data, newline=False).translate(_HIDE).decode()
+    start = f"tape1:{run_id}:{event}:"
     room = max(length - len(start) - 2 * len(str(len(text))) - len(":::00000000"), 1)
     count = -(-len(text) // room)
     pieces = []
     for number in range(count):
-        piece = b"%b%d:%d:%b" % (start, number, count, text[number * room : (number + 1) * room])
-        pieces.append((b"%b:%08x" % (piece, zlib.crc32(piece))).decode())
+        piece = f"{start}{number}:{count}:{text[number * room : (number + 1) * room]}"
+        pieces.append(f"{piece}:{zlib.crc32(piece.encode()).to_bytes(4).hex()}")
     return pieces
 
 
@@ -91,10 +91,13 @@ def join(texts: list[bytes]) -> bytes:
 
 def spread(span: Span, pieces: list[str], room: int, new_id: Callable[[], str]) -> list[Span]:
     """Put pieces on `span`, and on children of it where it would pass `room` attributes. It comes last."""
-    room = max(room, 1)
-    own = max(min(PIECES_A_SPAN, room - len(span.attributes)), 0)
-    span.attributes.update(zip(_NAMES, pieces[:own], strict=False))
-    if own >= len(pieces):
+    attributes, own = span.attributes, 0
+    for piece in pieces:
+        if own == PIECES_A_SPAN or len(attributes) >= room:
+            break
+        attributes[_NAMES[own]] = piece
+        own += 1
+    else:
         return [span]
     each = min(PIECES_A_SPAN, room)
     spills = [

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from operator import sub
 from typing import Any
 
 import orjson
@@ -95,11 +94,16 @@ class Writer:
         return cut(self._header.run_id, self._count - 1, data, length)
 
     def _step(self, step: Step, blobs: list[bytes], after_body: Callable[[], object]) -> dict[str, Any]:
-        body: list[Any] = self._history.add(step.number, step.body)
-        for place, item in enumerate(body):
-            if type(item) is bytes:
-                body[place] = _blob(blobs, self._redact(item))
+        body: list[object] = []
+        for item in self._history.add(step.number, step.body):
+            body.append(_blob(blobs, self._redact(item)) if type(item) is bytes else item)
         after_body()
+        gaps, sizes, before = [], [], 0
+        for turn in step.turns:
+            gaps.append(turn - before)
+            before = turn
+        for part in step.parts:
+            sizes.append(len(part))
         fields = {
             "kind": step.kind,
             "name": step.name,
@@ -110,9 +114,9 @@ class Writer:
             "number": step.number,
             "start": (step.start_ns - self._header.start_ns) // 1000,
             "took": (step.end_ns - step.start_ns) // 1000,
-            "turns": list(map(sub, step.turns, [0, *step.turns])),
+            "turns": gaps,
             "body": body,
-            "parts": list(map(len, step.parts)),
+            "parts": sizes,
         }
         blobs += step.parts
         if step.task or step.partial or step.read_only:
