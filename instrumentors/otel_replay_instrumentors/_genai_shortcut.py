@@ -74,6 +74,15 @@ def install(package: Any, patch: Patcher) -> None:
                 return await wrapped(*args, **shorter)
         return await wrapped(*args, **kwargs)
 
+    look_up, model_type = package.models.getv, package._common.BaseModel
+
+    def quick_look_up(data: Any, keys: list[str], **options: Any) -> Any:
+        """The client's own goes through all of a model's fields for each one that it reads."""
+        if _sending.get() and len(keys) == 1 and isinstance(data, model_type) and keys[0] in vars(data):
+            return vars(data)[keys[0]]
+        return look_up(data, keys, **options)
+
+    patch.set(package.models, "getv", quick_look_up)
     patch.wrap(package._api_client.BaseApiClient, "request", _request)
     patch.wrap(package._api_client.BaseApiClient, "async_request", _request)
     patch.wrap(package.models.Models, "_generate_content", generate)

@@ -10,7 +10,7 @@ import logging
 import math
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ import orjson
 
 from otel_replay.boundary import RAW, Call, Patcher, begin, current, replaying
 from otel_replay.http import Head
+from otel_replay_instrumentors import _unbuilt
 from otel_replay_instrumentors._exchange import closed, describe
 
 PLAIN_ONLY = (
@@ -47,7 +48,8 @@ class _Untransformed(dict[str, Any]):
 
 class _Answer(NamedTuple):
     call: Call
-    process: Callable[[], Any]
+    process: Callable[[], Any] | None  # gives the result at once
+    sparing: Callable[[], AbstractContextManager[bytes]]  # or else, the body for the client to send
 
 
 def install(package: Any, patch: Patcher, *clients: type) -> None:
@@ -58,6 +60,7 @@ def install(package: Any, patch: Patcher, *clients: type) -> None:
 def _install(package: Any, patch: Patcher, clients: tuple[type, ...]) -> None:
     base = package._base_client
     shortcut = _Shortcut(package, clients)
+    patch.wrap(base.BaseClient, "_build_request", _unbuilt.build_request)
     patch.intercept(base.SyncAPIClient.post, shortcut.post)
     patch.intercept(base.AsyncAPIClient.post, shortcut.apost)
     if transforms := getattr(package._utils, "_transform", None):
@@ -83,12 +86,16 @@ class _Shortcut:
         return found
 
     def post(self, original: Any, client: Any, path: str, **request: Any) -> Any:
-        result = None
-        if answer := self._cut(client, path, request):
-            with suppress(Exception):  # the full path raises it again, with its request
-                result = answer.process()
-        if answer is None or result is None:
+        answer = self._cut(client, path, request)
+        if answer is None:
             return original(client, path, **request)
+        result = None
+        if answer.process:
+            with suppress(Exception):  # the client's own path raises it again, with its request
+                result = answer.process()
+        if result is None:
+            with answer.sparing() as request["content"]:
+                return original(client, path, **request)
         step = begin(answer.call)
         with suppress(StopIteration):
             while True:
@@ -96,12 +103,16 @@ class _Shortcut:
         return result
 
     async def apost(self, original: Any, client: Any, path: str, **request: Any) -> Any:
+        answer = self._cut(client, path, request)
+        if answer is None:
+            return await original(client, path, **request)
         result = None
-        if answer := self._cut(client, path, request):
+        if answer.process:
             with suppress(Exception):
                 result = await answer.process()
-        if answer is None or result is None:
-            return await original(client, path, **request)
+        if result is None:
+            with answer.sparing() as request["content"]:
+                return await original(client, path, **request)
         step: Any = begin(answer.call)
         with suppress(StopAsyncIteration):
             while True:
@@ -110,7 +121,7 @@ class _Shortcut:
         return result
 
     def _cut(self, client: Any, path: str, request: dict[str, Any]) -> _Answer | None:
-        """Swap the request's body for its bytes if that is safe, and find its answer if no more is needed."""
+        """Swap the request's body for its bytes if that is safe, and find its answer if that is a success."""
         body, options = request.get("body"), request.get("options", {})
         spared = type(body) is _Untransformed
         if not spared and not replaying():
@@ -125,17 +136,15 @@ class _Shortcut:
         if not isinstance(found, _Untransformed):
             return None
         request.update(body=None, content=found.content)
-        headed = any(type(value) is not self.package._types.Omit for value in headers.values())
-        if headed or request.get("stream") or options.keys() - _INERT or _watched(client):
+        if options.keys() - _INERT or _watched(client):
             return None
-        return self._answer(client, path, request["cast_to"], found)
+        headed = any(type(value) is not self.package._types.Omit for value in headers.values())
+        return self._answer(client, path, None if headed or request.get("stream") else request["cast_to"], found)
 
     def _answer(self, client: Any, path: str, cast_to: Any, found: _Untransformed) -> _Answer | None:
-        """The recorded answer, if it is a plain success that needs nothing of httpx."""
+        """If `cast_to` is a model, the answer needs nothing of httpx."""
         scope, step = current(), found.step
-        if scope is None or not scope.session.offline or step.ending != "done" or not step.http:
-            return None
-        if not (isinstance(cast_to, type) and issubclass(cast_to, self.package.BaseModel)):
+        if scope is None or not scope.session.offline or not step.http or not step.parts:
             return None
         http, sent, describe_sent, options = _template(self.package, client.base_url, path)
         call, head = describe_sent(found.content), Head.loads(step.parts[0])
@@ -151,7 +160,8 @@ class _Shortcut:
                 cast_to=cast_to, options=options, response=response, stream=False, stream_cls=None
             )
 
-        return _Answer(call, process)
+        plain = step.ending == "done" and isinstance(cast_to, type) and issubclass(cast_to, self.package.BaseModel)
+        return _Answer(call, process if plain else None, partial(_unbuilt.sparing, http, sent.url, found.content))
 
     def _recorded(self, data: Any) -> _Untransformed | None:
         if type(data) is not dict or "model" not in data or not replaying():
