@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import base64
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 import orjson
+
+from otel_replay.frames import frames
 
 # How a path ends, the operation, the provider whose API it is, and a field that the body must have.
 # A wrong "model" would let a replay repeat a side effect, so the body must also name its model, unless
@@ -193,7 +192,7 @@ def _collect(data: Any, found: dict[str, Any], depth: int = 0) -> None:
 def _events(body: bytes) -> list[Any]:
     """The whole answer, or else a stream's first event and its last ones."""
     if body.startswith(b"\0"):
-        return list(map(_aws_payload, _ends(list(_aws_frames(body)))))
+        return [_parse(frame.event) for frame in _ends(list(frames(body)))]
     if not body.startswith((b"data:", b"event:")) and (whole := _parse(body)) is not None:
         return _ends(whole) if type(whole) is list else [whole]
     # An event is up to three lines: its name, its data and a blank.
@@ -203,17 +202,3 @@ def _events(body: bytes) -> list[Any]:
 
 def _ends(events: list[Any]) -> list[Any]:
     return events[:1] + events[-_LAST_EVENTS:]
-
-
-def _aws_frames(body: bytes) -> Iterator[bytes]:
-    start = 0
-    while (size := int.from_bytes(body[start : start + 4])) >= 16:
-        yield body[start : start + size]
-        start += size
-
-
-def _aws_payload(frame: bytes) -> Any:
-    payload = _parse(frame[12 + int.from_bytes(frame[4:8]) : -4])
-    with suppress(KeyError, TypeError, ValueError):
-        return _parse(base64.b64decode(payload["bytes"]))
-    return payload

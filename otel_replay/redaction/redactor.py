@@ -7,6 +7,7 @@ import contextlib
 import re
 from collections.abc import Iterable, Sequence
 
+from otel_replay.frames import is_framed
 from otel_replay.redaction import eventstream, fields, managers, scrubbers, streams
 from otel_replay.redaction.compare import differing_secrets
 from otel_replay.redaction.known import Known
@@ -48,7 +49,7 @@ class Redactor:
 
     def data(self, data: bytes) -> bytes:
         """Any body, or a fragment of JSON that starts outside a string."""
-        if eventstream.is_event_stream(data):
+        if is_framed(data):
             return self.chunks([data])[0]
         return self._redact([data])[0]
 
@@ -63,7 +64,7 @@ class Redactor:
     def chunks(self, parts: list[bytes]) -> list[bytes]:
         """One body as it arrived. As many parts come back, though some may now be empty."""
         body = b"".join(parts)
-        if eventstream.is_event_stream(body):
+        if is_framed(body):
             edits = eventstream.edits(body, self._stream)
             return apply(parts, edits) if edits else parts
         return self._stream(parts) if streams.is_stream(body) else self._redact(parts)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otel_replay import http
+from otel_replay.frames import frames
 from otel_replay.tape import Step
 from otel_replay.viewer.blocks import Block, blocks, finished
 from otel_replay.viewer.values import as_json, as_text, from_json, plain
@@ -92,16 +92,10 @@ def _lines(body: bytes) -> Iterator[Any]:
 
 
 def _frames(body: bytes) -> Iterator[Any]:
-    """An AWS event stream: two lengths and a checksum, headers, the payload, and another checksum."""
-    at = 0
-    while (length := int.from_bytes(body[at : at + 4])) >= 16 and at + length <= len(body):
-        start = at + 12 + int.from_bytes(body[at + 4 : at + 8])
+    for frame in frames(body):
         with suppress(ValueError):
-            event = from_json(body[start : at + length - 4])
-            if isinstance(event, dict) and isinstance(event.get("bytes"), str):
-                event = from_json(base64.b64decode(event["bytes"]))
-            yield {"error": event} if b":exception-type" in body[at:start] else event
-        at += length
+            event = from_json(frame.event)
+            yield {"error": event} if b":exception-type" in frame.headers else event
 
 
 def _said(data: Any, streamed: bool) -> list[Block]:
