@@ -19,7 +19,19 @@ from otel_replay.boundary import (
     outside,
     replaying,
 )
-from otel_replay_instrumentors._tools import ToolRun, describe, failsafe, is_step
+from otel_replay_instrumentors._tools import (
+    ToolRun,
+    describe,
+    effect,
+    failsafe,
+    is_step,
+    lack,
+    owners,
+    repeat,
+)
+
+# The console, tracing, and the count of tokens that the flow under every agent keeps.
+_OWN_LISTENERS = ("crewai.events.", "crewai.telemetry.", "crewai.flow.")
 
 
 def install(module: Any, patch: Patcher) -> None:
@@ -32,13 +44,23 @@ def _install_tools(module: Any, patch: Patcher) -> None:
         if not is_step(tool):
             return wrapped(*args, **kwargs)
         with _use(tool, args, kwargs) as step:
-            return step.run(wrapped, *args, **kwargs)
+
+            def body() -> Any:
+                with _noting_events(step):
+                    return wrapped(*args, **kwargs)
+
+            return step.run(body)
 
     async def arun(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
         if not is_step(tool):
             return await wrapped(*args, **kwargs)
         with _use(tool, args, kwargs) as step:
-            return await step.arun(wrapped, *args, **kwargs)
+
+            async def body() -> Any:
+                with _noting_events(step):
+                    return await wrapped(*args, **kwargs)
+
+            return await step.arun(body)
 
     for cls in (module.BaseTool, module.Tool):
         patch.wrap(cls, "run", run)
@@ -46,6 +68,7 @@ def _install_tools(module: Any, patch: Patcher) -> None:
     structured = sys.modules["crewai.tools.structured_tool"].CrewStructuredTool
     patch.wrap(structured, "invoke", run)
     patch.wrap(structured, "ainvoke", arun)
+    repeat("Bus.missed", _miss)
 
 
 def _install_housekeeping(patch: Patcher) -> None:
@@ -66,12 +89,32 @@ def _install_housekeeping(patch: Patcher) -> None:
 
 def _emit(wrapped: Any, bus: Any, args: Any, kwargs: Any) -> Any:
     """Whether an event starts a job depends on who listens, which must not rename the crew's own jobs."""
+    for run in owners("Bus.missed", bus):
+        run.handles["Events"].add(type(args[1] if len(args) > 1 else kwargs.get("event")).__name__)
     scope = current()
     token = enter(scope and scope.child("crewai.event"))
     try:
         return wrapped(*args, **kwargs)
     finally:
         leave(token)
+
+
+@contextmanager
+def _noting_events(step: ToolRun) -> Iterator[None]:
+    """Keeps the kinds of event that a tool's body emits, since a replay that skips it emits none."""
+    try:
+        yield
+    finally:
+        if events := step.handles.get("Events"):
+            with effect([step], "Bus.missed", step.call.name, sorted(events)):
+                pass
+
+
+def _miss(bus: Any, tool: str, events: list[str]) -> None:
+    for event, handlers in (*bus._sync_handlers.items(), *bus._async_handlers.items()):
+        modules = (str(getattr(handler, "__module__", "")) for handler in handlers)
+        if event.__name__ in events and not all(module.startswith(_OWN_LISTENERS) for module in modules):
+            return lack(f"the events of what ran inside {tool} (step into it to get them)")
 
 
 def _for_the_process(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
@@ -112,7 +155,8 @@ def _describe(tool: Any, args: Any, kwargs: Any) -> ToolRun:
     coworkers = getattr(original, "agents", ()) if type(original).__module__.startswith("crewai.") else ()
     shared = {f"{each.role}.tokens": getattr(each.llm, "_token_usage", None) for each in coworkers}
     function = getattr(original, "func", None) or original._run
-    return describe(tool.name, arguments, function, tool=tool, shared=shared)
+    handles = {"Bus": sys.modules["crewai.events.event_bus"].crewai_event_bus, "Events": set()}
+    return describe(tool.name, arguments, function, tool=tool, shared=shared, handles=handles)
 
 
 def _count(tool: Any, args: Any, kwargs: Any) -> None:

@@ -14,6 +14,16 @@ def test_a_sub_agent_can_be_stepped_into(program):
     program.steps_into("sub_agent", "Delegate work to coworker")
 
 
+def test_a_listener_that_misses_a_skipped_sub_agent_is_reported(program):
+    replayed = program.replay("heard_sub_agent")
+    assert "stock" in program.record("heard_sub_agent")["result"] and "stock" not in replayed["result"]
+    assert not replayed["exact"] and "step into it" in replayed["report"]
+    stepped = program.replay(
+        "heard_sub_agent", step_into=["Delegate work to coworker", "Ask question to coworker"]
+    )
+    assert (stepped["result"], stepped["exact"]) == (program.record("heard_sub_agent")["result"], True)
+
+
 def test_a_marked_function_is_one_read_only_step(program):
     assert [step for step in program.record("marked")["steps"] if "price" in step[0]] == [
         ["tool price", 0, True]

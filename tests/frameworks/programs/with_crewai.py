@@ -88,6 +88,21 @@ def sub_agent():
 
 
 @scenario
+def heard_sub_agent():
+    heard = []
+
+    def hear(source, event):
+        heard.append(event.tool_name)
+
+    crewai_event_bus.on(ToolUsageFinishedEvent)(hear)
+    team = crew(agent(allow_delegation=True), agent(stock, role="clerk"))
+    team.kickoff()
+    crewai_event_bus.flush()
+    crewai_event_bus.off(ToolUsageFinishedEvent, hear)
+    return sorted(heard)
+
+
+@scenario
 def marked():
     @tool
     @otel_replay.tool(read_only=True)
