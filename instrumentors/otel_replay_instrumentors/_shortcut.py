@@ -139,7 +139,9 @@ class _Shortcut:
         if options.keys() - _INERT or _watched(client):
             return None
         headed = any(type(value) is not self.package._types.Omit for value in headers.values())
-        return self._answer(client, path, None if headed or request.get("stream") else request["cast_to"], found)
+        return self._answer(
+            client, path, None if headed or request.get("stream") else request["cast_to"], found
+        )
 
     def _answer(self, client: Any, path: str, cast_to: Any, found: _Untransformed) -> _Answer | None:
         """If `cast_to` is a model, the answer needs nothing of httpx."""
@@ -160,8 +162,14 @@ class _Shortcut:
                 cast_to=cast_to, options=options, response=response, stream=False, stream_cls=None
             )
 
-        plain = step.ending == "done" and isinstance(cast_to, type) and issubclass(cast_to, self.package.BaseModel)
-        return _Answer(call, process if plain else None, partial(_unbuilt.sparing, http, sent.url, found.content))
+        plain = (
+            step.ending == "done"
+            and isinstance(cast_to, type)
+            and issubclass(cast_to, self.package.BaseModel)
+        )
+        return _Answer(
+            call, process if plain else None, partial(_unbuilt.sparing, http, sent.url, found.content)
+        )
 
     def _recorded(self, data: Any) -> _Untransformed | None:
         if type(data) is not dict or "model" not in data or not replaying():

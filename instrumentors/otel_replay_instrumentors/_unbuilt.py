@@ -53,7 +53,9 @@ def _unbuilt(cls: Any) -> type:
     def look(request: Any, name: str) -> Any:
         fields = object.__getattribute__(request, "__dict__")
         real = fields["_build"]()
-        real.headers.update(fields["headers"])  # what an auth flow added on the way
+        for header, value in fields["headers"].items():
+            if real.headers.get(header) != value:  # an auth flow set it on the way
+                real.headers[header] = value
         fields.update(vars(real))
         request.__class__ = cls
         fields.pop("_build", None)

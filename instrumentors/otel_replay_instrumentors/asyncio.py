@@ -11,7 +11,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from otel_replay.boundary import RETRY, Patcher, current, enter, leave, outside, scope_in, starter
@@ -30,9 +30,10 @@ def _counting(schedule: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(schedule)
     def call_soon(loop: Any, callback: Any, *args: Any, context: Any = None) -> Any:
         scope = scope_in(context)
-        if scope is None or not callable(callback) or _links_futures(callback):
+        kind = type(callback)  # most are native, and slow to name
+        if scope is None or not callable(callback) or (kind is FunctionType and _links_futures(callback)):
             return schedule(loop, callback, *args, context=context)
-        if getattr(callback, "__qualname__", None) == "Timeout._on_timeout":
+        if kind is MethodType and getattr(callback, "__qualname__", None) == "Timeout._on_timeout":
             return _timer(functools.partial(expire, loop), loop, (0, callback), {"context": context})
         return scope.session.soon(scope, schedule, loop, callback, args, context)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from otel_replay.boundary import RAW, Call, Form, OpenStep, Patcher, begin, current, outside, replaying
@@ -53,12 +53,16 @@ def install(module: Any, patch: Patcher) -> None:
             step = begin(call)
             return receiving.attach(step, await step.apull(fetch, head))
 
-    def transport_for_url(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-        real = wrapped(*args, **kwargs)
-        return real if current() is None or type(real).__name__ in _IN_PROCESS else Transport(real)
+    def choosing(choose: Any) -> Any:
+        @wraps(choose)
+        def transport_for_url(client: Any, url: Any) -> Any:
+            real = choose(client, url)
+            return real if current() is None or type(real).__name__ in _IN_PROCESS else Transport(real)
 
-    patch.wrap(module.Client, "_transport_for_url", transport_for_url)
-    patch.wrap(module.AsyncClient, "_transport_for_url", transport_for_url)
+        return transport_for_url
+
+    for client in module.Client, module.AsyncClient:
+        patch.set(client, "_transport_for_url", choosing(client._transport_for_url))
     patch.wrap(module.AsyncClient, "aclose", closing)
     patch.wrap(module.AsyncClient, "__aexit__", closing)
     patch.later("asyncio", _finalize_streams_outside)

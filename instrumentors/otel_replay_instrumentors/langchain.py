@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 from typing import Any
 
 from otel_replay.boundary import LOOKUP, TELEMETRY, Patcher, classify
@@ -57,6 +58,11 @@ def ambient() -> dict[str, Any]:
     return sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get() or {}
 
 
+@lru_cache(maxsize=256)  # it resolves type hints
+def _config_parameter(module: Any, function: Any) -> Any:
+    return module._get_runnable_config_param(function)
+
+
 @failsafe
 def _describe(module: Any, tool: Any, function: Any, method: Any, args: Any, kwargs: Any) -> ToolRun | None:
     if not is_step(tool) or str(getattr(function, "__module__", "")).startswith(_CONTROL):
@@ -70,7 +76,7 @@ def _describe(module: Any, tool: Any, function: Any, method: Any, args: Any, kwa
         "Stream": getattr(runtime, "stream_writer", None),
         "InMemoryStore": getattr(runtime, "store", None),
     }
-    hidden = (*_PLUMBING, module._get_runnable_config_param(method))
+    hidden = (*_PLUMBING, _config_parameter(module, getattr(method, "__func__", method)))
     given = {name: value for name, value in kwargs.items() if name not in hidden}
     arguments = tool._filter_injected_args(given) | ({"args": list(args)} if args else {})
     shared = {"runtime.context": getattr(runtime, "context", None)}

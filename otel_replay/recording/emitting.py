@@ -123,7 +123,7 @@ class Emitter:
         if self._lacks:
             event.lacks += self._lacks
             self._lacks = []
-        step = event.step
+        step, length = event.step, self._outlet.prepare()
         try:
             if self.notes:
                 event.notes |= self.notes(scrubber.redactor, event.outcome is not None)
@@ -132,8 +132,8 @@ class Emitter:
                 event.lacks = list(map(scrubber.redactor.text, event.lacks))
             if step and call:
                 scrubber.request(step, call)
-                return writer.write(event, self._outlet.piece_length, lambda: scrubber.result(step, call))
-            return writer.write(event, self._outlet.piece_length)
+                return writer.write(event, length, lambda: scrubber.result(step, call))
+            return writer.write(event, length)
         except Exception as fault:
             # What may not have been redacted is withheld. The step keeps its place, so replay can name it.
             event.notes = {}
@@ -142,7 +142,7 @@ class Emitter:
             if step:
                 step.read_segments, step.partial, step.ending = list, True, "lacking"
                 step.parts, step.turns, step.changed, step.error = [], step.turns[:1], b"", None
-            return writer.write(event, self._outlet.piece_length)
+            return writer.write(event, length)
 
     def _span(self, step: Step | None) -> Span:
         header, span_id = self.header, self._outlet.new_id()

@@ -42,6 +42,7 @@ class Outlet:
 
     exporting = False  # the route has had all of the tape so far
     _spool: Spool | None = None
+    _way: Route | None = None
     _sampled: bool | None = None
     _kept = _held = _closed = False
     _light = False  # the route has had the spans so far, but without their tape
@@ -67,9 +68,9 @@ class Outlet:
     def parent_id(self) -> str | None:
         return f"{self._parent.span_id:016x}" if self._parent else None
 
-    @property
-    def piece_length(self) -> int:
-        route = self._route()
+    def prepare(self) -> int:
+        """Find the way that the next spans go, and return the longest piece that it takes."""
+        route = self._way = self._route()
         return route.piece_length if route else wire.LONGEST_PIECE
 
     def new_id(self) -> str:
@@ -129,12 +130,12 @@ class Outlet:
     def _deliver(self, span: Span, pieces: list[str], state: State) -> None:
         if self._generation != _generation:  # the run is the parent process's
             return
-        settings, route, spool = self._settings, self._route(), self._spool or self._begin(span)
+        settings, route, spool = self._settings, self._way, self._spool or self._begin(span)
         with self._lock:
             self._closed = state != "open"
             needed = self._kept or state == "failed"
             wanted = needed or settings.keep == "all"
-            sampled = self._is_sampled(route)
+            sampled = route and self._is_sampled(route)
             span.service = self._service
             room = route.room if route else _ROOM
             if route and (needed or (wanted and sampled)):

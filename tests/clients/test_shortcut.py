@@ -1,7 +1,10 @@
 """The replay's shortcut only skips work: whatever it skips, the program sees what it would have seen."""
 
+import copy
 import enum
 import logging
+import subprocess
+import sys
 import uuid
 
 import anthropic
@@ -60,6 +63,42 @@ def test_no_request_is_built_unless_it_is_switched_off(client_class, setting, re
     with otel_replay.replay(trace) as player:
         assert converse(client) == result
     assert (len(built), player.report.exact) == (requests_built, True)
+
+
+def stream_and_raw(client):
+    asked = {"model": "any", "max_tokens": 9, "messages": [QUESTION]}
+    api = client.messages if isinstance(client, anthropic.Anthropic) else client.chat.completions
+    stream = api.create(**asked, stream=True)
+    chunks, raw = list(stream), api.with_raw_response.create(**asked)
+    return [chunks, raw.parse(), raw.headers.raw], [stream.response, raw.http_response]
+
+
+@pytest.mark.parametrize("client_class", [openai.OpenAI, anthropic.Anthropic, groq.Groq])
+def test_the_request_of_a_stream_or_raw_response_is_built_only_if_looked_at(client_class, monkeypatch):
+    def requests(responses):
+        copies = [copy.deepcopy(response.request) for response in responses]
+        return [(type(each), each.url, each.headers.raw, each.content) for each in copies]
+
+    client, built = client_class(), []
+    trace, (result, responses) = recorded(lambda: stream_and_raw(client))
+    build = client._client.build_request
+    monkeypatch.setattr(client._client, "build_request", lambda *a, **k: built.append(1) or build(*a, **k))
+    with otel_replay.replay(trace) as player:
+        replayed, replayed_responses = stream_and_raw(client)
+    assert (replayed, built, player.report.exact) == (result, [], True)
+    assert requests(replayed_responses) == requests(responses)
+
+
+def test_a_process_that_only_records_leaves_the_client_as_it_is(tmp_path, provider):
+    program = (
+        "import openai, otel_replay; post = openai.OpenAI.post; code = post.__code__\n"
+        "with otel_replay.record() as run: pass\n"
+        "print(post.__code__ is code)\n"
+        "with otel_replay.replay(run.trace_id): print(post.__code__ is code)\n"
+        "otel_replay.uninstrument(); print(post.__code__ is code)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path)
+    assert done.stdout.split() == ["True", "False", "True"], done.stderr
 
 
 def test_a_changed_request_still_diverges():
