@@ -1,9 +1,8 @@
-"""One run while it is being replayed: decides, for each call, where its result comes from."""
+"""One run while it is being replayed: its steps, values and marks, its first error and its end."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
@@ -12,15 +11,16 @@ from otel_replay import callsite, outcomes
 from otel_replay.boundary import Call, OpenStep, Scope, Session, StandIn, outside
 from otel_replay.callsite import Origin
 from otel_replay.errors import Abort, Diverged, OtelReplayError, Refused, Unstorable
-from otel_replay.redaction import Redactor, Rules, has_placeholder
+from otel_replay.redaction import Redactor, Rules
 from otel_replay.replaying import divergence, verdict
+from otel_replay.replaying.choosing import Chooser
 from otel_replay.replaying.guard import Guard
 from otel_replay.replaying.matching import Matcher, Request
 from otel_replay.replaying.options import Options
 from otel_replay.replaying.order import Waiter
 from otel_replay.replaying.pacing import Pacer, running_loop, stall_limit
 from otel_replay.replaying.report import Report
-from otel_replay.replaying.steps import CannedStep, RealStep, ShadowedStep, TapedStep
+from otel_replay.replaying.steps import CannedStep, RealStep, ShadowedStep
 from otel_replay.replaying.values import Values
 from otel_replay.tape import Step, Tape
 
@@ -97,13 +97,11 @@ class Replay(Session):
         self.cancellations: dict[str, BaseException] = {}  # by task: those that came before their time
         self._values = Values(tape, (r for r in tape.reads if r.task.partition("/")[0] in levels))
         self._shadow = self._record() if self.options.may_go_live or self.options.replaced else None
-        self._calls = 0
-        self._forked = False
-        self._passed_over: set[int] = set()
+        self._chooser = Chooser(self, levels)
 
     def rewind(self, recorded_run: bool = True) -> bool:
         """The recorded run starts only now: forget what the program has read on its way here."""
-        if self._calls or self.over or self.error or self._rewound:
+        if self._chooser.calls or self.over or self.error or self._rewound:
             return False
         self._rewound = recorded_run
         self.pacer.end()
@@ -119,13 +117,16 @@ class Replay(Session):
             real = self.options.may_go_live and call.read_only
             return RealStep(self, None) if real else CannedStep(call.dummy)
         self.check()
+        chooser = self._chooser
         with outside():
             try:
                 with self._lock:
-                    step, real = self._choose(Request(call, self.matcher), scope, site)
+                    step, real = chooser.choose(Request(call, self.matcher), scope, site)
             except OtelReplayError as error:
                 self.abort(error)
-            opened, inner = self._go_live(call, step) if real or not step else self._serve(call, step, scope)
+            opened, inner = (
+                chooser.serve(call, step, scope) if step and not real else chooser.go_live(call, step)
+            )
             if self._shadow:
                 opened = ShadowedStep(opened, self._shadow.begin(call, scope, site, inner))
                 if step and step.kind == "tool" and not opened.live:
@@ -133,98 +134,6 @@ class Replay(Session):
         if step and self.on_step:
             self.on_step(step)
         return opened
-
-    def _choose(self, request: Request, scope: Scope, site: str) -> tuple[Step | None, bool]:
-        """The recorded step for a call, if any, and whether it runs for real. Raises if neither."""
-        options, matcher, call = self.options, self.matcher, request.call
-        if scope.live and call.kind != "tool":
-            self._refuse_placeholders(request, site)
-            return None, True
-        self._calls += 1
-        level = -1 if scope.live else self._levels.get(scope.task.partition("/")[0], 0)
-        step = None if self.over else matcher.find(request, scope.task, level)
-        expected = step or next(matcher.unused(scope.task, level), None)
-        number = expected.number if expected else max(self._calls, self._last_number + 1)
-        forked = options.fork_at is not None and (number >= options.fork_at or (self._forked and not step))
-        may_run = (forked and number not in options.replaced) or (options.match == "loose" and not step)
-        if may_run and options.permits(call) and not self.over:
-            self._refuse_placeholders(request, site)
-            # Calls that were added push the others on, as they do in the new trace.
-            place = number if forked else max(number, self._calls)
-            self.report.live.append(request.as_step(place, scope.task, site))
-            if forked and not self._forked:
-                self._forked = True
-                self.pacer.give_up()
-            if forked and not step and expected and expected.kind == call.kind:
-                step = expected if call.kind == "model" or expected.name == call.name else None
-            if step:  # the live call takes its place
-                matcher.use(step)
-            return step, True
-        if step is None:
-            step = self._nearest(request.as_step(number, scope.task, site), level, may_run)
-        matcher.use(step)
-        return step, False
-
-    @property
-    def _last_number(self) -> int:
-        return self.tape.steps[-1].number if self.tape.steps else 0
-
-    def _nearest(self, now: Step, level: int, tried_live: bool) -> Step:
-        tape = self.tape
-        if self.over:
-            text = "The recorded run has ended, and this call is no part of it."
-            found = divergence.simple(tape, "missing", now, now.site, text)
-            raise Diverged(str(found), found)
-        unused = list(self.matcher.unused(now.task, level))
-        if self.options.match == "ordered" or now.number in self.options.replaced:
-            alike = [step for step in unused if step.kind == now.kind]
-            named = [s for s in alike if s.name == now.name] or (alike if now.kind == "model" else [])
-            if named:
-                self.report.divergences.append(divergence.changed(tape, now, named[0]))
-                return named[0]
-        if not tape.closed and not any(step.task == now.task for step in unused):
-            raise verdict.tape_ended(tape)
-        why = "It may have side effects, so it does not run live." if tried_live else ""
-        found = divergence.unmatched(tape, now, unused, self.matcher.used[level], why)
-        raise Diverged(str(found), found)
-
-    def _refuse_placeholders(self, request: Request, site: str) -> None:
-        call = request.call
-        if call.kind == "model":
-            return
-        call.headers = list(call.headers)
-        sent = " ".join([call.target, *(value for _, value in call.headers)]).encode(errors="replace")
-        if has_placeholder(sent) or has_placeholder(call.body):
-            raise Refused(
-                f"Replay refused to run {request.labels[0]} live ({site}): it would be given a redaction "
-                "placeholder in place of a secret. Set the secret's variable, or fork before the step that "
-                "fetched it."
-            )
-
-    def _go_live(self, call: Call, step: Step | None) -> tuple[OpenStep, str]:
-        if step:
-            self.pacer.order.drop(step.turns)
-        if call.kind != "tool":
-            return RealStep(self, None), ""
-        taken = {step.inner for step in self.tape.steps}
-        inner = next(name for n in itertools.count() if (name := f"l{self._calls}.{n}") not in taken)
-        return RealStep(self, Scope(self, inner, live=True)), inner
-
-    def _serve(self, call: Call, step: Step, scope: Scope) -> tuple[OpenStep, str]:
-        self.pacer.begin(step)
-        self.report.served.append(step.number)
-        if replacement := self.options.replaced.get(step.number):
-            self.lack(f"the result of step {step.number} was replaced")
-            return TapedStep(self, call, replacement, scope.task), step.inner
-        if step.inner in self._levels and step.kind == "tool":
-            return RealStep(self, Scope(self, step.inner), step, scope.task), step.inner
-        verdict.note_redactions(self.report, step)
-        earlier = next(self.matcher.unused(step.task, -1), None)
-        if earlier and earlier.number < step.number:
-            self._passed_over.add(earlier.number)
-        if step.number in self._passed_over:
-            self.lack(f"step {step.number} came later than it did in the recording")
-        return TapedStep(self, call, step, scope.task), step.inner
 
     def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
         if self.over:
@@ -361,7 +270,7 @@ class Replay(Session):
             if self.error is None and verdict.is_the_programs(error, self.tape):
                 now = outcomes.outcome(error, failed, result, self.matcher.redactor)
                 self.report.unused = self.matcher.left()
-                self.report.inexact += [] if self._forked else self._values.departures()
+                self.report.inexact += [] if self._chooser.forked else self._values.departures()
                 found = verdict.judge(self.tape, self.report, now, self.options.strict)
                 if found is not None:
                     self.fail(found)
