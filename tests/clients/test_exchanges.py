@@ -8,6 +8,9 @@ import pytest
 from clients.dialects import DATA, NO_DATA, exchanges
 
 from otel_replay import http
+from otel_replay.recording.scrub import Scrubber
+from otel_replay.redaction import Redactor, Rules
+from otel_replay.tape import Step
 from otel_replay_instrumentors._exchange import LARGEST_UPLOAD, Upload, describe
 
 CAR = {"type": "tool_use", "input": {"model": "Civic"}}
@@ -97,7 +100,10 @@ def test_real_answers_give_their_token_counts():
         call = post(exchange["path"], base64.b64decode(exchange["request_base64"]))
         head = http.Head(exchange["status"], list(exchange["headers"].items()))
         parts = [head.dumps(), base64.b64decode(exchange["response_base64"])]
-        found, answer = call.metadata(parts), http.body(parts)
+        step, scrubber = Step(1, call.kind, "", "", list, parts, http=True), Scrubber(Redactor(Rules()))
+        scrubber.request(step, call)
+        scrubber.result(step, call)
+        found, answer = step.attributes, http.body(parts)
         assert ("error.type" in found) is (head.status >= 400)
         counted = any(
             b'"%b":' % name in answer for name in (b"prompt_tokens", b"input_tokens", b"inputTokens")
