@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, NoReturn
 
 from otel_replay import codec
@@ -66,7 +67,7 @@ def _columns_of_placeholders(sql: str) -> list[str | None]:
 def labelled(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[Any]:
     """Rows with each value beside its column's name, which is how redaction knows a credential."""
     if len(set(names)) == len(names):
-        return [dict(zip(names, row, strict=True)) for row in rows]
+        return list(map(dict, map(zip, repeat(names), rows)))
     return [[{name: value} for name, value in zip(names, row, strict=True)] for row in rows]
 
 

@@ -45,7 +45,9 @@ class _Rows:
 
     def pull(self, cursor: Cursor, execute: Callable[[], Any] | None = None) -> None:
         self.facts = self.step.pull(partial(self._read, cursor, execute))
-        self.ready.extend(map(_sql.unlabelled, self.facts.pop("rows", ())))
+        stored = self.facts.pop("rows", ())
+        if not self.step.live:
+            self.ready.extend(map(_sql.unlabelled, stored))
         cursor.connection._pending = self.facts["in_transaction"]
         if not self.facts["more"]:
             try:
@@ -72,6 +74,7 @@ class _Rows:
             cursor.row_factory = factory
         self.batch = min(2 * self.batch, _LARGEST_BATCH)
         if rows:
+            self.ready.extend(rows)
             facts["rows"] = _sql.labelled([column[0] for column in cursor.description], rows)
         return facts | {
             "rowcount": _Cursor.rowcount.__get__(cursor),
@@ -162,8 +165,14 @@ class Cursor(_Cursor):  # type: ignore[misc]
     def fetchall(self) -> Any:
         if self._rows is None:
             return _Cursor.fetchall(self)
-        self._rows.batch = _LARGEST_BATCH
-        return list(self._rest())
+        rows, found = self._rows, []
+        rows.batch = _LARGEST_BATCH
+        for row in self._rest():
+            found.append(row)
+            if self.row_factory is None:
+                found += rows.ready
+                rows.ready.clear()
+        return found
 
     @property
     def rowcount(self) -> Any:

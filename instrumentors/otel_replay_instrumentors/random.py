@@ -17,17 +17,20 @@ _draw = random.Random.random
 _draw_bits = random.Random.getrandbits
 _set_seed = random.Random.seed
 _SEEDED = "_otel_replay_seeded"
+_BITS = [f"bits{k}" for k in range(64)]
 
 
-def _source(generator: random.Random, actual: Any, fresh: Callable[[random.Random], Any]) -> Any:
+def _seeded(generator: random.Random) -> bool:
     """A generator that the program seeded is its own best stand-in."""
-    return lambda chance, _: actual if vars(generator).get(_SEEDED) else fresh(chance)
+    return bool(vars(generator).get(_SEEDED))
 
 
 @functools.wraps(_draw)
 def _random(self: random.Random) -> float:
     actual = _draw(self)
-    return actual if current() is None else read("random", actual, _source(self, actual, _draw))
+    if current() is None:
+        return actual
+    return read("random", actual, lambda chance, _: actual if _seeded(self) else _draw(chance))
 
 
 @functools.wraps(_draw_bits)
@@ -35,12 +38,13 @@ def _getrandbits(self: random.Random, k: int, /) -> int:
     actual = _draw_bits(self, k)
     if current() is None:
         return actual
+
+    def stand_in(chance: random.Random, _: object) -> int:
+        return actual if _seeded(self) else _draw_bits(chance, k)
+
     if k < 64:
-        return read(f"bits{k}", actual, _source(self, actual, lambda chance: _draw_bits(chance, k)))
-    digits = f"{actual:x}"
-    return int(
-        read(f"bits{k}", digits, _source(self, digits, lambda chance: f"{_draw_bits(chance, k):x}")), 16
-    )
+        return read(_BITS[k], actual, stand_in)
+    return int(read(f"bits{k}", f"{actual:x}", lambda chance, _: f"{stand_in(chance, None):x}"), 16)
 
 
 def _gauss(original: Callable[..., float], self: random.Random, mu: Any = 0.0, sigma: Any = 1.0) -> Any:

@@ -55,6 +55,14 @@ def case_row_factories_and_subclasses():
     return type(row), row["name"], row.keys(), row["n"], db.count, isinstance(db, Counting)
 
 
+def case_all_rows_of_several_batches():
+    db = sqlite3.connect("shop.db")
+    count = "WITH RECURSIVE n(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM n LIMIT 9000) SELECT n FROM n"
+    plain = db.execute(count).fetchall()
+    db.row_factory = lambda _, row: row[0]
+    return plain == [(n,) for n in range(1, 9001)], db.execute(count).fetchall() == list(range(1, 9001))
+
+
 def case_errors():
     db, seen = sqlite3.connect("shop.db"), []
     late = "SELECT abs(column1) FROM (VALUES (1), (2), (3), (4), (-9223372036854775808))"
