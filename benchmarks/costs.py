@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import datetime
 import random
+import sqlite3
 import tempfile
 import time
 import uuid
@@ -20,6 +21,13 @@ from otel_replay.boundary import outside
 
 CALLS, CHUNKS, REQUESTS = 5000, 2000, 100
 EVENT = b'data: {"id":"chatcmpl-1","choices":[{"index":0,"delta":{"content":"word %d "}}]}\n\n'
+ORDERS = [(number, f"customer {number}", number * 1.25) for number in range(500)]
+HANDLERS = {
+    "does nothing": b"/health",
+    "does nothing, in a thread": b"/thread",
+    "reads 50 rows from SQLite": b"/rows/50",
+    "reads 500 rows": b"/rows/500",
+}
 
 
 def microseconds(work, count):
@@ -52,34 +60,47 @@ def serving():
         def export(self, spans):
             pass
 
-    provider, app = TracerProvider(), FastAPI()
+    provider, app, database = TracerProvider(), FastAPI(), None
     provider.add_span_processor(BatchSpanProcessor(Discard()))
 
     @app.get("/health")
     async def health():
         return {"ok": True}
 
+    @app.get("/thread")
+    def in_a_thread():
+        return {"ok": True}
+
+    @app.get("/rows/{count}")
+    async def rows(count: int):
+        return {"ok": len(database.execute("select * from orders limit ?", (count,)).fetchall()) == count}
+
     FastAPIInstrumentor.instrument_app(app, tracer_provider=provider)
 
-    async def serve():
+    async def serve(path):
+        nonlocal database
         import uvicorn
 
+        database = sqlite3.connect(":memory:")  # a connection is patched, or not, as it is made
+        database.execute("create table orders (id, customer, total)")
+        database.executemany("insert into orders values (?, ?, ?)", ORDERS)
         server = uvicorn.Server(uvicorn.Config(app, port=0, log_level="error", lifespan="off"))
         server.config.load()
         server.lifespan = server.config.lifespan_class(server.config)
         await server.startup()
         with outside():  # the caller stands for another process
             reader, writer = await asyncio.open_connection(*server.servers[0].sockets[0].getsockname())
-            start = time.thread_time()
+            start = time.process_time()
             for _ in range(REQUESTS):
-                writer.write(b"GET /health HTTP/1.1\r\nHost: service\r\n\r\n")
+                writer.write(b"GET %b HTTP/1.1\r\nHost: service\r\n\r\n" % path)
                 await reader.readuntil(b"true}")
-            spent = time.thread_time() - start
+            spent = time.process_time() - start
             writer.close()
         server.servers[0].close()
+        database.close()
         return 1e6 * spent / REQUESTS
 
-    return provider, lambda: asyncio.run(serve())
+    return provider, lambda path: asyncio.run(serve(path))
 
 
 def compare(time_it, rounds, **settings):
@@ -111,19 +132,19 @@ with tempfile.TemporaryDirectory() as store:
     ]
     rows = {f"`{source}`": (calling(source), CALLS) for source in [*sources, "random.randint(0, 255)"]}
     for label, (work, count) in (rows | {"a streamed chunk": (streaming(), CHUNKS)}).items():
-        found = compare(lambda way, w=work, n=count: microseconds(lambda: inside(way, w), n), 7, store=store)
+        found = compare(lambda way, w=work, n=count: microseconds(lambda: inside(way, w), n), 21, store=store)
         bare = found["bare"]
         print(f"| {label} | {bare:.2f} | {found['outside'] - bare:.2f} | {found['recorded'] - bare:.2f} |")
 
     provider, requests = serving()
-    pairs = []
-    for _ in range(61):
+    print("\n| A traced FastAPI request, µs | unpatched | more |\n|---|---|---|")
+    for label, path in HANDLERS.items():
+        pairs = []
+        for _ in range(41):
+            otel_replay.uninstrument()
+            bare = min(requests(path), requests(path))
+            otel_replay.instrument(tracer_provider=provider)
+            pairs.append((bare, min(requests(path), requests(path))))
         otel_replay.uninstrument()
-        bare = min(requests(), requests())
-        otel_replay.instrument(tracer_provider=provider)
-        pairs.append((bare, min(requests(), requests())))
-    otel_replay.uninstrument()
-    bare, more = median(bare for bare, _ in pairs), median(ours / bare - 1 for bare, ours in pairs)
-    print(
-        f"\nA traced FastAPI request under uvicorn that calls no model: {bare:.0f} µs, and {more:.1%} more."
-    )
+        bare, more = median(bare for bare, _ in pairs), median(ours / bare - 1 for bare, ours in pairs)
+        print(f"| {label} | {bare:.0f} | {more * bare:.0f} ({more:.0%}) |")
