@@ -35,6 +35,6 @@ for name in options.names or [*peers.WORKLOADS, *SCRIPTS]:
     elif name == "airline" and "OTEL_REPLAY_TEST_DATA" not in os.environ:
         print("\nairline needs OTEL_REPLAY_TEST_DATA: a folder with airline-runs.jsonl.gz.")
     elif options.quick:
-        peers.compare(name, {20: 15}, peers.RIVALS)
+        peers.compare(name, {20: 16}, peers.RIVALS)
     else:
-        peers.compare(name, {20: 41, 200: 7} if name == "openai" else {20: 21, 200: 3}, peers.WORKLOADS[name])
+        peers.compare(name, {20: 40, 200: 8} if name == "openai" else {20: 30, 200: 4}, peers.WORKLOADS[name])

@@ -1,21 +1,23 @@
-"""One contender in a warm process. Each line, `record|replay workload turns`, times one round."""
+"""One contender in a warm process. Each line, `task workload turns url`, is one part of a round."""
 
-import contextlib
 import functools
 import gc
 import json
+import os
 import sys
 import time
 
 import workloads
 from contenders import CONTENDERS, Bare
 
-name, folder, url = sys.argv[1:]
-contender, bare = CONTENDERS[name][0](folder, url), Bare(folder, url)
+name, folder, collector = sys.argv[1:]
+contender, nobody = CONTENDERS[name][0](folder, collector), Bare(folder, collector)
+os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # all on one core, since cores differ in speed
+prepared = []
 
 
 @functools.cache
-def agent(workload, who):
+def agent(workload, url, who):
     return getattr(workloads, workload)(url, who)
 
 
@@ -26,37 +28,44 @@ def timed(how, run, results):
     return result, 1000 * (time.clock_gettime(time.CLOCK_PROCESS_CPUTIME_ID) - start)
 
 
-def measure(workload, turns, who, replaying):
-    run = agent(workload, who)
-    with switched_on(who):
-        for results in (workloads.pages(3), workloads.pages(turns)):  # the first warms up the patches
-            recorded, record = timed(who.record, run, results)
-            if replaying:
-                replayed, replay = timed(who.replay, run, results)
-                assert replayed == recorded, "the replay gave another result"
-    if replaying:
-        return {"replay": replay}
-    return {"bare": record} if who is bare else {"record": record, "stored": who.stored()}
-
-
-@contextlib.contextmanager
-def switched_on(who):
+def live(workload, turns, url, who):
+    run, few = agent(workload, url, who), workloads.pages(3)
     who.switch(True)
     try:
-        yield
+        who.record(lambda: run(few))  # warms up the patches
+        return timed(who.record, run, workloads.pages(turns))[1]
     finally:
         who.switch(False)
 
 
-for number, line in enumerate(sys.stdin):
-    task, workload, turns = line.split()
-    figures = {}
+def bare(*what):
+    return {"bare": live(*what, nobody)}
+
+
+def record(*what):
+    return {"record": live(*what, contender), "stored": contender.stored()}
+
+
+def prepare(workload, turns, url):
+    """Make a new recording for `replay`, and leave the patches on for it."""
+    run, few, results = agent(workload, url, contender), workloads.pages(3), workloads.pages(turns)
+    contender.switch(True)
+    for how in (contender.record, contender.replay):
+        how(lambda: run(few))
+    prepared.append((run, results, contender.record(lambda: run(results))))
+    return {}
+
+
+def replay(*_):
+    run, results, recorded = prepared.pop()
     try:
-        if task == "record":
-            for who in (bare, contender) if number % 2 else (contender, bare):
-                figures |= measure(workload, int(turns), who, replaying=False)
-        elif contender.replay:
-            figures = measure(workload, int(turns), contender, replaying=True)
-    except Exception as error:
-        figures = {"error": f"{type(error).__name__}: {error}"[:300]}
-    print(json.dumps(figures), flush=True)
+        replayed, spent = timed(contender.replay, run, results)
+    finally:
+        contender.switch(False)
+    assert replayed == recorded, "the replay gave another result"
+    return {"replay": spent}
+
+
+for line in sys.stdin:
+    task, workload, turns, url = line.split()
+    print(json.dumps(globals()[task](workload, int(turns), url)), flush=True)
