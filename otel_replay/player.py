@@ -52,6 +52,7 @@ class Player(Harness):
     ) -> None:
         self.tape = trace if isinstance(trace, Tape) else load(trace, source=source)
         self.quiet = False  # leaves it to the caller to say that the replay was not exact
+        self.holds_process = False  # once finished, it refuses the process's calls and does not free them
         self.on_step: Callable[[Step], None] | None = None
         self.on_error: Callable[[OtelReplayError], None] | None = None
         self.on_failure: Callable[[BaseException], None] | None = None
@@ -129,7 +130,7 @@ class Player(Harness):
             replay.end(error, result=result)
         finally:
             replay.close()
-            if self._process:
+            if self._process and not self.holds_process:
                 set_process_scope(self._process.pop())
             self._token = None
             surroundings.leave(self._variables)

@@ -98,6 +98,8 @@ class ReplayedProcess:
             if self._finished:
                 return
             self._finished, player = True, self.player
+            # If another thread is ending the process, the main one is still running the program.
+            player.holds_process = threading.get_ident() != threading.main_thread().ident
             try:
                 player.finish(error)
             except OtelReplayError as verdict:

@@ -122,6 +122,34 @@ def test_a_divergence_exits_3_whatever_the_program_does_about_it(project, body):
     assert project.effects() == (1, 0)
 
 
+ENDLESS = """
+import contextlib, io, sys, time
+from lib import ask
+
+class Slow(io.StringIO):
+    def flush(self):
+        time.sleep(0.5)
+
+sys.stdout = Slow()  # flushed between the verdict and the exit
+while True:
+    with contextlib.suppress(BaseException):
+        ask("new")
+    with contextlib.suppress(BaseException):
+        open("report.txt", "w").close()
+"""
+
+
+def test_a_program_that_is_being_ended_still_reaches_nothing(project):
+    project.write("agent.py", "from lib import ask\nask('old')")
+    project.sh("otel-replay run -- python agent.py && mkdir temporary")
+    project.write("agent.py", ENDLESS)
+    (project.folder / "report.txt").write_text("kept")
+
+    project.sh("otel-replay replay last", status=3, TMPDIR="temporary")
+
+    assert project.effects() == (1, 0) and (project.folder / "report.txt").read_text() == "kept"
+
+
 def test_the_guard_covers_the_whole_process(project):
     project.write("agent.py", "import lib\nlib.ask('hi')\nopen('report.txt', 'w').write('x')")
     project.sh("otel-replay run -- python agent.py && mkdir temporary")
