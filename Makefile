@@ -16,6 +16,7 @@ lint: .venv/.ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy --strict
+	.venv/bin/lint-imports --no-cache
 
 bench: .venv/.ready
 	.venv/bin/python benchmarks/run.py

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
 import otel_replay
-from otel_replay.boundary import outside
+from otel_replay._boundary import untracked
 
 CALLS, CHUNKS, REQUESTS = 5000, 2000, 100
 EVENT = b'data: {"id":"chatcmpl-1","choices":[{"index":0,"delta":{"content":"word %d "}}]}\n\n'
@@ -88,7 +88,7 @@ def serving():
         server.config.load()
         server.lifespan = server.config.lifespan_class(server.config)
         await server.startup()
-        with outside():  # the caller stands for another process
+        with untracked():  # the caller stands for another process
             reader, writer = await asyncio.open_connection(*server.servers[0].sockets[0].getsockname())
             start = time.process_time()
             for _ in range(REQUESTS):
@@ -105,7 +105,7 @@ def serving():
 
 def compare(time_it, rounds, **settings):
     """The medians of `time_it(way)`: unpatched, patched outside a run, and recorded."""
-    ways = {"bare": contextlib.nullcontext, "outside": outside, "recorded": otel_replay.record}
+    ways = {"bare": contextlib.nullcontext, "outside": untracked, "recorded": otel_replay.record}
     times = {name: [] for name in ways}
     for _ in range(rounds):
         for name, way in ways.items():

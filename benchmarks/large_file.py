@@ -28,8 +28,8 @@ print(run.trace_id)
 BASELINE = "parse every line"
 TASKS = {
     BASELINE: "import orjson\nfor line in open(file, 'rb'): orjson.loads(line)",
-    "load one run": "from otel_replay.sources import load\nassert len(load(trace_id, file)) == 15",
-    "list the runs": "from otel_replay.sources import list_runs\nassert len(list_runs(file)) == 20",
+    "load one run": "from otel_replay._storage.sources import load\nassert len(load(trace_id, file)) == 15",
+    "list the runs": "from otel_replay._storage.sources import list_runs\nassert len(list_runs(file)) == 20",
 }
 
 

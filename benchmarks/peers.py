@@ -14,7 +14,7 @@ from contenders import CONTENDERS
 from support.envs import QUIET, ROOT, cached, run_build
 
 HERE = Path(__file__).parent
-PATHS = os.pathsep.join(map(str, [HERE, ROOT, ROOT / "instrumentors", ROOT / "tests"]))
+PATHS = os.pathsep.join(map(str, [HERE, ROOT, ROOT / "tests"]))
 ENV = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_EXPORTER")}
 ENV |= QUIET | {"PYTHONPATH": PATHS}
 

@@ -7,13 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from otel_replay.codec import register_codec
+    from otel_replay._api.instrument import current_trace_id, instrument, uninstrument
+    from otel_replay._api.player import Player, load, replay
+    from otel_replay._api.recorder import Recorder, record
+    from otel_replay._api.tool import tool
+    from otel_replay._codec import register_codec
     from otel_replay.errors import Diverged, OtelReplayError, Refused, ReplayError
-    from otel_replay.instrumenting import current_trace_id, instrument, uninstrument
-    from otel_replay.player import Player, load, replay
-    from otel_replay.recorder import Recorder, record
     from otel_replay.tape import Tape
-    from otel_replay.tools import tool
 
 __all__ = [
     "Diverged",
@@ -35,13 +35,13 @@ __all__ = [
 
 # Imported on first use, so that the CLI starts quickly and the pytest plugin costs nothing until used.
 _HOMES = {
-    "codec": ("register_codec",),
+    "_codec": ("register_codec",),
     "errors": ("Diverged", "OtelReplayError", "Refused", "ReplayError"),
-    "instrumenting": ("current_trace_id", "instrument", "uninstrument"),
-    "player": ("Player", "load", "replay"),
-    "recorder": ("Recorder", "record"),
+    "_api.instrument": ("current_trace_id", "instrument", "uninstrument"),
+    "_api.player": ("Player", "load", "replay"),
+    "_api.recorder": ("Recorder", "record"),
     "tape": ("Tape",),
-    "tools": ("tool",),
+    "_api.tool": ("tool",),
 }
 
 

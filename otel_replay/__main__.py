@@ -1,5 +1,5 @@
 """`python -m otel_replay` is the `otel-replay` command."""
 
-from otel_replay.cli.group import main
+from otel_replay._cli.group import main
 
 main(prog_name="otel-replay")

@@ -10,7 +10,7 @@ import pytest
 
 if TYPE_CHECKING:
     from otel_replay import Player, Recorder
-    from otel_replay.testing import TapedTest
+    from otel_replay._testing.marked_test import TapedTest
 
 _TEST: pytest.StashKey[TapedTest] = pytest.StashKey()
 _NOT_EXACT = re.compile(r"^Replayed \w{32}, (not exact.*(?:\n  - .*)*)", re.MULTILINE)
@@ -36,7 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
     if (marker := item.get_closest_marker("replay")) and isinstance(item, pytest.Function):
-        from otel_replay.testing import TapedTest
+        from otel_replay._testing.marked_test import TapedTest
 
         item.stash[_TEST] = TapedTest(item, marker)
     return (yield)

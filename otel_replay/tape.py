@@ -4,9 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Literal
 
-from otel_replay.spans import Attributes
+Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
+
+
+class RunKind(StrEnum):
+    """What made a run a run."""
+
+    BLOCK = "block"  # a `record()` block or decorated function
+    SPAN = "span"  # an outermost local span, such as a web request's
+    PROCESS = "process"  # `instrument()`, for all that no block or span holds
+    COMMAND = "command"  # `otel-replay run`
+
+
+class Note(StrEnum):
+    """The names in `Tape.notes` that the engine gives a meaning. Instrumentors add names of their own."""
+
+    ARGUMENTS = "arguments"  # those of a decorated function
+    SECRET_VARIABLES = "environment"  # the names of the variables that held secrets
+    FIRST_RUN = "first"  # the script's own first call of a decorated function made this run
+    EARLIER_RUNS = "earlier"  # the runs that the script made before this one
+    WRAPPER = "wrapper"  # the script that started the recorded Python
+    RELAUNCH = "relaunch"  # a fork whose command may be run again
+    REQUEST = "request"
+    REQUEST_BODY = "request_body"
+    RESPONSE = "response"
+    RESPONSE_BODY = "response_body"
+
 
 # How a step ended: with its last part; by raising `error`; cancelled while it waited; closed by the
 # program before its end; still open when the run ended; or with a result that the tape lacks.
@@ -41,7 +67,7 @@ class Step:
     parts: list[bytes] = field(default_factory=list, repr=False)
     ending: Ending = "done"
     error: Failure | None = None  # for a generator that returned a value, its StopIteration
-    http: bool = False  # `parts` are a head and the body's chunks (see `otel_replay.http`)
+    http: bool = False  # `parts` are a head and the body's chunks
     partial: bool = False  # the call failed before all of its body was sent
     read_only: bool = False
     changed: bytes = b""  # the arguments that a tool changed, as they were afterwards
@@ -51,7 +77,7 @@ class Step:
     site: str = ""
     start_ns: int = 0
     end_ns: int = 0
-    turns: list[int] = field(default_factory=list, repr=False)  # one for each part, then one for the end
+    positions: list[int] = field(default_factory=list, repr=False)  # one for each part, then one for the end
     attributes: Attributes = field(default_factory=dict, repr=False)  # its span's; not checksummed
 
     @property
@@ -116,9 +142,9 @@ class Tape:
     end_ns: int = 0
     steps: list[Step] = field(default_factory=list, repr=False)
     reads: list[Reads] = field(default_factory=list, repr=False)  # in the order of each one's first read
-    marks: dict[str, int] = field(default_factory=dict, repr=False)  # turns; 0 for one never reached
+    sync_points: dict[str, int] = field(default_factory=dict, repr=False)  # turns; 0 for one never reached
     notes: dict[str, bytes] = field(default_factory=dict, repr=False)  # "arguments", "request", ...
-    lacks: list[str] = field(default_factory=list)  # what could not be recorded
+    gaps: list[str] = field(default_factory=list)  # what could not be recorded
     outcome: Outcome | None = None  # None if the tape was never closed
     command: list[str] = field(default_factory=list)
     directory: str = ""

@@ -14,18 +14,18 @@ from urllib.parse import unquote, unquote_to_bytes
 
 import orjson
 
-from otel_replay.boundary import current, enter, leave
-from otel_replay.difference import differences, parse
+from otel_replay._api.player import Player
+from otel_replay._boundary import current, enter, leave
+from otel_replay._data.difference import differences, parse
+from otel_replay._data.text import line
+from otel_replay._redaction import has_placeholder
+from otel_replay._replay.session import Replay
+from otel_replay._report import divergence
+from otel_replay._report.divergence import Divergence
+from otel_replay._web import capture
+from otel_replay._web.exchange import LONGEST_REQUEST, Exchange, Headers
 from otel_replay.errors import DamagedTape, Diverged, UsageError
-from otel_replay.player import Player
-from otel_replay.recording import incoming
-from otel_replay.recording.exchange import LONGEST_REQUEST, Exchange, Headers
-from otel_replay.redaction import has_placeholder
-from otel_replay.replaying import divergence
-from otel_replay.replaying.divergence import Divergence
-from otel_replay.replaying.session import Replay
 from otel_replay.tape import Tape
-from otel_replay.text import line
 
 
 @dataclass(slots=True)
@@ -67,7 +67,7 @@ def resend(player: Player, app: Any, headers: Mapping[str, str] | None = None) -
     def over_wsgi() -> Response:
         exchange = _exchange(_environ(request))
         with _comparing(exchange, request, recorded) as response:
-            body = incoming.serve_wsgi(exchange, app, lambda *_, **__: lambda data: None)
+            body = capture.serve_wsgi(exchange, app, lambda *_, **__: lambda data: None)
             try:
                 for _ in body:
                     pass
@@ -172,7 +172,7 @@ def _differs(
                 "replay, or give a header to otel_replay.web.resend(player, app, headers=...)."
             )
     elif body is None:
-        replay.lack("the response's body was not kept, so only its status was compared")
+        replay.mark_inexact("the response's body was not kept, so only its status was compared")
     elif body != now.body and not replay.matcher.redactor.same_but_for_secrets(body, now.body):
         found.what = "the response's body differs"
         if first := next(iter(differences(parse(body), parse(now.body))), None):
@@ -234,7 +234,7 @@ async def _send(exchange: Exchange, app: Any, body: bytes) -> None:
         if message["type"] == "http.response.body" and not message.get("more_body"):
             answered.set()
 
-    await incoming.serve_asgi(exchange, app, receive, send)
+    await capture.serve_asgi(exchange, app, receive, send)
 
 
 @contextlib.asynccontextmanager
@@ -256,7 +256,7 @@ async def _lifespan(player: Player, app: Any) -> AsyncIterator[dict[str, Any]]:
         inbox.put_nowait({"type": f"lifespan.{event}"})
         return await outbox.get()
 
-    with player.aside():
+    with player.background():
         task = asyncio.ensure_future(serve())
         reply = await ask("startup")
         if task.done():
@@ -267,7 +267,7 @@ async def _lifespan(player: Player, app: Any) -> AsyncIterator[dict[str, Any]]:
     try:
         yield state
     finally:
-        with player.aside():
+        with player.background():
             if not task.done():
                 await ask("shutdown")
             task.cancel()

@@ -17,9 +17,10 @@ def store(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     for name, value in QUIET.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("OTEL_REPLAY_FAULTS", "raise")
     folder = tmp_path / "store"
     monkeypatch.setenv("OTEL_REPLAY_STORE", str(folder))
-    monkeypatch.setattr("otel_replay.recording.settings._current", None)
+    monkeypatch.setattr("otel_replay._settings._current", None)
     return folder
 
 

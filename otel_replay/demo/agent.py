@@ -10,10 +10,11 @@ from datetime import datetime
 from typing import Any
 
 import otel_replay
-from otel_replay import callsite
+from otel_replay._boundary import callsite
+from otel_replay._boundary.callsite import Role
 
 # It is shipped inside otel_replay, but stands for the user's code.
-callsite.classify(callsite.USER, __name__)
+callsite.classify(Role.USER, __name__)
 
 ACCOUNTS = {
     101: ("Alder Dairy", "paying"),

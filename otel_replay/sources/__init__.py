@@ -1,6 +1,1 @@
-"""Everything from the name of a trace to its spans: the store, files and tracing back ends."""
-
-from otel_replay.sources.finding import find_spans, load
-from otel_replay.sources.listing import list_runs
-
-__all__ = ["find_spans", "list_runs", "load"]
+"""The interface for adding a tracing back end: `backends.Backend` and `shapes.read_spans`."""

@@ -29,7 +29,7 @@ class Stories:
         python = python_for(self.environment) if self.environment else sys.executable
         base = env_for(self.environment) if self.environment else os.environ | QUIET
         ours = {
-            "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "instrumentors", ROOT / "tests"])),
+            "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"])),
             "HOME": str(self.folder),
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "https_proxy": self.provider.url,

@@ -7,11 +7,11 @@ import json
 import pytest
 from clients.dialects import DATA, NO_DATA, exchanges
 
-from otel_replay import http
-from otel_replay.recording.scrub import Scrubber
-from otel_replay.redaction import Redactor, Rules
+from otel_replay._data import http
+from otel_replay._instrumentors.http.exchange import LARGEST_UPLOAD, Upload, describe
+from otel_replay._record.scrub import Scrubber
+from otel_replay._redaction import Redactor, Rules
 from otel_replay.tape import Step
-from otel_replay_instrumentors._exchange import LARGEST_UPLOAD, Upload, describe
 
 CAR = {"type": "tool_use", "input": {"model": "Civic"}}
 LONG = [{"role": "user", "content": "x" * 300_000}]

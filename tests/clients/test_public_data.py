@@ -9,7 +9,7 @@ import pytest
 from clients.dialects import DATA, NO_DATA, public, real_reply
 from clients.harness import Stories
 
-from otel_replay import http
+from otel_replay._data import http
 from support.provider import Provider
 
 pytestmark = pytest.mark.skipif(not DATA, reason=NO_DATA)

@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 import pydantic
 
-from otel_replay.codec import dumps, key, loads, readable, restore
+from otel_replay._codec import dumps, key, loads, readable, restore
 
 
 class Query:
@@ -42,7 +42,7 @@ class Cart(pydantic.BaseModel):
 
 SCRIPT = """
 import dataclasses, sys, threading
-from otel_replay.codec import key
+from otel_replay._codec import key
 @dataclasses.dataclass
 class Filter:
     tags: set

@@ -17,7 +17,7 @@ import pydantic_core
 import pytest
 import requests
 
-from otel_replay.codec import dumps, loads, readable
+from otel_replay._codec import dumps, loads, readable
 from otel_replay.errors import Unstorable
 
 

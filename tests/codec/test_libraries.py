@@ -14,7 +14,7 @@ from openai.types.chat import ChatCompletion
 from sqlalchemy import orm
 
 import otel_replay
-from otel_replay.codec import dumps, key, loads
+from otel_replay._codec import dumps, key, loads
 
 T = typing.TypeVar("T")
 

@@ -26,7 +26,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_replay.codec import dumps, loads, readable, register_codec
+from otel_replay._codec import dumps, loads, readable, register_codec
 from otel_replay.errors import Unstorable, UsageError
 
 

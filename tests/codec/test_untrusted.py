@@ -14,7 +14,7 @@ import types
 import orjson
 import pytest
 
-from otel_replay.codec import dumps, loads, readable
+from otel_replay._codec import dumps, loads, readable
 from otel_replay.errors import DamagedTape, LimitExceeded, Unstorable
 
 

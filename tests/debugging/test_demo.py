@@ -33,8 +33,9 @@ def test_the_demo_replays_its_failure_and_the_commands_that_it_suggests_work(pro
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_it_works_installed_outside_the_checkout(project, tmp_path, route):
     source, env = tmp_path / "source", tmp_path / "env"
-    for folder in ("otel_replay", "instrumentors"):
-        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        ROOT / "otel_replay", source / "otel_replay", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for file in ("pyproject.toml", "README.md", "LICENSE"):
         if (ROOT / file).exists():
             shutil.copy(ROOT / file, source)

@@ -9,8 +9,8 @@ import pytest
 
 import otel_replay
 from otel_replay import Diverged
-from otel_replay.difference import differences
-from otel_replay.text import inert
+from otel_replay._data.difference import differences
+from otel_replay._data.text import inert
 
 LOOK_UP = {"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}
 

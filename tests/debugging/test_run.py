@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import otel_replay
-from otel_replay.cli import commands
+from otel_replay._cli import commands
 
 AGENT = """
 import sys, time, uuid
@@ -182,7 +182,7 @@ def test_help_imports_neither_the_engine_nor_opentelemetry(project):
     done = project.sh("python -X importtime -m otel_replay --help")
 
     assert "replay" in done.stdout
-    assert "opentelemetry" not in done.stderr and "otel_replay.boundary" not in done.stderr
+    assert "opentelemetry" not in done.stderr and "otel_replay._boundary" not in done.stderr
 
 
 def test_ctrl_c_in_a_terminal_reaches_the_program_once(project):

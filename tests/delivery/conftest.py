@@ -1,6 +1,6 @@
 import pytest
 
-from otel_replay.store import Store
+from otel_replay._storage.store import Store
 from support.delivery import Receiver
 
 

@@ -8,9 +8,9 @@ import stat
 import pytest
 
 import otel_replay
+from otel_replay._storage.sources import load
+from otel_replay._storage.store import RunFile, Store
 from otel_replay.errors import TapeEnded
-from otel_replay.sources import load
-from otel_replay.store import RunFile, Store
 from support.delivery import cli, run, script
 from support.servers import collector, free_addresses
 
@@ -140,7 +140,7 @@ def test_a_collector_that_hangs_holds_up_neither_the_program_nor_its_exit(tmp_pa
     program = """
         import threading
         from opentelemetry.sdk.trace.export import SpanExporter
-        from otel_replay.recording import courier
+        from otel_replay._deliver import worker as courier
 
         class Hanging(SpanExporter):
             def export(self, spans):
@@ -239,7 +239,7 @@ def test_the_store_is_private_and_prunes_only_its_own_files(store):
 def test_a_process_long_run_stays_bounded_in_memory(tmp_path, receiver, default_store, keep):
     program = """
         import tracemalloc
-        from otel_replay.recording import routes
+        from otel_replay._deliver import routes
         otel_replay.instrument()
         fetch()
         tracemalloc.start()
@@ -257,7 +257,7 @@ def test_a_process_long_run_stays_bounded_in_memory(tmp_path, receiver, default_
 
 def test_a_worker_forked_after_an_export_over_grpc_loses_nothing(tmp_path, default_store):
     program = """
-        from otel_replay.recording import routes
+        from otel_replay._deliver import routes
         for parent in True, False:
             with otel_replay.record() as recorded:
                 fetch()

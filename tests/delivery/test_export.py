@@ -2,9 +2,9 @@
 
 import pytest
 
+from otel_replay._settings import configure
+from otel_replay._storage.sources import load
 from otel_replay.errors import NoTape, UsageError
-from otel_replay.recording.settings import configure
-from otel_replay.sources import load
 from support.delivery import run, script
 from support.servers import collector
 
@@ -97,8 +97,8 @@ def test_the_users_processors_see_the_tape_within_the_sdks_limits(tmp_path):
         from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
         from opentelemetry.sdk.trace.export import SimpleSpanProcessor
         from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-        from otel_replay import wire
-        from otel_replay.spans import Span
+        from otel_replay import _wire as wire
+        from otel_replay._data.spans import Span
 
         class Tenant(SpanProcessor):
             def on_start(self, span, parent_context=None):

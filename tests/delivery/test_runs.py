@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from otel_replay.sources import load
-from otel_replay.store import Store
+from otel_replay._storage.sources import load
+from otel_replay._storage.store import Store
 from support.delivery import cli, run, script, trace_ids
 
 
@@ -114,7 +114,7 @@ def test_seeding_repeats_no_trace_id_and_exports_draw_nothing(tmp_path, receiver
     program = f"""
         otel_replay.instrument()
         {setup}
-        from otel_replay.recording import routes
+        from otel_replay._deliver import routes
         for _ in range(2):
             random.seed(0)
             with otel_replay.record() as recorded:

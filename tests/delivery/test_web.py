@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from otel_replay.sources import list_runs, load
+from otel_replay._storage.sources import list_runs, load
 from support.envs import ROOT, env_for, python_for
 from support.provider import Provider
 from support.servers import collector, free_addresses, running

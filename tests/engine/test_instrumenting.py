@@ -43,7 +43,7 @@ def test_instrument_imports_no_client_grpc_or_test_runner(tmp_path):
 
 
 PLUGIN = """
-from otel_replay.boundary import Call, perform
+from otel_replay._boundary import Call, perform
 
 def install(module, patch):
     def lookup(wrapped, instance, args, kwargs):

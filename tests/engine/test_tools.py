@@ -69,7 +69,7 @@ def test_a_result_that_cannot_be_stored_leaves_the_program_alone_and_replay_name
     fetch = otel_replay.tool(lambda: {"lock": lock})
     with otel_replay.record() as run:
         assert fetch()["lock"] is lock
-    assert "lock" in otel_replay.load(run.trace_id).lacks[0]
+    assert "lock" in otel_replay.load(run.trace_id).gaps[0]
     with (
         pytest.raises(errors.Unstorable, match=r"(?s)lock.*register_codec"),
         otel_replay.replay(run.trace_id),

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_replay import errors, wire
-from otel_replay.spans import Span
+from otel_replay import _wire as wire
+from otel_replay import errors
+from otel_replay._data.spans import Span
 from otel_replay.tape import Outcome, Step, Tape
 
 TRACE, RUN = "a" * 32, "b" * 16

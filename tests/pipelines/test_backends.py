@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import pytest
 
+from otel_replay._storage.sources import list_runs, load
 from otel_replay.errors import MissingSpans, SourceError, TraceNotFound, UsageError
-from otel_replay.sources import list_runs, load
 from support.provider import Provider, Reply
 from support.servers import collector, free_addresses
 from support.tempo import Tempo

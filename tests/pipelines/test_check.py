@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from otel_replay import wire
-from otel_replay.cli.check import diagnose
-from otel_replay.spans import Span
+from otel_replay import _wire as wire
+from otel_replay._cli.check import diagnose
+from otel_replay._data.spans import Span
 from support.provider import Provider
 from support.servers import collector, jaeger
 from support.tempo import Tempo

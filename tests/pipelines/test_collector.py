@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from otel_replay._storage.sources import find_spans, load
 from otel_replay.errors import DamagedTape
-from otel_replay.sources import find_spans, load
 from support.builds import collector_binary
 from support.provider import Provider, answer
 from support.servers import CONFIGS, collector

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from otel_replay import wire
+from otel_replay import _wire as wire
+from otel_replay._storage.sources import find_spans, load
+from otel_replay._storage.store import otlp_line
 from otel_replay.errors import DamagedTape, NewerFormat, NoTape, TraceNotFound
-from otel_replay.sources import find_spans, load
-from otel_replay.store import otlp_line
 from support.traces import CLI, contents, run
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import zstandard
 
+from otel_replay._storage.sources import find_spans, list_runs, listing, load, streams
 from otel_replay.errors import AmbiguousTrace, LimitExceeded, NoTape, SourceError, TraceNotFound
-from otel_replay.sources import find_spans, list_runs, listing, load, streams
 from support.traces import contents
 
 

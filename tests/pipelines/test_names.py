@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 import pytest
 
+from otel_replay._storage.sources import list_runs, load
+from otel_replay._storage.sources.names import TraceName, parse_trace
 from otel_replay.errors import AmbiguousTrace, MalformedTraceId, TraceNotFound
-from otel_replay.sources import list_runs, load
-from otel_replay.sources.names import TraceName, parse_trace
 from support.traces import CLI, contents, run
 
 ID = "4bf92f3577b34da6a3ce929d0e0e4736"

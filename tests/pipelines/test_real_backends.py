@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from otel_replay._storage.sources import list_runs, load
 from otel_replay.errors import TraceNotFound
-from otel_replay.sources import list_runs, load
 from support import servers
 from support.traces import contents, record_agent
 

@@ -28,10 +28,11 @@ import trustme
 import uvloop
 
 import otel_replay
-from otel_replay import errors, instrumenting
+from otel_replay import errors
+from otel_replay._instrumentors import registry
 
 # With these instrumentors on, the calls would be steps that the tape lacks, and never reach the guard.
-instrumenting.install(frozenset(["subprocess", "sqlite3", "psycopg"]))
+registry.install(frozenset(["subprocess", "sqlite3", "psycopg"]))
 
 received = []
 

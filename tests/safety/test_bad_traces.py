@@ -8,13 +8,14 @@ import zlib
 import pytest
 import zstandard
 
-from otel_replay import sources, wire
+from otel_replay import _wire as wire
+from otel_replay._data.spans import Span
+from otel_replay._storage import sources
+from otel_replay._storage.store import otlp_line
+from otel_replay._wire import decoding, pieces
+from otel_replay._wire.writing import HEADER_FIELDS
 from otel_replay.errors import LimitExceeded
-from otel_replay.spans import Span
-from otel_replay.store import otlp_line
 from otel_replay.tape import Tape
-from otel_replay.wire import decoding, pieces
-from otel_replay.wire.writing import HEADER_FIELDS
 from support.traces import run
 
 TRACE, RUN = "a" * 32, "b" * 16
@@ -25,7 +26,9 @@ HEADER = {"format": 1, "run": {name: getattr(Tape(TRACE, RUN), name) for name in
 READ_ALL = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (500_000_000, 500_000_000))
-from otel_replay import codec, errors, http, sources
+from otel_replay import _codec as codec, errors
+from otel_replay._data import http
+from otel_replay._storage import sources
 try:
     for step in sources.load(sys.argv[1]):
         step.body

@@ -51,7 +51,8 @@ def outcome():
         return repr([seen, error, error.__context__])
 
 STAGES = tuple(f"otel_replay.{name}" for name in (
-    "codec redaction wire store outcomes zones http recording.scrub recording.emitting recording.outlet"
+    "_codec _redaction _wire _storage _boundary.outcomes _data.zones _data.http _record.scrub"
+    " _record.emitter _deliver.delivery"
 ).split())
 CANNOT_FAIL = ("is_failure", "forget")  # One tests a type and the other drops references.
 stages = {}
@@ -97,13 +98,15 @@ def test_a_fault_at_any_stage_changes_no_result_or_exception(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     with Provider(serve) as provider:
         done = run(
-            [sys.executable, "program.py"], tmp_path, {"URL": provider.url, "SHOP_TOKEN": "shop-token-123"}
+            [sys.executable, "program.py"],
+            tmp_path,
+            {"URL": provider.url, "SHOP_TOKEN": "shop-token-123", "OTEL_REPLAY_FAULTS": ""},
         )
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert "KeyError('shop-token-123')" in result["expected"]
     assert {name.split(".")[1].partition(":")[0] for name in result["stages"]} >= {
-        *("codec", "redaction", "wire", "recording", "store")
+        *("_codec", "_redaction", "_wire", "_record", "_storage")
     }
     assert not result["changed"], " ".join(result["changed"])
     assert result["leaks"] == 0

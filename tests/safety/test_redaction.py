@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from otel_replay._redaction import Redactor, Rules, has_placeholder, is_secret_name, placeholder, placeholders
 from otel_replay.errors import UsageError
-from otel_replay.redaction import Redactor, Rules, has_placeholder, is_secret_name, placeholder, placeholders
 
 # Built in pieces so that secret scanners don't take this file for a leak.
 RANDOM = "q7Zr2LmX9vB4nT6yK1pW8dF3hJ5sC0aG"

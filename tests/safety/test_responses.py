@@ -7,7 +7,7 @@ from zlib import crc32
 
 import pytest
 
-from otel_replay.redaction import Redactor, Rules
+from otel_replay._redaction import Redactor, Rules
 
 KEY = "sk-" + "q7Zr2LmX9vB4nT6yK1pW8dF3hJ5sC0aG"
 SAID = f'Here:\n{KEY} and {{"password": "pä\\"ss"}}, from the-shop-token-1. Bye'

@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 import otel_replay
-from otel_replay import http, sources
-from otel_replay.redaction import Redactor, Rules
+from otel_replay._data import http
+from otel_replay._redaction import Redactor, Rules
+from otel_replay._storage import sources
 from support.programs import Program
 from support.provider import Provider, Reply, answer
 from support.traces import CLI, run

@@ -82,6 +82,6 @@ def env_for(name, **settings):
         **os.environ,
         **QUIET,
         "PATH": os.pathsep.join([str(python_for(name).parent), os.environ["PATH"]]),
-        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "instrumentors", ROOT / "tests"])),
+        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"])),
         **{key: str(value) for key, value in settings.items()},
     }

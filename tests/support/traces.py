@@ -11,7 +11,7 @@ from support.envs import QUIET, ROOT
 from support.provider import Provider
 
 AGENT = ROOT / "tests" / "pipelines" / "agent.py"
-CLI = [sys.executable, "-c", "from otel_replay.cli import main; main()"]
+CLI = [sys.executable, "-c", "from otel_replay._cli import main; main()"]
 
 
 def run(command, folder, env=None, **options):
@@ -27,8 +27,10 @@ def run(command, folder, env=None, **options):
 
 def contents(tape):
     """All that a replay takes from a tape."""
-    steps = [(s.number, s.kind, s.name, s.target, s.body, s.parts, s.ending, s.error, s.turns) for s in tape]
-    return steps, tape.reads, tape.marks, tape.notes, tape.outcome
+    steps = [
+        (s.number, s.kind, s.name, s.target, s.body, s.parts, s.ending, s.error, s.positions) for s in tape
+    ]
+    return steps, tape.reads, tape.sync_points, tape.notes, tape.outcome
 
 
 @dataclass

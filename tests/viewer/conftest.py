@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from otel_replay.cli import main
+from otel_replay._cli import main
 
 
 @pytest.fixture

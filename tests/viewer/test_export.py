@@ -7,9 +7,9 @@ from pathlib import Path
 from viewer.runs import janitor
 
 import otel_replay
-from otel_replay import wire
+from otel_replay import _wire as wire
+from otel_replay._storage.store import otlp_line
 from otel_replay.exporting import export
-from otel_replay.store import otlp_line
 from support.programs import Program
 from support.provider import Provider
 from support.scripted import Script, long_run

@@ -8,7 +8,7 @@ import sys
 import pytest
 from viewer.runs import HOSTILE, hostile, janitor
 
-from otel_replay.viewer.captions import address
+from otel_replay._viewer.captions import address
 from support.programs import Program
 from support.provider import Provider
 from support.scripted import Script

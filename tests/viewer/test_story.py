@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_replay.viewer import data, page, requests, terminal
-from otel_replay.viewer.comparison import compare
-from otel_replay.viewer.requests import Item, Requests
-from otel_replay.viewer.story import read
+from otel_replay._viewer import data, page, requests, terminal
+from otel_replay._viewer.comparison import compare
+from otel_replay._viewer.requests import Item, Requests
+from otel_replay._viewer.story import read
 from support.provider import event
 from support.scripted import Script, calling, long_run
 

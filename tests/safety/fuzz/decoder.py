@@ -18,11 +18,13 @@ import campaign
 import zstandard
 
 with atheris.instrument_imports(include=["otel_replay"]):
-    from otel_replay import codec, http, wire
+    from otel_replay import _codec as codec
+    from otel_replay import _wire as wire
+    from otel_replay._data import http
+    from otel_replay._data.spans import Span
+    from otel_replay._wire import pieces
     from otel_replay.errors import OtelReplayError
-    from otel_replay.spans import Span
     from otel_replay.tape import Failure, Outcome, Reads, Step, Tape
-    from otel_replay.wire import pieces
 
 TRACE, RUN = "a" * 32, "b" * 16
 NEXT_EVENT = b"\n--\n"

@@ -1,0 +1,66 @@
+"""Where the program meets the outside: what instrumentors and the engine use to reach each other.
+
+`otel_replay.boundary` is the public part of it.
+"""
+
+from otel_replay._boundary.calls import RAW, VALUE, Call, Form, OpenStep, aperform, begin, perform, tool_call
+from otel_replay._boundary.callsite import Role, classify
+from otel_replay._boundary.faults import Original, afail_open, fail_open, failsafe, fault
+from otel_replay._boundary.patching import Patcher
+from otel_replay._boundary.rebinding import Replacement
+from otel_replay._boundary.requirements import require, require_parameters
+from otel_replay._boundary.scope import (
+    Scope,
+    Session,
+    current,
+    enter,
+    guarding,
+    leave,
+    process_scope,
+    replaying,
+    scope_in,
+    set_process_scope,
+    untracked,
+)
+from otel_replay._boundary.values import StandIn, read, read_whole, reader, starter
+from otel_replay.errors import Abort
+
+__all__ = [
+    "RAW",
+    "VALUE",
+    "Abort",
+    "Call",
+    "Form",
+    "OpenStep",
+    "Original",
+    "Patcher",
+    "Replacement",
+    "Role",
+    "Scope",
+    "Session",
+    "StandIn",
+    "afail_open",
+    "aperform",
+    "begin",
+    "classify",
+    "current",
+    "enter",
+    "fail_open",
+    "failsafe",
+    "fault",
+    "guarding",
+    "leave",
+    "perform",
+    "process_scope",
+    "read",
+    "read_whole",
+    "reader",
+    "replaying",
+    "require",
+    "require_parameters",
+    "scope_in",
+    "set_process_scope",
+    "starter",
+    "tool_call",
+    "untracked",
+]

@@ -1,0 +1,193 @@
+"""The one way in which a fault of ours is handled: recording fails open, and replay fails closed.
+
+While recording, a fault is logged once, the tape notes what it lacks, and the program goes on as it
+would without us. In a replay the fault is raised, since going on could repeat a side effect. With
+`OTEL_REPLAY_FAULTS=raise`, which the project's tests set, a recording raises too.
+
+All three forms end in `fault`: `fail_open` around a wrapper, `failsafe` around a block, and a plain
+`except Exception as error: fault(error, what)` where every nanosecond counts.
+"""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import os
+import signal
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, TypeVar
+
+from otel_replay._boundary.scope import Session, current, untracked
+from otel_replay.errors import OtelReplayError
+
+E = TypeVar("E", bound=BaseException)
+T = TypeVar("T")
+Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
+
+_NOTHING: Any = object()
+_log = logging.getLogger("otel_replay")
+_logged: set[tuple[type, object, int]] = set()  # by the fault's class, and the code and line that raised it
+
+
+class RecorderFault(BaseException):
+    """Raised for a fault under `OTEL_REPLAY_FAULTS=raise`. No `except Exception` hides it from a test."""
+
+
+def fault(error: Exception, what: str, session: Session | None = None) -> None:
+    """Handle `error`, which kept `what` off the tape of `session`, by default the current one.
+
+    It returns if the program is to go on. It raises `error` again in a replay, and where the
+    program's own signal handler raised it in the middle of our code.
+    """
+    if session is None and (scope := current()):
+        session = scope.session
+    if (session is not None and session.replaying) or _from_signal_handler(error):
+        raise error
+    if os.environ.get("OTEL_REPLAY_FAULTS") == "raise":
+        raise RecorderFault(f"Could not record {what}") from error
+    # The message may quote unredacted content, so only the class is told.
+    kind = type(error).__name__
+    with suppress(Exception):
+        if session is not None:
+            session.mark_inexact(f"{what} could not be recorded ({kind})")
+    with suppress(Exception), untracked():
+        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+        if (place := (type(error), frame.f_code, line)) not in _logged:
+            _logged.add(place)
+            _log.warning("Could not record %s: %s. The program goes on, and its tape says so.", what, kind)
+            _log.debug("The recorder's fault", exc_info=error)
+
+
+def _from_signal_handler(error: Exception) -> bool:
+    """Whether `error` is how the program interrupts itself, as with a time limit on SIGALRM."""
+    codes = set()
+    for number in signal.valid_signals():
+        handler: Any = signal.getsignal(number)
+        handler = getattr(handler, "func", handler)  # a partial
+        if callable(handler):
+            codes.add(getattr(handler if inspect.isroutine(handler) else handler.__call__, "__code__", None))
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+class failsafe:
+    """A block that describes or stores `what`. If it fails, see `fault`: the code after it runs."""
+
+    __slots__ = ("_session", "_what")
+
+    def __init__(self, what: str, session: Session | None = None) -> None:
+        self._what, self._session = what, session
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        fault(error, self._what, self._session)
+        return True
+
+
+class Original:
+    """The function that a wrapper wraps. It remembers how its call ended, for when the wrapper fails.
+
+    An exception that gets out of a wrapper is the program's only if it came from this call or from
+    `also`, or was passed to `raises`.
+    """
+
+    __slots__ = ("_error", "_result", "function")
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._result: Any = _NOTHING
+        self._error: BaseException | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            self._result = result = self.function(*args, **kwargs)
+        except BaseException as error:
+            self._error = error
+            raise
+        self._error = None
+        return result
+
+    def __getattr__(self, name: str) -> Any:
+        return self.function if name == "__wrapped__" else getattr(self.function, name)
+
+    def raises(self, error: E) -> E:
+        """Declare `error` the call's own outcome, as in `raise wrapped.raises(TimeoutError())`."""
+        self._error = error
+        return error
+
+    def also(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Do work that the original would have done, such as reading a body. It may raise as that would."""
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            self._error = error
+            raise
+
+    def _forgives(self, error: Exception, replaying: bool) -> bool:
+        """Whether `error` is a fault of the wrapper that the program is not to see."""
+        if replaying or error is self._error or isinstance(error, OtelReplayError):
+            return False
+        fault(error, f"a call of {getattr(self.function, '__qualname__', 'a library')}")
+        return True
+
+
+class _AsyncOriginal(Original):
+    __slots__ = ()
+
+    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            result = self.function(*args, **kwargs)
+            self._result = result = await result if inspect.isawaitable(result) else result
+        except BaseException as error:
+            self._error = error
+            raise
+        self._error = None
+        return result
+
+
+def fail_open(
+    wrapper: Wrapper, function: Callable[..., Any], instance: Any, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """Return `wrapper(original, instance, args, kwargs)`, where `original` stands for `function`.
+
+    If the wrapper fails, the program gets the outcome of `function(*args, **kwargs)`, which is
+    called then unless the wrapper has called it already.
+    """
+    original, replaying = Original(function), False
+    try:
+        try:
+            replaying = (scope := current()) is not None and scope.session.replaying
+            return wrapper(original, instance, args, kwargs)
+        except Exception as error:
+            if not original._forgives(error, replaying):
+                raise
+        if original._error is not None:
+            raise original._error
+        return function(*args, **kwargs) if original._result is _NOTHING else original._result
+    finally:
+        original._result = original._error = None  # or a traceback would hold them in a cycle
+
+
+async def afail_open(
+    wrapper: Wrapper, function: Callable[..., Any], instance: Any, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """`fail_open` for a function and a wrapper whose results are awaited."""
+    original, replaying = _AsyncOriginal(function), False
+    try:
+        try:
+            replaying = (scope := current()) is not None and scope.session.replaying
+            return await wrapper(original, instance, args, kwargs)
+        except Exception as error:
+            if not original._forgives(error, replaying):
+                raise
+        if original._error is not None:
+            raise original._error
+        return await original(*args, **kwargs) if original._result is _NOTHING else original._result
+    finally:
+        original._result = original._error = None

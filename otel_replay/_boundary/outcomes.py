@@ -1,0 +1,39 @@
+"""Exceptions and results in the form that a tape keeps and a replay compares."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_replay import _codec as codec
+from otel_replay._redaction import Redactor
+from otel_replay.tape import Failure, Outcome
+
+NO_RESULT: Any = object()
+
+_LONGEST_MESSAGE = 2000  # the stored exception has all of it
+
+
+def failure(error: BaseException) -> Failure:
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return Failure(type(error).__qualname__, message, codec.dumps(error))
+
+
+def redacted(error: Failure, redactor: Redactor) -> Failure:
+    stored = redactor.data(error.stored)
+    return Failure(error.type, redactor.text(error.message)[:_LONGEST_MESSAGE], stored)
+
+
+def is_failure(error: BaseException | None) -> bool:
+    """False for the exceptions that end a program or generator that did its work."""
+    if isinstance(error, SystemExit):
+        return error.code not in (None, 0)
+    return error is not None and not isinstance(error, GeneratorExit)
+
+
+def outcome(error: BaseException | None, failed: bool, result: Any, redactor: Redactor) -> Outcome:
+    if error is not None and is_failure(error):
+        return Outcome(True, redacted(failure(error), redactor))
+    return Outcome(failed, None, None if result is NO_RESULT else redactor.data(codec.key(result)))

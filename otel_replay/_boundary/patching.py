@@ -1,0 +1,222 @@
+"""Patches that fail open, look like what they replace, and come off together."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import logging
+import threading
+import types
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import wrapt
+
+from otel_replay._boundary.faults import Wrapper, afail_open, fail_open
+from otel_replay._boundary.rebinding import Replacement, swap
+from otel_replay._boundary.requirements import Moved
+from otel_replay._boundary.scope import untracked
+
+# By instrumentor, why it is off. Every tape repeats these.
+switched_off: dict[str, str] = {}
+
+_ABSENT = object()
+_log = logging.getLogger("otel_replay")
+_for_replay: dict[Callable[[], object], None] = {}
+_replayed = False
+
+
+class Patcher:
+    """The patches of one instrumentor, which are all on or all off.
+
+    `name` is the instrumentor's, for the warning when it is switched off.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.on = True
+        self.patched: list[str] = []  # the full name of each thing that it has replaced
+        self._undo = ExitStack()
+        self._lock = threading.RLock()
+
+    def wrap(self, target: Any, name: str, wrapper: Wrapper) -> None:
+        """Send each call of `target.name` (dots allowed) to `wrapper(wrapped, instance, args, kwargs)`.
+
+        `wrapped` is an `Original`, already bound. If the wrapper fails while recording, the program
+        gets what the original gives.
+        """
+        *path, name = name.split(".")
+        owner = functools.reduce(getattr, path, target)
+        found = inspect.getattr_static(owner, name) if isinstance(owner, type) else getattr(owner, name)
+        kind = type(found) if isinstance(found, classmethod | staticmethod) else None
+        function = found.__func__ if kind else found
+        is_method = isinstance(owner, type) and kind is not staticmethod and hasattr(function, "__get__")
+        patched = self._patched(function, wrapper, is_method)
+        if isinstance(owner, type | types.ModuleType):  # where pickle is to look for it
+            is_class = isinstance(owner, type)
+            patched.__module__ = owner.__module__ if is_class else owner.__name__
+            patched.__qualname__ = f"{owner.__qualname__}.{name}" if is_class else name
+        self.set(owner, name, kind(patched) if kind else patched)
+
+    def _patched(self, function: Any, wrapper: Wrapper, is_method: bool) -> Any:
+        is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(wrapper)
+        run = afail_open if is_async else fail_open
+
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            # Another library may have patched over it, and then it can't be taken off.
+            if not self.on or (is_method and not args):
+                return function(*args, **kwargs)
+            if is_method:
+                return run(wrapper, function.__get__(args[0], type(args[0])), args[0], args[1:], kwargs)
+            return run(wrapper, function, None, args, kwargs)
+
+        async def async_patched(*args: Any, **kwargs: Any) -> Any:
+            return await patched(*args, **kwargs)
+
+        chosen = async_patched if inspect.iscoroutinefunction(function) else patched
+        return functools.update_wrapper(chosen, function)
+
+    def intercept(self, function: Any, wrapper: Callable[..., Any]) -> None:
+        """Send each call of a Python function to `wrapper(original, *args, **kwargs)`, failing open.
+
+        The function stays the same object, so names that were bound earlier are caught too.
+        """
+        run = afail_open if inspect.iscoroutinefunction(function) else fail_open
+
+        def call(original: Any, _instance: None, args: Any, kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        self.redirect(function, lambda original, /, *args, **kwargs: run(call, original, None, args, kwargs))
+
+    def redirect(self, function: Any, wrapper: Callable[..., Any]) -> None:
+        """Like `intercept`, for a wrapper that handles its own faults, and gets the plain original."""
+        while type(function) is not types.FunctionType:  # another library's proxy
+            function = function.__wrapped__
+        code = function.__code__
+        if code.co_freevars:
+            raise Moved(f"{function.__qualname__} has become a closure")
+        original = types.FunctionType(code, function.__globals__, None, function.__defaults__)
+        original.__kwdefaults__, original.__annotations__ = function.__kwdefaults__, function.__annotations__
+        relay = _RELAYS[code.co_flags & (inspect.CO_COROUTINE | inspect.CO_GENERATOR)].__code__
+        target = functools.partial(wrapper, original)
+        function.__code__ = relay.replace(
+            co_consts=tuple(target if const == "target" else const for const in relay.co_consts),
+            co_name=code.co_name,
+            co_qualname=code.co_qualname,
+        )
+        self.on_undo(lambda: setattr(function, "__code__", code))
+        self.patched.append(f"{function.__module__}.{function.__qualname__}")
+        if not hasattr(function, "__wrapped__"):
+            self._set(function, "__wrapped__", original)  # for inspect.signature
+
+    def set(self, target: Any, name: str, value: Any) -> None:
+        """Set an attribute. A function that is put in place this way handles its own faults."""
+        self._set(target, name, value)
+        self.patched.append(f"{_full_name(target)}.{name}")
+
+    def _set(self, target: Any, name: str, value: Any) -> None:
+        previous = vars(target).get(name, _ABSENT)
+        setattr(target, name, value)
+
+        def undo() -> None:
+            if vars(target).get(name) is not value:  # someone else has patched it since
+                return
+            if previous is _ABSENT:
+                delattr(target, name)
+            else:
+                setattr(target, name, previous)
+
+        self.on_undo(undo)
+
+    def rebind(self, *replacements: Replacement) -> None:
+        """Put each replacement wherever its built-in is held, but for the standard library's own names."""
+        swap({id(new.__wrapped__): (new.__wrapped__, new) for new in replacements})
+        self.on_undo(lambda: swap({id(new): (new, new.__wrapped__) for new in replacements}))
+        self.patched += [f"{new.__module__}.{new.__name__}" for new in replacements]
+
+    def later(self, module: str, install: Callable[[Any, Patcher], None]) -> None:
+        """Call `install(module, patcher)` once the program has imported `module`, which may be now.
+
+        If that raises, the program's import still succeeds, and all of this patcher's patches come off.
+        """
+
+        def hook(imported: types.ModuleType) -> None:
+            with untracked():
+                try:
+                    if self.on:
+                        install(imported, self)
+                except Exception as error:
+                    self._switch_off(module, error)
+                if not self.on:  # a nested `later` failed, or another thread undid the rest
+                    self.undo()
+
+        wrapt.register_post_import_hook(hook, module)
+
+    def _switch_off(self, module: str, error: Exception) -> None:
+        self.on = False
+        cause = str(error) if isinstance(error, Moved) else f"{type(error).__name__}: {error}"
+        switched_off[self.name] = f"{self.name} was not recorded: this release of {module} is not supported"
+        _log.warning("%s (%s).", switched_off[self.name], cause)
+
+    def for_replay(self, install: Callable[[Patcher], object]) -> None:
+        """Put off patches that only help a replay until there is one. If `install` fails, it does without."""
+        helper = Patcher(self.name)
+
+        def apply() -> None:
+            try:
+                install(helper)
+            except Exception:
+                helper.undo()
+                _log.debug("A replay of %s goes without its optional patches.", self.name, exc_info=True)
+
+        _for_replay[apply] = None
+        self.on_undo(helper.undo)
+        self.on_undo(lambda: _for_replay.pop(apply, None))
+        if _replayed:
+            prepare_for_replay()
+
+    def on_undo(self, action: Callable[[], object]) -> None:
+        """Have `undo` call `action`, before the actions that were given earlier."""
+        self._undo.callback(action)
+
+    def undo(self) -> None:
+        """Take off every patch, for good."""
+        self.on = False
+        with self._lock:
+            self.patched.clear()
+            self._undo.close()
+
+
+def prepare_for_replay() -> None:
+    """Put on the patches that `Patcher.for_replay` put off."""
+    global _replayed
+    _replayed = True
+    with suppress(KeyError):
+        while True:
+            _for_replay.popitem()[0]()
+
+
+def _full_name(target: Any) -> str:
+    if isinstance(target, types.ModuleType):
+        return target.__name__
+    cls = target if isinstance(target, type) else type(target)
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _relay(*args: Any, **kwargs: Any) -> Any:
+    call: Any = "target"
+    return call(*args, **kwargs)
+
+
+async def _arelay(*args: Any, **kwargs: Any) -> Any:
+    call: Any = "target"
+    return await call(*args, **kwargs)
+
+
+def _grelay(*args: Any, **kwargs: Any) -> Any:
+    call: Any = "target"
+    return (yield from call(*args, **kwargs))
+
+
+_RELAYS = {0: _relay, inspect.CO_COROUTINE: _arelay, inspect.CO_GENERATOR: _grelay}

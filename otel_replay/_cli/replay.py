@@ -1,0 +1,202 @@
+"""`otel-replay replay`: chooses what to run, starts it against the tape, and gives the verdict."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_replay._cli import commands, launch
+from otel_replay._data.text import line
+from otel_replay.errors import ReplayError, TapeEnded, UsageError
+from otel_replay.tape import Tape
+
+
+@click.command()
+@click.argument("trace")
+@click.argument("program", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
+@click.option(
+    "--from", "source", metavar="SOURCE", help="A back end's URL, a file or a folder to read it from."
+)
+@click.option(
+    "--entry", metavar="MODULE:NAME", help="Call this function, or send the request to this web app."
+)
+@click.option(
+    "--match",
+    type=click.Choice(["strict", "loose", "ordered"]),
+    default="strict",
+    help="A call that the tape lacks diverges (strict, the default), runs live if permitted (loose), "
+    "or gets the next recorded answer (ordered).",
+)
+@click.option("--fork-at", type=int, metavar="STEP", help="From this step on, run permitted calls live.")
+@click.option("--live", multiple=True, metavar="NAME", help="Permit this tool or call too. May hold a *.")
+@click.option("--replace", multiple=True, metavar="STEP=RESULT", help="Another result: JSON, text or @FILE.")
+@click.option(
+    "--step-into", multiple=True, metavar="NAME", help="Run this tool's body, against its own steps."
+)
+@click.option(
+    "--allow",
+    multiple=True,
+    type=click.Choice(["network", "processes", "files"]),
+    help="Lift the guard on unrecorded side effects of this kind.",
+)
+@click.option("--pdb", is_flag=True, help="Debug the failure or divergence.")
+@click.option("--break-at", multiple=True, type=int, metavar="STEP", help="Debug just before this step.")
+def command(
+    trace: str,
+    program: tuple[str, ...],
+    source: str | None,
+    entry: str | None,
+    replace: tuple[str, ...],
+    pdb: bool,
+    break_at: tuple[int, ...],
+    **options: Any,
+) -> None:
+    """Run a program again, with every answer taken from a trace.
+
+    TRACE is a trace id or its first digits, a link, a file, or `last`. A run from your own store knows
+    its program; for any other, name it with --entry or after --. The exit status is the program's,
+    or 3 if it diverged.
+
+    \b
+      otel-replay replay last --pdb
+      otel-replay replay 4bf92f35 --from http://localhost:16686 --entry agent:main
+      otel-replay replay run.tape.jsonl --fork-at 7 -- python agent.py
+    """
+    from otel_replay._storage.sources.finding import find
+    from otel_replay._storage.store import otlp_line
+
+    if entry and program:
+        raise UsageError("Give --entry or a command, not both.")
+    replaced = dict(map(_replacement, replace))
+    found = find(trace, source)
+    tape = found.tape
+    _check_breaks(tape, break_at, options["step_into"])
+    chosen = _calling(entry) if entry else list(program) or _recorded(tape)
+    _check_guarded(chosen, options["allow"])
+
+    with tempfile.TemporaryDirectory(prefix="otel-replay-") as folder:
+        Path(folder, "tape.jsonl").write_bytes(otlp_line(found.run.spans))
+        Path(folder, "replaced.json").write_text(json.dumps(replaced))
+        plan = {"mode": "replay", "folder": folder, "options": options, "pdb": pdb, "break_at": break_at}
+        status = launch.supervise(chosen, launch.environment(plan, tape.hash_seed))
+        status = _conclude(Path(folder), tape, chosen, status)
+    launch.end_as(status)
+
+
+def _replacement(given: str) -> tuple[int, Any]:
+    step, equals, text = given.partition("=")
+    if not (equals and step.isdecimal() and len(step) < 10):
+        raise UsageError(f"--replace takes STEP=RESULT, as in --replace '4=[]', not {line(given, 60)!r}.")
+    if text.startswith("@"):
+        try:
+            text = Path(text[1:]).expanduser().read_text("utf-8-sig")
+        except (OSError, ValueError) as error:
+            raise UsageError(f"Cannot read {text[1:]!r} as UTF-8 text: {error}.") from None
+    try:
+        return int(step), json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().startswith(("{", "[")):
+            raise UsageError(
+                f"The result for step {step} is not valid JSON: {error}. To give it as text, quote it."
+            ) from None
+        return int(step), text
+
+
+def _check_breaks(tape: Tape, numbers: Sequence[int], step_into: Sequence[str]) -> None:
+    for number in numbers:
+        if (step := tape.step(number)) is None:
+            last = tape.steps[-1].number if tape.steps else 0
+            raise UsageError(f"There is no step {number} to break at: this tape's last is {last}.")
+        if (tool := tape.step(step.parent)) and not step_into:
+            raise UsageError(
+                f"Step {number} is inside a tool, which a replay skips. "
+                f"Add {commands.shown(['--step-into', tool.name])}."
+            )
+
+
+def _calling(entry: str, python: str = sys.executable, folder: str = "") -> list[str]:
+    module, _, name = entry.rpartition(":")
+    if not module or not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"--entry takes MODULE:NAME, as in agent:main, not {line(entry, 80)!r}.")
+    return [python, "-m", "otel_replay._cli.entry", entry, *filter(None, [folder])]
+
+
+def _recorded(tape: Tape) -> list[str]:
+    """The program of a run in the user's own store, whose folder becomes the working one."""
+    callable_entry = tape.entry and "<" not in tape.entry
+    how = (
+        f"--entry {commands.shown([tape.entry])}" if callable_entry else f"-- {commands.shown(tape.command)}"
+    )
+    if "request" in tape.notes:
+        raise UsageError("This run is a web request. Name the application: --entry MODULE:APP")
+    if not tape.own or not tape.command:
+        raise UsageError(
+            "This run is not from your own store, and a trace never chooses what is executed.\n"
+            f"Name the program with --entry or after --. It was recorded as:  {how}"
+        )
+    # Such a fork's command is the script that forked it, and its entry may come from a foreign trace.
+    if tape.forked_from and "relaunch" not in tape.notes:
+        raise UsageError(
+            "This fork was made by a program, not by this command. Name what to run with --entry or after --"
+            + (f", such as:  {how}" if callable_entry else ".")
+        )
+    try:
+        os.chdir(tape.directory or ".")
+    except OSError as error:
+        raise UsageError(
+            f"Cannot enter {tape.directory!r}, where this was recorded: {error.strerror}. "
+            f"To run it from here:  {how}"
+        ) from None
+    os.environ["PWD"] = os.getcwd()
+    if callable_entry and not tape.forked_from and "first" not in tape.notes:
+        script = next((word for word in tape.command[1:] if word.endswith(".py")), "")
+        return _calling(tape.entry, tape.command[0], os.path.dirname(script))
+    if "wrapper" in tape.notes and not tape.forked_from:
+        launch.say(
+            f"running `{commands.shown(tape.command)}` without the script that started it, "
+            "whose own effects no guard could stop. To go through that, name it after --."
+        )
+    return tape.command
+
+
+def _check_guarded(program: Sequence[str], allow: Sequence[str]) -> None:
+    """A Python that doesn't load our start-up file would run the program for real."""
+    commands.check_found(program)
+    hazard = commands.hazard(program)
+    if "processes" in allow and not commands.is_python(program):
+        return
+    if hazard or not commands.is_legible(program):
+        why = hazard or f"there is no telling how {program[0]!r} starts Python"
+        consent = "" if commands.is_python(program) else ", or take the risk with --allow processes"
+        raise UsageError(
+            f"Refused to start a program that might run for real: {why}.\n"
+            f"Name a plain Python command after --, or use --entry{consent}."
+        )
+
+
+def _conclude(folder: Path, tape: Tape, program: Sequence[str], status: int) -> int:
+    """Say how the replay went, and give the exit status."""
+    if (folder / "refused").exists():
+        return int((folder / "refused").read_text())  # the program's process has said why
+    verdicts = [json.loads(path.read_bytes()) for path in sorted(folder.glob("*.verdict"))]
+    # A script may start other Pythons too, which have no part in the tape.
+    verdicts = [verdict for verdict in verdicts if verdict["involved"]] or verdicts[-1:]
+    for verdict in verdicts:
+        if verdict["text"]:
+            launch.say(verdict["text"])
+    if verdicts:
+        return next((int(each["status"]) for each in verdicts if each["status"] is not None), status)
+    if not any(folder.glob("*.started")):
+        launch.say(
+            f"Nothing was replayed: `{commands.shown(program)}` started no Python that loaded otel-replay."
+        )
+        return UsageError.exit_status
+    launch.say("Not exact: the program stopped abruptly, before its replay could be judged.")
+    return status or (ReplayError if tape.closed else TapeEnded).exit_status

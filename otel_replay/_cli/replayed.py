@@ -1,0 +1,163 @@
+"""The program's own process under `otel-replay replay`. It leaves its verdict in a file for the command."""
+
+from __future__ import annotations
+
+import _thread
+import json
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn
+
+from otel_replay._api.player import Player
+from otel_replay._boundary import process_scope, untracked
+from otel_replay._boundary.tracebacks import users_part
+from otel_replay._cli.launch import say
+from otel_replay._exit.hooks import at_process_end
+from otel_replay.errors import Abort, Diverged, OtelReplayError
+from otel_replay.tape import Step
+
+_GRACE = 3  # seconds for the program to clean up after a divergence, before it is ended
+
+
+class ReplayedProcess:
+    current: ClassVar[ReplayedProcess | None] = None
+
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self._folder = Path(plan["folder"])
+        replaced = json.loads((self._folder / "replaced.json").read_bytes())
+        replace = {int(step): result for step, result in replaced.items()}
+        self.player = Player(self._folder / "tape.jsonl", replace=replace, **plan["options"])
+        self.player.quiet = True
+        self.player.tape.notes["relaunch"] = b"true"  # a fork's command is this process's, so it can be rerun
+        self._pdb: bool = plan["pdb"]
+        self._breaks: list[int] = plan["break_at"]
+        self._debugged: object = None
+        self._pid = os.getpid()
+        self._ending = threading.RLock()
+        self._finished = False
+
+    def start(self) -> None:
+        ReplayedProcess.current = self
+        self.player.on_step, self.player.on_error = self._on_step, self._on_error
+        self.player.on_failure = self._on_failure
+        self._shorten_tracebacks()
+        at_process_end(self._finish)
+        self.player.start(process=True)
+
+    def stop(self, text: str, status: int) -> NoReturn:
+        """End the process now, with that verdict."""
+        self._write(text, status)
+        _exit(status)
+
+    def _on_step(self, step: Step) -> None:
+        if step.number in self._breaks:
+            say(f"before step {step.number} of {len(self.player.tape)}: {step.label}")
+            _debugger().stop(self._quit)
+
+    def _on_failure(self, error: BaseException) -> None:
+        # `except Exception: sys.exit(1)` is a failure whose cause is still there to look at.
+        cause = error.__context__ if isinstance(error, SystemExit) else error
+        if self._pdb and isinstance(cause, Exception) and type(cause).__name__ != "BdbQuit":
+            say(f"the run failed with {type(cause).__name__}: {cause}")
+            _debugger().post_mortem(cause)
+
+    def _on_error(self, error: OtelReplayError) -> None:
+        if isinstance(error, Diverged) and _run_is_over():
+            self.player.report.divergences.pop()
+            outcome = self.player.tape.outcome
+            text = f"{self.player.report}\nThe program was stopped at its first call after the recorded run."
+            self.stop(text, int(bool(outcome and outcome.failed)))
+        self._write(str(error), error.exit_status)  # in case the program never reaches its end
+        if self._pdb:
+            say(str(error))
+            self._debugged = error
+            self._write("", error.exit_status)
+            _debugger().stop(self._quit)
+        if not (self._pdb or self._breaks or "pydevd" in sys.modules or sys.gettrace()):
+            _thread.start_new_thread(self._end_soon, ())
+
+    def _quit(self) -> NoReturn:
+        self._finish(KeyboardInterrupt())
+        _exit(1)
+
+    def _end_soon(self) -> None:
+        """A server, or a loop that catches everything, would otherwise go on for ever."""
+        with untracked():
+            time.sleep(_GRACE)
+            self._finish(None)
+            _exit(3)
+
+    def _finish(self, error: BaseException | None) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._ending, untracked():
+            if self._finished:
+                return
+            self._finished, player = True, self.player
+            # If another thread is ending the process, the main one is still running the program.
+            player.holds_process = threading.get_ident() != threading.main_thread().ident
+            try:
+                player.finish(error)
+            except OtelReplayError as verdict:
+                found = verdict.divergence if isinstance(verdict, Diverged) else None
+                idle = found and found.reason in ("unused", "outcome") and not player.report.served
+                self._write(self._explained(verdict), verdict.exit_status, involved=not idle)
+            else:
+                self._write(str(player.report), None, bool(player.report.served or player.report.live))
+
+    def _explained(self, error: OtelReplayError) -> str:
+        report, tape = self.player.report, self.player.tape
+        lines = [] if error is self._debugged else [str(error)]
+        if isinstance(error, Diverged) and tape.kind == "block" and not (report.served or _by_entry()):
+            lines.append("If the program makes other calls before this run, start at the run with --entry.")
+        if report.saved_as:
+            said = getattr(error, "divergence", None)
+            report.divergences = [found for found in report.divergences if found is not said]
+            lines.append(str(report))
+        return "\n".join(lines)
+
+    def _write(self, text: str, status: int | None, involved: bool = True) -> None:
+        with untracked():
+            verdict = {"text": text, "status": status, "involved": involved}
+            (self._folder / f"{self._pid}.verdict").write_text(json.dumps(verdict))
+
+    def _shorten_tracebacks(self) -> None:
+        """The verdict explains an Abort, and a replayed exception is shown where the program met it."""
+        main, threads = sys.excepthook, threading.excepthook
+
+        def in_main(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+            if not _is_abort(error):
+                main(kind, error.with_traceback(users_part(traceback)), error.__traceback__)
+
+        sys.excepthook = in_main
+        threading.excepthook = lambda raised: None if _is_abort(raised.exc_value) else threads(raised)
+
+
+def _is_abort(error: BaseException | None) -> bool:
+    return isinstance(error, Abort) or (isinstance(error, BaseExceptionGroup) and bool(error.subgroup(Abort)))
+
+
+def _run_is_over() -> bool:
+    scope = process_scope()
+    return scope is not None and getattr(scope.session, "over", False)
+
+
+def _by_entry() -> bool:
+    return "otel_replay._cli.entry" in sys.orig_argv
+
+
+def _debugger() -> Any:
+    with untracked():  # pdb is slow to import, and most replays never need it
+        from otel_replay._cli import debugger
+    return debugger
+
+
+def _exit(status: int) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    os._exit(status)

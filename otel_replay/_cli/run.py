@@ -1,0 +1,71 @@
+"""`otel-replay run`: record a program with no change to its code."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import click
+
+from otel_replay._cli import commands, launch
+from otel_replay.errors import UsageError
+
+_INSTEAD = "Name a plain Python command, or call otel_replay.instrument() in the program."
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("program", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
+def command(program: tuple[str, ...]) -> None:
+    """Record a Python program, with no change to its code.
+
+    The whole process is one run. It is written to the local store, and sent wherever the program or
+    the OTEL_EXPORTER_OTLP_* settings send spans. Its trace id is printed on stderr.
+
+    \b
+      otel-replay run -- python agent.py "Tidy up the old records"
+      otel-replay run -- uv run -m agent
+    """
+    if not program:
+        raise UsageError("Name the program to record, as in: otel-replay run -- python agent.py")
+    commands.check_found(program)
+    # The order of a set depends on the seed, and only a seed that is known can be restored.
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    seed = seed if launch.is_seed(seed) else str(int.from_bytes(os.urandom(4)) or 1)
+    plan = {"mode": "run", "command": program, "directory": os.getcwd()}
+    if commands.is_python(program):
+        if hazard := commands.hazard(program):
+            raise UsageError(f"This command cannot be recorded: {hazard}.\n{_INSTEAD}")
+        launch.become(program, launch.environment(plan, seed))
+
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="otel-replay-") as folder:
+        status = launch.supervise(program, launch.environment(plan | {"folder": folder}, seed))
+        if Path(folder, "refused").exists():  # the program's process has said why
+            launch.end_as(UsageError.exit_status)
+        traces = [path.read_text() for path in sorted(Path(folder).glob("*.started"), key=os.path.getmtime)]
+    for trace_id in _without_bystanders(traces):
+        launch.announce(trace_id)
+    if not traces:
+        why = commands.hazard(program) or "it started no Python that loaded otel-replay"
+        launch.say(f"Nothing was recorded of `{commands.shown(program)}`: {why}.\n{_INSTEAD}")
+    launch.end_as(status if traces else status or UsageError.exit_status)
+
+
+def _without_bystanders(traces: list[str]) -> list[str]:
+    """A script may start Python for odd jobs too. Their empty runs would hide the agent's from `last`."""
+    if len(traces) < 2:
+        return traces
+    from otel_replay._storage.sources.files import Files
+    from otel_replay._storage.sources.listing import summaries
+    from otel_replay._storage.store import Store
+
+    paths = {trace_id: Store().paths(trace_id) for trace_id in traces}
+    runs = [run for files in paths.values() for run in summaries(Files(files, "the store").spans())]
+    empty = {run.trace_id for run in runs if run.closed and not (run.steps or run.failed)}
+    if len(empty) == len(traces):
+        return traces
+    for trace_id in empty:
+        for path in paths[trace_id]:
+            path.unlink(missing_ok=True)
+    return [trace_id for trace_id in traces if trace_id not in empty]

@@ -1,0 +1,1 @@
+"""Plain data and pure functions, which know nothing of runs."""

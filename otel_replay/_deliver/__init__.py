@@ -1,0 +1,1 @@
+"""Gets a run's finished spans to an exporter or the store."""

@@ -1,0 +1,1 @@
+"""How the process ends or forks, and what is saved first."""

@@ -1,0 +1,1 @@
+"""Refuses the side effects of a replay that its tape does not cover."""

@@ -1,0 +1,1 @@
+"""What the instrumentors of several subjects share."""

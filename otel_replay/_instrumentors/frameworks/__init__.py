@@ -1,0 +1,1 @@
+"""The tools and state of agent frameworks, and MCP."""

@@ -1,0 +1,1 @@
+"""HTTP clients, which also carry the calls to models."""

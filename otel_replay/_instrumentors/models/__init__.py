@@ -1,0 +1,1 @@
+"""What model clients need beyond HTTP: dummy credentials, and a replay's shortcuts."""

@@ -1,0 +1,86 @@
+"""Switches instrumentors on and off: ours, and those that other packages register."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import threading
+from collections.abc import Iterable
+from types import ModuleType
+from typing import NamedTuple
+
+from otel_replay._boundary import Patcher, untracked
+from otel_replay._boundary.patching import switched_off
+from otel_replay._instrumentors.table import TRIGGERS
+from otel_replay.errors import UsageError
+
+ENTRY_POINTS = "otel_replay.instrumentors"
+
+patchers: dict[str, Patcher] = {}  # by instrumentor
+
+_lock = threading.RLock()
+_excluded: frozenset[str] | None = None  # None while nothing is installed
+
+
+class _Instrumentor(NamedTuple):
+    module: str  # which has `install(module, patch)`
+    triggers: list[str]
+
+
+def checked(names: Iterable[str]) -> frozenset[str]:
+    """`names` as a set. Raises `UsageError` if one is no instrumentor's."""
+    chosen = frozenset(names)
+    if unknown := sorted(chosen - _known().keys()):
+        raise UsageError(
+            f"There is no instrumentor {unknown[0]!r}. Choose from {', '.join(sorted(_known()))}."
+        )
+    return chosen
+
+
+def install(excluded: frozenset[str] | None = None) -> None:
+    """Switch on every instrumentor but the `excluded`. With no argument, an earlier choice stands."""
+    global _excluded
+    if _excluded is not None and excluded in (None, _excluded):
+        return
+    with _lock, untracked():
+        excluded = excluded or frozenset()
+        for name, instrumentor in _known().items():
+            if name in excluded:
+                _remove(name)
+            elif name not in patchers:
+                patcher = patchers[name] = Patcher(name)
+                for trigger in instrumentor.triggers:
+                    patcher.later(trigger, functools.partial(_apply, instrumentor.module))
+        _excluded = excluded
+
+
+def uninstall() -> None:
+    """Switch off every instrumentor."""
+    global _excluded
+    with _lock:
+        for name in reversed(list(patchers)):
+            _remove(name)
+        _excluded = None
+
+
+@functools.cache
+def _known() -> dict[str, _Instrumentor]:
+    """By name. An entry point's name is also the module that it patches."""
+    from importlib.metadata import entry_points
+
+    known = {
+        path.rpartition(".")[2]: _Instrumentor(f"{__package__}.{path}", triggers)
+        for path, triggers in TRIGGERS.items()
+    }
+    added = entry_points(group=ENTRY_POINTS)
+    return known | {point.name: _Instrumentor(point.module, [point.name]) for point in added}
+
+
+def _apply(source: str, module: ModuleType, patcher: Patcher) -> None:
+    importlib.import_module(source).install(module, patcher)
+
+
+def _remove(name: str) -> None:
+    switched_off.pop(name, None)
+    if patcher := patchers.pop(name, None):
+        patcher.undo()

@@ -1,0 +1,1 @@
+"""The clock, ids, chance, the terminal and debuggers."""

@@ -1,0 +1,31 @@
+"""pdb and pydevd (VS Code, PyCharm): what is typed at a breakpoint is neither taped nor guarded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from otel_replay._boundary import Patcher, untracked
+
+# Where each waits for commands, or evaluates a breakpoint's condition or a log point.
+_SEAMS = {
+    "bdb": ["effective"],
+    "pdb": ["Pdb.interaction"],
+    "pydevd": [
+        "PyDB.do_wait_suspend",
+        "PyDB.handle_breakpoint_condition",
+        "PyDB.handle_breakpoint_expression",
+    ],
+    "_pydevd_bundle.pydevd_vars": ["evaluate_expression"],
+}
+
+
+def install(module: Any, patch: Patcher) -> None:
+    for seam in _SEAMS[module.__name__]:
+        owner, _, name = seam.rpartition(".")
+        if hasattr(getattr(module, owner, module), name):  # each IDE has its own fork of pydevd
+            patch.wrap(module, seam, _off_the_tape)
+
+
+def _off_the_tape(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+    with untracked():
+        return wrapped(*args, **kwargs)

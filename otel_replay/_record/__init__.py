@@ -1,0 +1,1 @@
+"""Records one run: from its calls and values to redacted spans."""

@@ -1,0 +1,83 @@
+"""Redacts a finished step, all but its request's body: the wire has that done piece by piece."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import orjson
+
+from otel_replay._boundary import Call, outcomes
+from otel_replay._data import http
+from otel_replay._data.spans import label
+from otel_replay._redaction import Redactor
+from otel_replay.tape import Attributes, Step
+
+# They describe the body as it was sent, so they go when it changes.
+_ABOUT_THE_BYTES = ("content-length", "content-encoding", "content-md5", "x-amz-crc32", "x-amz-checksum-")
+
+
+class Scrubber:
+    def __init__(self, redactor: Redactor) -> None:
+        self.redactor = redactor
+        # A run makes the same few calls many times. By name and target: their attributes, then all redacted.
+        self._described: dict[tuple[str, str], tuple[Attributes | None, str, str, Attributes]] = {}
+
+    def request(self, step: Step, call: Call) -> None:
+        """Redact what names the call."""
+        if call.headers:
+            call.headers = self.redactor.learn_headers(call.headers)
+        known = self._described.get((call.name, call.target))
+        if known is None or known[0] != call.attributes:
+            known = self._describe(call)
+        _, step.name, step.target, attributes = known
+        step.attributes, step.partial = attributes.copy(), call.partial
+
+    def _describe(self, call: Call) -> tuple[Attributes | None, str, str, Attributes]:
+        redact = self.redactor.text
+        target, name = redact(call.target), redact(call.name)
+        attributes: Attributes = {
+            key: label(redact(value)) if type(value) is str else value
+            for key, value in (call.attributes or {}).items()
+        }
+        if call.kind == "tool":
+            attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": label(name)}
+        if len(self._described) > 1000:
+            self._described.clear()
+        known = self._described[call.name, call.target] = call.attributes, name, target, attributes
+        return known
+
+    def result(self, step: Step, call: Call) -> None:
+        """After the request's body, since a result may repeat a secret that only the body names."""
+        redactor = self.redactor
+        if step.http and step.parts:
+            self._response(step, call)
+        elif len(step.parts) == 1:
+            step.parts = [redactor.data(step.parts[0])]
+        elif step.parts:
+            step.parts = redactor.items(step.parts)
+        if step.changed:
+            step.changed = redactor.data(step.changed)
+        if step.error:
+            step.error = outcomes.redacted(step.error, redactor)
+
+    def _response(self, step: Step, call: Call) -> None:
+        head, chunks = http.Head(*orjson.loads(step.parts[0])), step.parts[1:]
+        headers, plain = self.redactor.headers(head.headers), chunks
+        if encoding := http.header(head.headers, "content-encoding"):
+            with suppress(ValueError):
+                plain = http.decoded(encoding, chunks)
+        clean = self.redactor.response(plain, call.target, call.headers)
+        if clean != plain:
+            chunks = clean
+            headers = [pair for pair in headers if not pair[0].lower().startswith(_ABOUT_THE_BYTES)]
+        if headers is not head.headers:
+            head.headers = headers
+            step.parts = [head.dumps(), *chunks]
+        step.attributes["http.response.status_code"] = head.status
+        if head.status >= 400:
+            step.attributes["error.type"] = str(head.status)
+        elif call.facts:
+            try:  # noqa: SIM105 - this runs for every model call
+                step.attributes |= call.facts(b"".join(clean))
+            except Exception:  # a response in a shape that its reader didn't expect
+                pass

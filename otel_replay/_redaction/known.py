@@ -1,0 +1,93 @@
+"""Values that are known to be secret, each with its placeholder, in every spelling they may turn up in."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from urllib.parse import quote, quote_plus, unquote_to_bytes
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
+
+from otel_replay._redaction.names import is_distinctive
+from otel_replay._redaction.syntax import ALPHANUMERIC, Edit, encode, starts_word, unescape
+
+_NEEDS_NO_ESCAPING = re.compile(rb"[\w.~-]+")
+_LONGEST = 16_384
+_FEW = 3  # Up to this many values, `bytes.find` beats building an automaton.
+_CHANCE_LENGTH = 10  # A shorter value may lie in a longer word, or in base64, by chance.
+
+
+class Known:
+    __slots__ = ("_index", "_sought", "placeholders")
+
+    def __init__(self) -> None:
+        self.placeholders: dict[bytes, bytes] = {}
+        self._sought: list[bytes] = []
+        self._index: tuple[int, BytesAhoCorasick | None] = (0, None)  # Covers that many of `_sought`.
+
+    def add(self, value: bytes, placeholder: bytes, *, anywhere: bool = True) -> None:
+        """Name `value`. A distinctive one is also sought outside the places where credentials stand."""
+        for spelling in _spellings(value):
+            if spelling not in self.placeholders:
+                self.placeholders[spelling] = placeholder
+                if anywhere and len(spelling) <= _LONGEST and is_distinctive(value):
+                    self._sought.append(spelling)
+
+    def inherit(self, earlier: Known) -> None:
+        """A key that was rotated, or taken out of the environment once read, is still a secret."""
+        self._sought += [value for value in earlier._sought if value not in self.placeholders]
+        self.placeholders = earlier.placeholders | self.placeholders
+
+    def find(self, data: bytes) -> list[Edit]:
+        sought = self._sought
+        if not sought:
+            return []
+        indexed, automaton = self._index
+        # Rebuilding only after growth by a share keeps the cost of learning many values linear.
+        if len(sought) - indexed > _FEW + indexed // 64:
+            indexed = len(sought)
+            # A DFA would take seconds to build for a long, repetitive value.
+            automaton = BytesAhoCorasick(
+                sought[:indexed], MatchKind.LeftmostLongest, Implementation.ContiguousNFA
+            )
+            self._index = indexed, automaton
+        hits = automaton.find_matches_as_indexes(data) if automaton else []
+        for index in range(indexed, len(sought)):
+            value = sought[index]
+            at = data.find(value)
+            while at >= 0:
+                hits.append((index, at, at + len(value)))
+                at = data.find(value, at + len(value))
+        if not hits:
+            return []
+        return [
+            (start, end, self.placeholders[sought[index]])
+            for index, start, end in hits
+            if end - start >= _CHANCE_LENGTH or _stands_alone(data, start, end)
+        ]
+
+
+def _stands_alone(data: bytes, start: int, end: int) -> bool:
+    return starts_word(data, start, ALPHANUMERIC) and not data[end : end + 1].isalnum()
+
+
+def _spellings(value: bytes) -> Iterator[bytes]:
+    yield value
+    if len(value) > _LONGEST or _NEEDS_NO_ESCAPING.fullmatch(value):
+        return
+    # The value may itself have been found escaped, to any depth.
+    plain = dict.fromkeys([value, unquote_to_bytes(value), unquote_to_bytes(value.replace(b"+", b" "))])
+    for _ in range(3):
+        value = unescape(value)
+        plain[value] = None
+    for form in plain:
+        text = form.decode("utf-8", "replace")
+        yield from (form, quote(form, safe="").encode(), quote(form).encode(), quote_plus(form).encode())
+        yield encode(json.dumps(text)[1:-1].replace("/", "\\/"))
+        yield encode(re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(text)[1:-1]))
+        for ascii_only in (True, False):
+            for escaped in (text, repr(text)[1:-1]):
+                for _ in range(4):
+                    yield encode(escaped)
+                    escaped = json.dumps(escaped, ensure_ascii=ascii_only)[1:-1]

@@ -1,0 +1,41 @@
+"""One native pass finds the few places where a secret could be. Only those get a closer look."""
+
+from __future__ import annotations
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
+
+from otel_replay._redaction import fields, shapes, tables
+from otel_replay._redaction.syntax import Found
+
+# Case, `-` against `_`, and the characters that can end a name are folded away, so that one literal
+# covers `X-Auth-Token:` and `auth_token"` while `max_tokens` is no hit at all.
+_NAME_ENDINGS = b"\"'\\=:>,;|\t\r\n"
+_FOLD = bytes.maketrans(b"-" + _NAME_ENDINGS, b"_" + b" " * len(_NAME_ENDINGS)).lower()
+
+_FINDERS: dict[bytes, list[shapes.Finder]] = {}
+for _literal, _finder in (shapes.FINDERS | dict.fromkeys(fields.STEMS, fields.find)).items():
+    _FINDERS.setdefault(_literal.translate(_FOLD), []).append(_finder)
+_BY_INDEX = list(_FINDERS.values())
+_hits = BytesAhoCorasick(
+    list(_FINDERS),
+    matchkind=MatchKind.LeftmostLongest,
+    implementation=Implementation.DFA,
+).find_matches_as_indexes
+
+
+def scan(data: bytes) -> list[Found]:
+    """The secrets in `data` that show by their shape or their name. They may overlap."""
+    found: list[Found] = []
+    skip_from = skip_to = next_table = 0
+    for index, at, _ in _hits(data.translate(_FOLD)):
+        # Going over the same stretch from each hit inside it would take quadratic time.
+        if skip_from <= at < skip_to:
+            continue
+        for finder in _BY_INDEX[index]:
+            if secrets := list(finder(data, at)):
+                found += secrets
+                skip_from, skip_to = secrets[0][0], secrets[-1][1]
+            elif finder is fields.find and at >= next_table:
+                cells, next_table = tables.find(data, at)
+                found += cells
+    return found

@@ -1,0 +1,1 @@
+"""Replays one run: gives each call and each read its recorded result."""

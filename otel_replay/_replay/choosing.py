@@ -1,0 +1,121 @@
+"""Decides, for each call of a replay, where its result comes from: the tape, or the real thing."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING
+
+from otel_replay._boundary import Call, OpenStep, Scope
+from otel_replay._redaction import has_placeholder
+from otel_replay._replay.matching import Request
+from otel_replay._replay.steps import RealStep, TapedStep
+from otel_replay._report import divergence, verdict
+from otel_replay.errors import Diverged, Refused
+from otel_replay.tape import Step
+
+if TYPE_CHECKING:
+    from otel_replay._replay.session import Replay
+
+
+class Chooser:
+    """`levels` numbers the tools whose bodies run, by the task of that body."""
+
+    def __init__(self, replay: Replay, levels: dict[str, int]) -> None:
+        self.calls = 0
+        self.forked = False
+        self._replay, self._levels = replay, levels
+        self._tape, self._options, self._report = replay.tape, replay.options, replay.report
+        self._matcher, self._pacer = replay.matcher, replay.pacer
+        self._passed_over: set[int] = set()
+
+    def choose(self, request: Request, scope: Scope, site: str) -> tuple[Step | None, bool]:
+        """The recorded step for a call, if any, and whether it runs for real. Raises if neither."""
+        options, matcher, call = self._options, self._matcher, request.call
+        if scope.live and call.kind != "tool":
+            self._refuse_placeholders(request, site)
+            return None, True
+        self.calls += 1
+        level = -1 if scope.live else self._levels.get(scope.task.partition("/")[0], 0)
+        step = None if self._replay.over else matcher.find(request, scope.task, level)
+        expected = step or next(matcher.unused(scope.task, level), None)
+        number = expected.number if expected else max(self.calls, self._last_number + 1)
+        forked = options.fork_at is not None and (number >= options.fork_at or (self.forked and not step))
+        may_run = (forked and number not in options.replaced) or (options.match == "loose" and not step)
+        if may_run and options.permits(call) and not self._replay.over:
+            self._refuse_placeholders(request, site)
+            # Calls that were added push the others on, as they do in the new trace.
+            place = number if forked else max(number, self.calls)
+            self._report.live.append(request.as_step(place, scope.task, site))
+            if forked and not self.forked:
+                self.forked = True
+                self._pacer.give_up()
+            if forked and not step and expected and expected.kind == call.kind:
+                step = expected if call.kind == "model" or expected.name == call.name else None
+            if step:  # the live call takes its place
+                matcher.use(step)
+            return step, True
+        if step is None:
+            step = self._nearest(request.as_step(number, scope.task, site), level, may_run)
+        matcher.use(step)
+        return step, False
+
+    @property
+    def _last_number(self) -> int:
+        return self._tape.steps[-1].number if self._tape.steps else 0
+
+    def _nearest(self, now: Step, level: int, tried_live: bool) -> Step:
+        tape = self._tape
+        if self._replay.over:
+            text = "The recorded run has ended, and this call is no part of it."
+            found = divergence.simple(tape, "missing", now, now.site, text)
+            raise Diverged(str(found), found)
+        unused = list(self._matcher.unused(now.task, level))
+        if self._options.match == "ordered" or now.number in self._options.replaced:
+            alike = [step for step in unused if step.kind == now.kind]
+            named = [s for s in alike if s.name == now.name] or (alike if now.kind == "model" else [])
+            if named:
+                self._report.divergences.append(divergence.changed(tape, now, named[0]))
+                return named[0]
+        if not tape.closed and not any(step.task == now.task for step in unused):
+            raise verdict.tape_ended(tape)
+        why = "It may have side effects, so it does not run live." if tried_live else ""
+        found = divergence.unmatched(tape, now, unused, self._matcher.used[level], why)
+        raise Diverged(str(found), found)
+
+    def _refuse_placeholders(self, request: Request, site: str) -> None:
+        call = request.call
+        if call.kind == "model":
+            return
+        call.headers = list(call.headers)
+        sent = " ".join([call.target, *(value for _, value in call.headers)]).encode(errors="replace")
+        if has_placeholder(sent) or has_placeholder(call.body):
+            raise Refused(
+                f"Replay refused to run {request.labels[0]} live ({site}): it would be given a redaction "
+                "placeholder in place of a secret. Set the secret's variable, or fork before the step that "
+                "fetched it."
+            )
+
+    def go_live(self, call: Call, step: Step | None) -> tuple[OpenStep, str]:
+        if step:
+            self._pacer.order.drop(step.positions)
+        if call.kind != "tool":
+            return RealStep(self._replay, None), ""
+        taken = {step.inner for step in self._tape.steps}
+        inner = next(name for n in itertools.count() if (name := f"l{self.calls}.{n}") not in taken)
+        return RealStep(self._replay, Scope(self._replay, inner, live=True)), inner
+
+    def serve(self, call: Call, step: Step, scope: Scope) -> tuple[OpenStep, str]:
+        self._pacer.begin(step)
+        self._report.served.append(step.number)
+        if replacement := self._options.replaced.get(step.number):
+            self._replay.mark_inexact(f"the result of step {step.number} was replaced")
+            return TapedStep(self._replay, call, replacement, scope.task), step.inner
+        if step.inner in self._levels and step.kind == "tool":
+            return RealStep(self._replay, Scope(self._replay, step.inner), step, scope.task), step.inner
+        verdict.note_redactions(self._report, step)
+        earlier = next(self._matcher.unused(step.task, -1), None)
+        if earlier and earlier.number < step.number:
+            self._passed_over.add(earlier.number)
+        if step.number in self._passed_over:
+            self._replay.mark_inexact(f"step {step.number} came later than it did in the recording")
+        return TapedStep(self._replay, call, step, scope.task), step.inner

@@ -1,0 +1,130 @@
+"""Finds the recorded step that a call repeats."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+import orjson
+
+from otel_replay._boundary import Call
+from otel_replay._redaction import Redactor, has_placeholder
+from otel_replay._wire.bodies import segments
+from otel_replay.tape import Step
+
+
+class Request:
+    """A call's key. Each costlier form of it is worked out only if the cheaper ones miss."""
+
+    def __init__(self, call: Call, matcher: Matcher) -> None:
+        self.call = call
+        self._matcher = matcher
+
+    @cached_property
+    def labels(self) -> tuple[str, str]:
+        redactor = self._matcher.redactor
+        self.call.headers = list(self.call.headers)
+        redactor.learn_headers(self.call.headers)
+        return redactor.text(self.call.name), redactor.text(self.call.target)
+
+    @cached_property
+    def body(self) -> bytes:
+        """Redacted as the recording was: segment by segment, after the headers."""
+        _ = self.labels
+        return b"".join(map(self._matcher.redact, segments(self.call.body)))
+
+    @cached_property
+    def canonical(self) -> int:
+        return _canonical(self.body)
+
+    def as_step(self, number: int, task: str, site: str) -> Step:
+        call = self.call
+        step = Step(number, call.kind, *self.labels, lambda: [self.body], task=task, site=site)
+        step.http, step.read_only = call.http, call.read_only
+        return step
+
+
+class Matcher:
+    """Each step is handed out once. A level is the steps of one tool's body, or of none (0)."""
+
+    def __init__(self, steps: list[Step], redactor: Redactor) -> None:
+        self.redactor = redactor
+        self.used: defaultdict[int, list[Step]] = defaultdict(list)
+        self._by_level: defaultdict[int, dict[int, Step]] = defaultdict(dict)
+        self._by_task: defaultdict[str, dict[int, Step]] = defaultdict(dict)
+        for step in steps:
+            self._by_level[step.parent][step.number] = self._by_task[step.task][step.number] = step
+        self._canonical: dict[int, tuple[int, bool]] = {}
+        self._redacted: dict[bytes, bytes] = {}
+        self._last_read: tuple[int, bytes] = (0, b"")
+
+    def unused(self, task: str, level: int) -> Iterator[Step]:
+        """In recorded order, the task's own first."""
+        yield from self._by_task[task].values()
+        yield from (step for step in self._by_level[level].values() if step.task != task)
+
+    def left(self) -> list[Step]:
+        steps = [step for level in self._by_level.values() for step in level.values()]
+        return sorted(steps, key=lambda step: step.number)
+
+    def use(self, step: Step) -> None:
+        del self._by_level[step.parent][step.number], self._by_task[step.task][step.number]
+        self.used[step.parent].append(step)
+
+    def body(self, step: Step) -> bytes:
+        last = self._last_read
+        if last[0] != step.number:
+            last = self._last_read = step.number, step.body
+        return last[1]
+
+    def redact(self, segment: bytes) -> bytes:
+        # A history is resent on every turn, and the recording redacted each message only once.
+        if (known := self._redacted.get(segment)) is None:
+            known = self._redacted[segment] = self.redactor.data(segment)
+        return known
+
+    def find(self, request: Request, task: str, level: int) -> Step | None:
+        call = request.call
+        first = next(self.unused(task, level), None)
+        same = first and (first.kind, first.name, first.target) == (call.kind, call.name, call.target)
+        if first and same and self.body(first) == call.body:
+            return first
+        alike = [step for step in self.unused(task, level) if step.kind == call.kind]
+        for step in alike:
+            if (step.name, step.target) == request.labels and self._equal(step, request):
+                return step
+        for step in alike:
+            if self._equal_but_for_secrets(step, request):
+                return step
+        # The recorder failed on this one and withheld even its key.
+        return next((s for s in alike[:1] if s.ending == "lacking" and not s.name), None)
+
+    def _equal(self, step: Step, request: Request) -> bool:
+        if step.partial:
+            return request.body.startswith(step.body) or request.call.body.startswith(step.body)
+        return self._facts(step)[0] == request.canonical
+
+    def _equal_but_for_secrets(self, step: Step, request: Request) -> bool:
+        recorded = f"{step.name} {step.target}".encode(errors="replace")
+        now = " ".join(request.labels).encode(errors="replace")
+        same = self.redactor.same_but_for_secrets
+        if recorded != now and not same(recorded, now):
+            return False
+        if self._equal(step, request):
+            return True
+        return (self._facts(step)[1] or has_placeholder(request.body)) and same(step.body, request.body)
+
+    def _facts(self, step: Step) -> tuple[int, bool]:
+        if step.number not in self._canonical:
+            body = self.body(step)
+            self._canonical[step.number] = _canonical(body), has_placeholder(body)
+        return self._canonical[step.number]
+
+
+def _canonical(body: bytes) -> int:
+    """A 64-bit hash that ignores the order of JSON's keys, its spacing and its escapes."""
+    try:
+        return hash(orjson.dumps(orjson.loads(body), option=orjson.OPT_SORT_KEYS))
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return hash(body)

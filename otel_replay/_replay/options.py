@@ -1,0 +1,86 @@
+"""How closely a replay follows its tape, and what it may run for real."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+import orjson
+
+from otel_replay import _codec as codec
+from otel_replay._boundary import Call, outcomes
+from otel_replay._data import http
+from otel_replay.errors import UsageError
+from otel_replay.tape import Step, Tape
+
+Names = str | Iterable[str]
+
+
+class Options:
+    def __init__(
+        self,
+        tape: Tape,
+        match: str,
+        fork_at: int | None,
+        live: Names,
+        step_into: Names,
+        allow: Names,
+        replace: Mapping[int, Any] | None,
+    ) -> None:
+        if match not in ("strict", "loose", "ordered"):
+            raise UsageError(f'match must be "strict", "loose" or "ordered", not {match!r}.')
+        last = tape.steps[-1].number if tape.steps else 0
+        if fork_at is not None and (type(fork_at) is not int or not 1 <= fork_at <= last + 1):
+            raise UsageError(f"There is no step {fork_at!r} to fork at: this tape's last is {last}.")
+        self.match = match
+        self.live, self.step_into, self.allow = _names(live), _names(step_into), frozenset(_names(allow))
+        for pattern in self.step_into:
+            if not any(step.kind == "tool" and _matches(step.name, [pattern]) for step in tape):
+                raise UsageError(f"There is no tool {pattern!r} to step into on this tape.")
+        self.replaced = {number: _replaced(tape, number, value) for number, value in (replace or {}).items()}
+        if self.replaced and fork_at is None and match == "strict":
+            fork_at = min(self.replaced) + 1  # what follows another result is bound to differ
+        self.fork_at = fork_at
+        self.strict = match == "strict" and fork_at is None
+        self.may_go_live = match == "loose" or fork_at is not None
+        if self.live and not self.may_go_live:
+            raise UsageError("live takes effect only with match loose or a fork. Add one, or leave it out.")
+
+    def permits(self, call: Call) -> bool:
+        asks_only = call.kind == "model" and not http.lets_provider_act(call.body)
+        return call.read_only or asks_only or _matches(call.name, self.live)
+
+    def steps_into(self, step: Step) -> bool:
+        return step.kind == "tool" and _matches(step.name, self.step_into)
+
+
+def _names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _replaced(tape: Tape, number: int, value: Any) -> Step:
+    """The step as it would be with that result, or for HTTP that body, or raising that exception."""
+    step = tape.step(number)
+    if step is None or not (step.http or step.kind == "tool"):
+        raise UsageError(
+            f"Step {number!r} is no tool, model or HTTP call of this tape, so it can't be replaced."
+        )
+    if isinstance(value, BaseException):
+        return dataclasses.replace(step, parts=[], ending="error", error=outcomes.failure(value))
+    if step.http:
+        was = http.Head.loads(step.parts[0]).get("content-type") if step.parts else ""
+        body = value.encode() if isinstance(value, str) else value
+        if not isinstance(body, bytes):
+            body, was = orjson.dumps(value), "application/json"
+        parts = [http.Head(200, [("content-type", was or "text/plain")], "OK").dumps(), body]
+    elif len(step.positions) > len(step.parts) + 1 and step.ending == "done" and isinstance(value, list):
+        parts = list(map(codec.dumps, value))  # what a generator yields
+    else:
+        parts = [codec.dumps(value)]
+    return dataclasses.replace(step, parts=parts, ending="done", error=None, changed=b"")

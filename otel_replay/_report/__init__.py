@@ -1,0 +1,1 @@
+"""Judges a replay, and says where and why it left its tape."""

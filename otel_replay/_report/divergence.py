@@ -1,0 +1,215 @@
+"""What a replay says when the program leaves its tape: what happened, where, and what to do next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from otel_replay import _codec as codec
+from otel_replay._data.difference import ABSENT, Difference, differences, parse
+from otel_replay._data.text import counted, line
+from otel_replay._report.hints import hint
+from otel_replay.errors import DamagedTape
+from otel_replay.tape import Outcome, Step, Tape
+
+_CANDIDATES = 8  # unused steps that are compared with a call, to find the one it was meant to be
+_LISTED = 3
+_LONGEST = 1450
+
+
+@dataclass(slots=True)
+class Divergence:
+    """One departure from the tape. All its text is redacted, short and safe to print."""
+
+    reason: str  # "changed", "used up", "missing", "unused", "outcome", "order", "stream", ...
+    step: int = 0  # the recorded step it concerns, or where the replay stood; 0 for the run as a whole
+    steps: int = 0  # how many the tape has
+    name: str = ""  # of the call, as in "chat gpt-4o" or "tool search"
+    site: str = ""  # in the user's code, as in "agent.py:41 in plan"
+    what: str = ""  # happened, in a sentence
+    path: str = ""  # of the first field that differs, as in "messages[3].content"
+    recorded: str = ""  # a window on that field
+    now: str = ""
+    other_paths: tuple[str, ...] = ()
+    hint: str = ""  # on a source that seems not to be recorded
+    why: str = ""  # the call could not run live
+    advice: str = ""
+
+    @property
+    def where(self) -> str:
+        if not self.step:
+            place = "at its end" if self.reason == "outcome" else "from its tape"
+        elif self.step > self.steps:
+            place = f"after the last of {counted(self.steps, 'step')}" if self.steps else "at its first step"
+        else:
+            place = f"at step {self.step} of {self.steps}"
+        return place + (f": {self.name}" if self.name else "") + (f"   ({self.site})" if self.site else "")
+
+    @property
+    def summary(self) -> str:
+        """In one line, for a divergence that the replay tolerated."""
+        place = f"step {self.step} ({self.name}): " if self.step else ""
+        both = f': was "{self.recorded}", now "{self.now}"' if self.recorded or self.now else ""
+        return place + self.what + both
+
+    def details(self) -> list[str]:
+        lines = [self.what]
+        if self.recorded or self.now:
+            lines += [f"  recorded  {self.recorded}", f"  now       {self.now}"]
+        if self.other_paths:
+            more = ", ..." if len(self.other_paths) > _LISTED else ""
+            lines.append(line(f"also: {', '.join(self.other_paths[:_LISTED])}{more}", 120))
+        return lines + [text for text in (self.hint, self.why) if text]
+
+    def __str__(self) -> str:
+        text = "\n  ".join([f"Replay diverged {self.where}", *self.details()])
+        room = _LONGEST - len(self.advice.encode())
+        return f"{text.encode()[:room].decode(errors='ignore')}\n{self.advice}".rstrip()
+
+
+def unmatched(tape: Tape, now: Step, unused: list[Step], used: list[Step], why: str = "") -> Divergence:
+    """For a call that no unused step equals. Both lists have the steps of the call's own task first."""
+    request = _data(now, now.body)
+    if repeats := sum(_same(step, now, request) for step in used):
+        found = _at(tape, "used up", now, now.site)
+        times = "once" if repeats == 1 else f"{repeats} times"
+        found.what = f"this call is used up: it was recorded {times}, and this is call {repeats + 1}"
+        found.advice = _to_go_live(now)
+    elif nearest := _nearest(now, request, unused):
+        found = changed(tape, now, nearest)
+        if nearest is not unused[0] and unused[0].task == nearest.task:
+            found.what += f" (and {_named(unused[0])} should have come first)"
+    else:
+        found = _at(tape, "missing", now, now.site)
+        expected = f"it has {_named(unused[0])} next" if unused else "it has no steps left here"
+        found.what = f"this call is missing from the tape: {expected}"
+        found.advice = _to_go_live(now)
+    if why:
+        found.why = line(why, 240)
+        found.advice = f"To let it run for real:{_permission(now)}." if _permission(now) else ""
+        if found.reason == "changed" and now.kind == "tool":
+            found.advice += f" To answer it yourself: --replace {found.step}=RESULT."
+    return found
+
+
+def changed(tape: Tape, now: Step, step: Step) -> Divergence:
+    """For a call that takes the place of `step`, but asks something else."""
+    found = _at(tape, "changed", step, now.site)
+    request = _data(now, now.body)
+    _describe(found, tape, request, _between(step, now, request), "the request")
+    if now.kind == "model":
+        again = f"To ask the model again: --fork-at {step.number}."
+    else:
+        again = f"To make the call for real: --fork-at {step.number}{_permission(now)}."
+    ordered = "To go on with the recorded answers: --match ordered. " if step.name == now.name else ""
+    found.advice = ordered + again
+    return found
+
+
+def left_unused(tape: Tape, steps: Sequence[Step]) -> Divergence:
+    """For recorded steps that the program never asked for."""
+    first, *rest = sorted(steps, key=lambda step: step.number)
+    found = _at(tape, "unused", first, f"recorded at {first.site}" if first.site else "")
+    found.what = "this step was left unused: the program ended without making the call"
+    if rest:
+        listed = ", ".join(_named(step) for step in rest[:_LISTED])
+        found.what += f"; so were {listed}" if rest[1:] else f"; so was {listed}"
+        found.what += f" and {len(rest) - _LISTED:,} more" if rest[_LISTED:] else ""
+    found.advice = "If the program is meant to do less now: --match loose."
+    return found
+
+
+def other_outcome(tape: Tape, now: Outcome) -> Divergence:
+    """For a run that ended otherwise than the recorded one."""
+    recorded = tape.outcome or Outcome()
+    found = Divergence("outcome", steps=len(tape))
+    if recorded.result is not None and now.result is not None and not (recorded.failed or now.failed):
+        old, new = ({"result": _value(result)} for result in (recorded.result, now.result))
+        _describe(found, tape, new, differences(old, new), "the result")
+    else:
+        found.what = "the outcome differs"
+        found.recorded, found.now = Difference((), _ending(recorded), _ending(now)).windows()
+    found.advice = "To debug it: --pdb." if now.error else "If that is your fix at work: --match loose."
+    return found
+
+
+def simple(tape: Tape, reason: str, step: Step | None, site: str, text: str) -> Divergence:
+    """For a departure that one sentence explains."""
+    found = _at(tape, reason, step, site) if step else Divergence(reason, 0, len(tape), site=line(site, 100))
+    found.what = line(text, 600)
+    return found
+
+
+def _at(tape: Tape, reason: str, step: Step, site: str) -> Divergence:
+    return Divergence(reason, step.number, len(tape), line(step.label, 80), line(site, 100))
+
+
+def _describe(found: Divergence, tape: Tape, now: Any, fields: list[Difference], whole: str) -> None:
+    if not fields:
+        found.what = f"{whole} differs in its form alone"
+        return
+    first = fields[0]
+    found.path = first.path
+    verb = "is new" if first.recorded is ABSENT else "is gone" if first.now is ABSENT else "differs"
+    found.what = f"{line(found.path, 160) or whole} {verb}"
+    found.recorded, found.now = first.windows()
+    found.other_paths = tuple(field.path for field in fields[1:])
+    found.hint = hint(tape, now, first)
+
+
+def _between(step: Step, now: Step, request: Any) -> list[Difference]:
+    fields = differences(_data(step, step.body), request)
+    if step.target != now.target:
+        return [Difference(("URL" if now.http else "target",), step.target, now.target), *fields]
+    if not fields and step.name != now.name:
+        return [Difference(("name",), step.name, now.name)]
+    # Readable data drops types, so a tuple that became a list shows only as stored.
+    return fields or differences(parse(step.body), parse(now.body))
+
+
+def _same(step: Step, now: Step, request: Any) -> bool:
+    if (step.kind, step.name, step.target) != (now.kind, now.name, now.target):
+        return False
+    body = step.body
+    return body == now.body or (len(body) == len(now.body) and not _between(step, now, request))
+
+
+def _nearest(now: Step, request: Any, unused: list[Step]) -> Step | None:
+    kin = [step for step in unused if step.kind == now.kind]
+    # Only a tool's name says that it is another call. A model's or a URL's is part of the request.
+    candidates = [step for step in kin if step.name == now.name] or ([] if now.kind == "tool" else kin)
+    return min(candidates[:_CANDIDATES], key=lambda step: len(_between(step, now, request)), default=None)
+
+
+def _data(step: Step, body: bytes) -> Any:
+    return _value(body) if step.kind == "tool" else parse(body)
+
+
+def _value(stored: bytes) -> Any:
+    try:
+        return codec.readable(stored)
+    except DamagedTape:
+        return parse(stored)
+
+
+def _ending(outcome: Outcome) -> str:
+    if outcome.error:
+        return f"raised {outcome.error}"
+    return "failed" if outcome.failed else "ended without an error"
+
+
+def _named(step: Step) -> str:
+    return f"step {step.number} ({line(step.label, 60)})"
+
+
+def _permission(now: Step) -> str:
+    if now.kind == "model" or now.read_only:
+        return ""
+    import shlex
+
+    return f" --live {shlex.quote(line(now.name, 80))}"
+
+
+def _to_go_live(now: Step) -> str:
+    return f"To make this call for real and replay the rest: --match loose{_permission(now)}."

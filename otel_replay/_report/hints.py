@@ -1,0 +1,138 @@
+"""Whether a difference looks like a source that was never recorded, and how to record it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from otel_replay._data.difference import ABSENT, Difference, common_prefix
+from otel_replay._data.text import line
+from otel_replay.tape import Tape
+
+_MARK = "Read it in a function marked @otel_replay.tool, and record again."
+_LONGEST = 4000  # of the text that is looked at, on either side of where the difference starts
+_WORD = re.compile(r"\w+")
+
+# In order: a temporary path often holds an id, and an id may be all digits.
+_LOOKS = {
+    "address": r"\b0x[0-9a-f]{8,16}\b",
+    "path": r"(?<![\w:/.])(?:/(?:tmp|var|private|home|Users|root|app|srv|opt|mnt|run)/|[A-Z]:\\)[^\s\"']+",
+    "time": r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.]*)?|\b\d\d?:\d\d:\d\d[\d.]*"
+    r"|\b1\d{9}(?:\d{3}){0,3}(?:\.\d+)?\b",
+    "id": r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|(?<![0-9a-z])(?=\d*[a-f])[0-9a-f]{8,}\b",
+}
+_ADVICE = {
+    "address": "This looks like an object's address. Give its class a __repr__, or leave it out.",
+    "path": f"This looks like a path that changes from run to run. {_MARK}",
+    "time": f"This looks like a time that was not recorded: a file's, or one read before the run. {_MARK}",
+    "id": f"This looks like an id that was not recorded: one made before the run, or by `secrets`. {_MARK}",
+}
+
+
+def hint(tape: Tape, request: Any, difference: Difference) -> str:
+    """A sentence or two about `difference`, a field of the parsed `request`; empty if it looks meant."""
+    if unmarked := _unmarked_tool(tape, request, difference.keys):
+        return unmarked
+    if difference.recorded is ABSENT or difference.now is ABSENT:
+        return ""
+    recorded, now = difference.texts()
+    at = common_prefix(recorded, now)
+    start = max(0, at - _LONGEST)
+    recorded, now, at = recorded[start : at + _LONGEST], now[start : at + _LONGEST], at - start
+    if _around(r"\d+", now, at) == str(os.getpid()):
+        return f"This is the process id, which is not recorded. {_MARK}"
+    if _reordered(recorded, now) or _shuffled(request, difference):
+        return "The same items come in another order, as those of a set or a folder do. Sort them" + (
+            f", or set PYTHONHASHSEED={line(tape.hash_seed, 12)}." if _other_seed(tape) else "."
+        )
+    for look, pattern in _LOOKS.items():
+        if _around(pattern, recorded, at) and _around(pattern, now, at):
+            return _ADVICE[look]
+    return ""
+
+
+def _around(pattern: str, text: str, at: int) -> str:
+    return next((m[0] for m in re.finditer(pattern, text) if m.start() <= at <= m.end()), "")
+
+
+def _reordered(recorded: str, now: str) -> bool:
+    old, new = _WORD.findall(recorded), _WORD.findall(now)
+    return old != new and sorted(old) == sorted(new)
+
+
+def _shuffled(request: Any, difference: Difference) -> bool:
+    """Whether a list that holds the field has both values, as when its items changed places."""
+    for depth, (holder, _) in enumerate(_holders(request, difference.keys)):
+        if (
+            isinstance(holder, list)
+            and isinstance(difference.recorded, str)
+            and depth + 3 >= len(difference.keys)
+        ):
+            rest = difference.keys[depth + 1 :]
+            if rest[-1:] not in (("role",), ("type",)) and any(
+                _follow(item, rest) == difference.recorded for item in holder
+            ):
+                return True
+    return False
+
+
+def _other_seed(tape: Tape) -> bool:
+    return tape.hash_seed.isdigit() and tape.hash_seed != os.environ.get("PYTHONHASHSEED")
+
+
+def _holders(node: Any, keys: tuple[str | int, ...]) -> Iterator[tuple[Any, str | int]]:
+    for key in keys:
+        yield node, key
+        node = _follow(node, (key,))
+
+
+def _follow(node: Any, keys: tuple[str | int, ...]) -> Any:
+    try:
+        for key in keys:
+            node = node[key]
+    except (LookupError, TypeError):
+        return ABSENT
+    return node
+
+
+def _unmarked_tool(tape: Tape, request: Any, keys: tuple[str | int, ...]) -> str:
+    """For a field in a tool's result, in the message formats of OpenAI, Anthropic, Gemini and Bedrock."""
+    for holder, key in _holders(request, keys):
+        if key in ("functionResponse", "toolResult"):
+            holder = _follow(holder, (key,))
+        elif not _is_tool_result(holder):
+            continue
+        name = _tool_name(request, holder) if isinstance(holder, dict) else ""
+        tools = {step.name for step in tape if step.kind == "tool"}
+        if name in tools or (tools and not name):
+            return ""
+        return (
+            f"This is the output of {line(name, 60) or 'a tool'}, which the tape has no step for. "
+            "If it is not marked with @otel_replay.tool, it ran again: mark it, and record again."
+        )
+    return ""
+
+
+def _is_tool_result(node: Any) -> bool:
+    role, kind = _follow(node, ("role",)), _follow(node, ("type",))
+    return role in ("tool", "function") or kind in ("tool_result", "function_call_output")
+
+
+def _tool_name(request: Any, result: dict[str, Any]) -> str:
+    if isinstance(name := result.get("name"), str):
+        return name
+    ids = [result[key] for key in ("tool_call_id", "tool_use_id", "call_id", "toolUseId") if key in result]
+    waiting = [request]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, list):
+            waiting += node
+        elif isinstance(node, dict):
+            if any(node.get(key, ABSENT) in ids for key in ("id", "call_id", "toolUseId")):
+                name = node.get("name") or _follow(node, ("function", "name"))
+                if isinstance(name, str):
+                    return name
+            waiting += node.values()
+    return ""

@@ -1,0 +1,67 @@
+"""Judges a replay that has run its course."""
+
+from __future__ import annotations
+
+from otel_replay._data.text import counted
+from otel_replay._redaction import has_placeholder, placeholders
+from otel_replay._report import divergence
+from otel_replay._report.report import Report
+from otel_replay.errors import Diverged, OtelReplayError, TapeEnded
+from otel_replay.tape import Outcome, Step, Tape
+
+
+def is_the_programs(error: BaseException | None, tape: Tape) -> bool:
+    """False where the user interrupted the replay: Ctrl-C, quitting the debugger, skipping the test."""
+    name = type(error).__qualname__
+    if tape.outcome and tape.outcome.error and tape.outcome.error.type == name:
+        return True
+    return error is None or (isinstance(error, Exception | SystemExit) and name != "BdbQuit")
+
+
+def judge(tape: Tape, report: Report, now: Outcome, strict: bool) -> OtelReplayError | None:
+    """The error that the replay ends with, if any. What it tolerates goes into `report`."""
+    found = []
+    if tape.outcome and not _same(tape, tape.outcome, now, report):
+        found.append(divergence.other_outcome(tape, now))
+    if report.unused:
+        # An unexpected exception explains the unused steps; otherwise they are the first misstep.
+        found.insert(len(found) if now.error else 0, divergence.left_unused(tape, report.unused))
+    if strict and found:
+        report.divergences += found[1:]
+        return Diverged(str(found[0]), found[0])
+    report.divergences += found
+    return None if tape.closed or report.live else tape_ended(tape)
+
+
+def _same(tape: Tape, recorded: Outcome, now: Outcome, report: Report) -> bool:
+    if recorded.error and now.error:
+        if recorded.error.type == now.error.type and recorded.error.message != now.error.message:
+            report.inexact.append(
+                f"its {now.error.type} has another message: it was {recorded.error.message}"
+            )
+        return recorded.error.type == now.error.type
+    if now.error:
+        # A span that ended in error, or a process seen from inside, does not always show its exception.
+        return tape.kind != "block" and (recorded.failed or now.error.type == "SystemExit")
+    if recorded.error:
+        return False
+    return recorded.result is None or now.result is None or recorded.result == now.result
+
+
+def tape_ended(tape: Tape) -> TapeEnded:
+    return TapeEnded(
+        f"The tape of trace {tape.trace_id} stops after {counted(len(tape), 'step')}, and the replay "
+        "followed it that far. It was never closed: the process was killed or is still running, or the "
+        "pipeline lost the run's last spans."
+    )
+
+
+def note_redactions(report: Report, step: Step) -> None:
+    """A placeholder in a result is a difference that the program sees. One in a cookie is only listed."""
+    result = b"".join(step.parts[step.http :]) + (step.error.stored if step.error else b"")
+    if has_placeholder(result):
+        names = ", ".join(dict.fromkeys(placeholders(result)))
+        report.inexact.append(f"the result of step {step.number} holds {names} in place of a secret")
+    elif not (step.http and step.parts and has_placeholder(step.parts[0])):
+        return
+    report.redacted.append(step.number)

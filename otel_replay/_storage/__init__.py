@@ -1,0 +1,1 @@
+"""Where tapes are kept: the local store, files and tracing back ends."""

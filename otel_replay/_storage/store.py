@@ -1,0 +1,201 @@
+"""The local store: one file of OTLP JSON lines for each run, readable by the user alone.
+
+A file is named START-TRACE-RUN.STATE.jsonl, so that finding, listing and pruning open none.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from otel_replay._data.spans import Span
+
+# A run stays "open" if its process is killed. A "kept" one succeeded, but the program called keep().
+State = Literal["open", "ok", "kept", "failed"]
+
+SCOPE = "otel_replay"
+_NAME = re.compile(r"\d{20}-([0-9a-f]{32})-([0-9a-f]{16})\.(open|ok|kept|failed)\.jsonl")
+_TRACE_AT = 21
+_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_LEAST = 16 * 1024  # what a file counts for at least, so that the cap limits their number too
+_CHECKS = 50  # while a whole cap is written
+_KEPT = 0.8  # of the cap, which leaves room for what comes before the next check
+
+
+class Entry(NamedTuple):
+    path: Path
+    trace_id: str
+    run_id: str
+    failed: bool
+
+
+class Store:
+    """A folder of runs: by default `OTEL_REPLAY_STORE`, or else one in the user's state folder."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        folder = folder or os.environ.get("OTEL_REPLAY_STORE")
+        self.named = bool(folder)
+        if not folder:
+            import platformdirs
+
+            folder = os.path.join(platformdirs.user_state_dir("otel-replay", appauthor=False), "runs")
+        self.folder = Path(os.path.abspath(os.path.expanduser(folder)))
+
+    def paths(self, prefix: str) -> list[Path]:
+        """The files of the traces whose id starts with `prefix`."""
+        # Some back ends show an id without its leading zeros.
+        starts = (prefix, prefix.zfill(32)) if len(prefix) >= 16 else prefix
+        names = [name for name in self._names() if name.startswith(starts, _TRACE_AT)]
+        return [self.folder / name for name in sorted(names) if _NAME.fullmatch(name)]
+
+    def entries(self) -> Iterator[Entry]:
+        """Every run, the newest start first."""
+        for name in sorted(self._names(), reverse=True):
+            if parts := _NAME.fullmatch(name):
+                yield Entry(self.folder / name, parts[1], parts[2], parts[3] == "failed")
+
+    def tend(self, cap: int, written: int) -> None:
+        """Prune now and then, the more often the more is written.
+
+        Measuring a large store is slow, and chance lets any number of short processes share that work.
+        """
+        if int.from_bytes(os.urandom(8)) % (cap // _CHECKS + 1) < max(written, _LEAST):
+            self.prune(int(cap * _KEPT))
+
+    def prune(self, size: int) -> None:
+        """Delete the oldest runs, successful ones first, until the rest fit `size` bytes."""
+        runs = []
+        for name in self._names():
+            if parts := _NAME.fullmatch(name):
+                with suppress(FileNotFoundError):  # another process renamed or pruned it
+                    weight = max(os.stat(f"{self.folder}{os.sep}{name}").st_size, _LEAST)
+                    runs.append((parts[3] != "ok", name, weight))
+        excess = sum(weight for _, _, weight in runs) - size
+        for _, name, weight in sorted(runs)[:-1]:
+            if excess <= 0:
+                break
+            (self.folder / name).unlink(missing_ok=True)
+            excess -= weight
+
+    def _names(self) -> list[str]:
+        try:
+            return os.listdir(self.folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+
+class RunFile:
+    """One run's file. It holds no descriptor, so open runs never use up the program's own."""
+
+    __slots__ = ("_folder", "_stem", "path", "size")
+
+    def __init__(self, store: Store, start_ns: int, trace_id: str, run_id: str) -> None:
+        self._folder = store.folder
+        self._stem = f"{store.folder}{os.sep}{start_ns:020d}-{trace_id}-{run_id}"
+        self.path = ""
+        self.size = 0
+
+    def append(self, lines: bytes, state: State = "open") -> None:
+        """Add whole lines, or raise OSError and add nothing. `state` names the file if it is new."""
+        descriptor = os.open(self.path, _APPEND) if self.path else self._create(state)
+        try:
+            written = os.write(descriptor, lines)
+            while written < len(lines):
+                written += os.write(descriptor, lines[written:])
+            self.size += written
+        except OSError:
+            os.ftruncate(descriptor, self.size)
+            raise
+        finally:
+            os.close(descriptor)
+
+    def settle(self, state: State) -> None:
+        path = f"{self._stem}.{state}.jsonl"
+        if self.path and path != self.path:
+            os.replace(self.path, path)
+            self.path = path
+
+    def remove(self) -> None:
+        if self.path:
+            Path(self.path).unlink(missing_ok=True)
+            self.path, self.size = "", 0
+
+    def _create(self, state: State) -> int:
+        path = f"{self._stem}.{state}.jsonl"
+        try:
+            descriptor = os.open(path, _APPEND | os.O_CREAT, 0o600)
+        except FileNotFoundError:
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            descriptor = os.open(path, _APPEND | os.O_CREAT, 0o600)
+        self.path = path
+        return descriptor
+
+
+def otlp_lines(spans: list[Span], each: int = 16) -> bytes:
+    """`spans` on lines short enough to be read one at a time."""
+    if len(spans) <= each:
+        return otlp_line(spans)
+    return b"".join(otlp_line(spans[at : at + each]) for at in range(0, len(spans), each))
+
+
+def otlp_line(spans: Iterable[Span]) -> bytes:
+    """An OTLP/JSON export request on one line, with its line end, as a Collector's file has them."""
+    resources: list[dict[str, Any]] = []
+    service = None
+    for span in spans:
+        if span.service != service:
+            service = span.service
+            group: list[dict[str, Any]] = []
+            scopes = [{"scope": {"name": SCOPE}, "spans": group}]
+            resources.append({"resource": _resource(service), "scopeSpans": scopes})
+        group.append(_span(span))
+    try:
+        return orjson.dumps({"resourceSpans": resources}, option=orjson.OPT_APPEND_NEWLINE)
+    except TypeError:  # a lone surrogate in a name
+        import json
+
+        return json.dumps({"resourceSpans": resources}, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
+
+
+def _resource(service: str) -> dict[str, Any]:
+    return {"attributes": [{"key": "service.name", "value": {"stringValue": service}}]}
+
+
+def _span(span: Span) -> dict[str, Any]:
+    attributes = []
+    for key, value in span.attributes.items():
+        attributes.append(
+            {"key": key, "value": {"stringValue": value} if type(value) is str else _value(value)}
+        )
+    fields: dict[str, Any] = {
+        "traceId": span.trace_id,
+        "spanId": span.span_id,
+        "name": span.name,
+        "kind": 3 if span.client else 1,
+        "startTimeUnixNano": f"{span.start_ns}",
+        "endTimeUnixNano": f"{span.end_ns}",
+        "attributes": attributes,
+    }
+    if span.parent_id:
+        fields["parentSpanId"] = span.parent_id
+    if span.error:
+        fields["status"] = {"code": 2}
+    if span.links:
+        fields["links"] = [{"traceId": trace, "spanId": linked} for trace, linked in span.links]
+    return fields
+
+
+def _value(value: object) -> dict[str, object]:
+    if type(value) is int:
+        return {"intValue": f"{value}"}
+    if isinstance(value, bool):
+        return {"boolValue": value}
+    if isinstance(value, tuple):
+        return {"arrayValue": {"values": list(map(_value, value))}}
+    return {"doubleValue": value} if isinstance(value, float) else {"stringValue": str(value)}

@@ -1,0 +1,1 @@
+"""Incoming web requests: keeping one with its run, and sending it again."""

@@ -1,0 +1,32 @@
+"""The tape as span attributes: the only code that knows their names, version, compression and chunks.
+
+docs/format.md describes the format.
+"""
+
+from otel_replay._wire.pieces import (
+    FORMAT,
+    LONGEST_PIECE,
+    OUTCOME_ATTRIBUTE,
+    PIECES_A_SPAN,
+    RUN_ATTRIBUTE,
+    STEPS_ATTRIBUTE,
+    is_tape,
+    spread,
+)
+from otel_replay._wire.reading import Run, runs
+from otel_replay._wire.writing import Event, Writer
+
+__all__ = [
+    "FORMAT",
+    "LONGEST_PIECE",
+    "OUTCOME_ATTRIBUTE",
+    "PIECES_A_SPAN",
+    "RUN_ATTRIBUTE",
+    "STEPS_ATTRIBUTE",
+    "Event",
+    "Run",
+    "Writer",
+    "is_tape",
+    "runs",
+    "spread",
+]
