@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import functools
 import os
 import re
@@ -11,7 +12,7 @@ import threading
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from otel_replay._boundary import Scope, callsite, enter, leave
@@ -57,6 +58,7 @@ class Pacer:
         self.sync_points = sync_points
         self._waiting = waiting
         self.busy = 0  # steps that are running for real
+        self._busy_lock = threading.RLock()
         self._limit = limit
         self._stuck = stuck
         self._inexact = inexact
@@ -84,6 +86,17 @@ class Pacer:
         self._parked: dict[int, tuple[Step, Waiter]] = {}
         self._watching = False
         self._ended = False
+
+    @contextlib.contextmanager
+    def running_live(self) -> Iterator[None]:
+        """A block in which a step runs for real. However long that takes, the replay is not stuck."""
+        with self._busy_lock:
+            self.busy += 1
+        try:
+            yield
+        finally:
+            with self._busy_lock:
+                self.busy -= 1
 
     def claim(self, position: int) -> None:
         self._claimed.add(position)
