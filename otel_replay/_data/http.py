@@ -12,6 +12,7 @@ import orjson
 from otel_replay.errors import DamagedTape, LimitExceeded
 
 MOST_DECODED = 256 << 20
+_BINARY = (bytes, bytearray)
 
 # Servers that the provider calls, and state that it keeps, which may hold tools of its own.
 _ACTING_FIELDS = ("mcp_servers", "connectors", "container", "conversation")
@@ -66,6 +67,17 @@ def header(headers: Iterable[tuple[str, str]], name: str) -> str:
         if key.lower() == name:
             return value
     return ""
+
+
+def text_headers(headers: Iterable[Iterable[object]]) -> list[tuple[str, str]]:
+    """Pairs of name and value as text. Bytes are read as Latin-1, which loses none of them."""
+    return [
+        (
+            name.decode("latin-1") if isinstance(name, _BINARY) else str(name),
+            value.decode("latin-1") if isinstance(value, _BINARY) else str(value),
+        )
+        for name, value in headers
+    ]
 
 
 def decoded(encoding: str, chunks: Sequence[bytes]) -> list[bytes]:
