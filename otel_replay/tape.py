@@ -137,7 +137,7 @@ class Tape:
     trace_id: str
     run_id: str
     name: str = ""
-    kind: str = "block"  # what made it a run: "block", "span", "process" or "command"
+    kind: RunKind | str = RunKind.BLOCK
     start_ns: int = 0
     end_ns: int = 0
     steps: list[Step] = field(default_factory=list, repr=False)

@@ -15,7 +15,7 @@ from otel_replay._wire import pieces
 from otel_replay._wire.bodies import Bodies
 from otel_replay._wire.writing import HEADER_FIELDS
 from otel_replay.errors import DamagedTape, LimitExceeded, NewerFormat
-from otel_replay.tape import Ending, Failure, Outcome, Reads, Step, Tape
+from otel_replay.tape import Ending, Failure, Outcome, Reads, RunKind, Step, Tape
 
 T = TypeVar("T")
 
@@ -135,6 +135,7 @@ class _Decoder:
             raise NewerFormat("This tape is in a newer format. To replay it, upgrade otel-replay.")
         for name, kind in HEADER_FIELDS.items():
             setattr(self.tape, name, _typed(kind, fields["run"][name]))
+        self.tape.kind = RunKind(self.tape.kind)
         _time(self.tape.start_ns)
         for word in self.tape.command:
             _typed(str, word)
