@@ -3,15 +3,14 @@
 `otel_replay.boundary` is the public part of it.
 """
 
-from otel_replay._boundary.calls import RAW, VALUE, Call, Form, OpenStep, aperform, begin, perform, tool_call
+from otel_replay._boundary.calls import aperform, begin, perform, tool_call
 from otel_replay._boundary.callsite import Role, classify
+from otel_replay._boundary.descriptions import RAW, VALUE, Call, Form
 from otel_replay._boundary.faults import Original, afail_open, fail_open, failsafe, fault
 from otel_replay._boundary.patching import Patcher
 from otel_replay._boundary.rebinding import Replacement
 from otel_replay._boundary.requirements import require, require_parameters
 from otel_replay._boundary.scope import (
-    Scope,
-    Session,
     current,
     enter,
     guarding,
@@ -22,7 +21,8 @@ from otel_replay._boundary.scope import (
     set_process_scope,
     untracked,
 )
-from otel_replay._boundary.values import StandIn, read, read_whole, reader, starter
+from otel_replay._boundary.session import OpenStep, Scope, Session, StandIn
+from otel_replay._boundary.values import read, read_whole, reader, starter
 from otel_replay.errors import Abort
 
 __all__ = [

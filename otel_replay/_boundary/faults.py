@@ -11,16 +11,18 @@ All three forms end in `fault`: `fail_open` around a wrapper, `failsafe` around 
 from __future__ import annotations
 
 import inspect
+import itertools
 import logging
 import os
 import signal
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any, TypeVar
 
-from otel_replay._boundary.scope import Session, current, untracked
+from otel_replay._boundary.scope import current, untracked
+from otel_replay._boundary.session import Session
 from otel_replay.errors import OtelReplayError
 
 E = TypeVar("E", bound=BaseException)
@@ -44,15 +46,17 @@ def fault(error: Exception, what: str, session: Session | None = None) -> None:
     """
     if session is None and (scope := current()):
         session = scope.session
-    if (session is not None and session.replaying) or _from_signal_handler(error):
+    if session is not None and session.replaying:
         raise error
-    if os.environ.get("OTEL_REPLAY_FAULTS") == "raise":
-        raise RecorderFault(f"Could not record {what}") from error
     # The message may quote unredacted content, so only the class is told.
     kind = type(error).__name__
     with suppress(Exception):
         if session is not None:
             session.mark_inexact(f"{what} could not be recorded ({kind})")
+    if from_signal_handler(error):
+        raise error
+    if os.environ.get("OTEL_REPLAY_FAULTS") == "raise":
+        raise RecorderFault(f"Could not record {what}") from error
     with suppress(Exception), untracked():
         *_, (frame, line) = traceback.walk_tb(error.__traceback__)
         if (place := (type(error), frame.f_code, line)) not in _logged:
@@ -61,19 +65,45 @@ def fault(error: Exception, what: str, session: Session | None = None) -> None:
             _log.debug("The recorder's fault", exc_info=error)
 
 
-def _from_signal_handler(error: Exception) -> bool:
-    """Whether `error` is how the program interrupts itself, as with a time limit on SIGALRM."""
+def from_signal_handler(error: Exception) -> bool:
+    """Tell whether `error` is how the program interrupts itself, as with a time limit on SIGALRM."""
+    if isinstance(error, RecursionError):  # looking into it would raise another
+        return False
+    handlers = _signal_handlers()
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_code in handlers or _was_handed_a_signal(frame) for frame in frames)
+
+
+def _signal_handlers() -> set[object]:
+    """Return the code of each signal handler that is installed now."""
     codes = set()
     for number in signal.valid_signals():
         handler: Any = signal.getsignal(number)
         handler = getattr(handler, "func", handler)  # a partial
         if callable(handler):
             codes.add(getattr(handler if inspect.isroutine(handler) else handler.__call__, "__code__", None))
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+    return codes
+
+
+def _was_handed_a_signal(frame: FrameType) -> bool:
+    """Recognise a handler that has taken itself off: it got a number and the frame that it interrupted."""
+    names, starred, _, values = inspect.getargvalues(frame)
+    given = [values.get(name) for name in names]
+    if starred and type(rest := values.get(starred)) is tuple:
+        given += rest
+    return frame.f_back is not None and any(
+        issubclass(type(number), int) and interrupted is frame.f_back
+        for number, interrupted in itertools.pairwise(given)
+    )
 
 
 class failsafe:
-    """A block that describes or stores `what`. If it fails, see `fault`: the code after it runs."""
+    """A `with` block that describes or stores something, and whose failure must not reach the program.
+
+    If the block raises while recording, that is logged once, the tape is marked as not exact, and the
+    code after the block runs. In a replay the exception is raised. `what` names what would be missing,
+    as in "the query's rows". `session` is the run to mark, by default the current one.
+    """
 
     __slots__ = ("_session", "_what")
 
@@ -91,8 +121,9 @@ class failsafe:
 
 
 class Original:
-    """The function that a wrapper wraps. It remembers how its call ended, for when the wrapper fails.
+    """The function that a wrapper wraps, which the wrapper is given as `wrapped`. Call it like `function`.
 
+    It remembers how its call ended, so that the program can be given that outcome if the wrapper fails.
     An exception that gets out of a wrapper is the program's only if it came from this call or from
     `also`, or was passed to `raises`.
     """
@@ -122,7 +153,10 @@ class Original:
         return error
 
     def also(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        """Do work that the original would have done, such as reading a body. It may raise as that would."""
+        """Return `function(*args, **kwargs)`, as work that the original would have done.
+
+        Reading a request's body is such work. What it raises reaches the program.
+        """
         try:
             return function(*args, **kwargs)
         except Exception as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from otel_replay import _codec as codec
+from otel_replay._boundary.faults import from_signal_handler
 from otel_replay._redaction import Redactor
 from otel_replay.tape import Failure, Outcome
 
@@ -14,26 +15,31 @@ _LONGEST_MESSAGE = 2000  # the stored exception has all of it
 
 
 def failure(error: BaseException) -> Failure:
+    """Describe an exception for a tape. It is not redacted yet."""
     try:
         message = str(error)
-    except Exception:
+    except Exception as unprintable:
+        if from_signal_handler(unprintable):
+            raise
         message = ""
     return Failure(type(error).__qualname__, message, codec.dumps(error))
 
 
 def redacted(error: Failure, redactor: Redactor) -> Failure:
+    """Return the failure without its secrets, and with a long message cut."""
     stored = redactor.data(error.stored)
     return Failure(error.type, redactor.text(error.message)[:_LONGEST_MESSAGE], stored)
 
 
 def is_failure(error: BaseException | None) -> bool:
-    """False for the exceptions that end a program or generator that did its work."""
+    """Tell whether `error` fails a run. A clean exit and the closing of a generator do not."""
     if isinstance(error, SystemExit):
         return error.code not in (None, 0)
     return error is not None and not isinstance(error, GeneratorExit)
 
 
 def outcome(error: BaseException | None, failed: bool, result: Any, redactor: Redactor) -> Outcome:
+    """Describe how a run ended, redacted. `result` is `NO_RESULT` unless a function returned it."""
     if error is not None and is_failure(error):
         return Outcome(True, redacted(failure(error), redactor))
     return Outcome(failed, None, None if result is NO_RESULT else redactor.data(codec.key(result)))

@@ -9,7 +9,7 @@ from otel_replay._boundary.callsite import Role
 
 
 def users_part(traceback: TracebackType | None) -> TracebackType | None:
-    """From the user's first frame to their last, without ours between. All of it if none is theirs."""
+    """Return the part from the user's first frame to their last, without ours; all if none is theirs."""
     entries = []
     while traceback is not None:
         entries.append((callsite.origin(traceback.tb_frame), traceback))

@@ -21,7 +21,7 @@ from otel_replay._record.emitter import Emitter, now_ns
 from otel_replay._record.steps import RecordedStep
 from otel_replay._settings import Settings
 from otel_replay._wire import Event
-from otel_replay.tape import CALLBACKS, Reads, Step, Tape
+from otel_replay.tape import CALLBACKS, Reads, RunKind, Step, Tape
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle
@@ -40,7 +40,7 @@ class Recording(Session):
         self, name: str, kind: str, delivery: Delivery, settings: Settings, implicit: bool = False
     ) -> None:
         self.name = name
-        self.kind = kind
+        self.kind = RunKind(kind)
         self.delivery = delivery
         self.trace_id = delivery.trace_id
         self.root = Scope(self)
@@ -228,6 +228,9 @@ class Recording(Session):
                 event.end_ns = self._epoch + perf_counter_ns()
                 self.emitter.close(event, self.name, self._steps, error, failed or self._failed, result)
         self._forget()
+
+    def end_run(self, error: BaseException | None, failed: bool, result: Any) -> None:
+        self.close(error, failed, result)
 
     def abandon(self) -> None:
         """Stop without a trace: in a forked child, the run is still the parent's."""

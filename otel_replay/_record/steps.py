@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from otel_replay import _codec as codec
-from otel_replay._boundary import VALUE, Call, Form, Scope, enter, leave, outcomes
+from otel_replay._boundary import VALUE, Call, Form, Scope, enter, failsafe, fault, leave, outcomes
 from otel_replay.errors import Abort
 from otel_replay.tape import Ending, Step
 
@@ -44,10 +44,16 @@ class RecordedStep:
         try:
             result = fetch()
         except BaseException as error:
-            self._raised(error)
+            try:
+                self._raised(error)
+            except Exception as ours:
+                self._fault(ours)
             raise
         else:
-            self._got(result, form, last)
+            try:
+                self._got(result, form, last)
+            except Exception as ours:
+                self._fault(ours)
             return result
         finally:
             leave(token)
@@ -58,17 +64,31 @@ class RecordedStep:
         try:
             result = await fetch()
         except BaseException as error:
-            self._raised(error)
+            try:
+                self._raised(error)
+            except Exception as ours:
+                self._fault(ours)
             raise
         else:
-            self._got(result, form, last)
+            try:
+                self._got(result, form, last)
+            except Exception as ours:
+                self._fault(ours)
             return result
         finally:
             leave(token)
 
     def close(self) -> None:
         if not self.ended:
-            self._end("open" if self.waiting else "left")
+            try:
+                self._end("open" if self.waiting else "left")
+            except Exception as ours:
+                self._fault(ours)
+
+    def _fault(self, error: Exception) -> None:
+        fault(error, f"step {self.step.number}", self._run)
+        with failsafe(f"step {self.step.number}", self._run):
+            self._give_up("the recorder failed")
 
     def _got(self, result: T, form: Form[T], last: bool) -> None:
         self.waiting -= 1
@@ -108,8 +128,8 @@ class RecordedStep:
                 ending = "cancelled"
             if ending == "error" or (ending == "done" and error.args and error.args[0] is not None):
                 self.step.error = outcomes.failure(error)
-        except Exception as fault:
-            return self._give_up(f"its exception could not be stored ({type(fault).__name__})")
+        except Exception as ours:
+            return self._give_up(f"its exception could not be stored ({type(ours).__name__})")
         self.step.positions.append(self._run.position())
         self._end(ending)
 

@@ -12,7 +12,6 @@ from typing import Any
 
 from otel_replay._boundary import Patcher, Scope, current, enter, leave
 from otel_replay._deliver.delivery import Delivery
-from otel_replay._exit import hooks
 from otel_replay._record.session import Recording
 from otel_replay._runs.opening import Run, open_run
 from otel_replay._settings import settings
@@ -153,4 +152,3 @@ def install(sdk: Any, patch: Patcher) -> None:
     patch.set(sdk.Tracer, "start_span", start_span)
     patch.set(runtime, "attach", attach)
     patch.set(runtime, "detach", detach)
-    hooks.watch_sigterm()
