@@ -3,24 +3,30 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.envs import ROOT
 
 
+def _outcomes(folder, mode, modules):
+    """By id, how each test ended. The tests write files where they run, so each mode has its own folder."""
+    home = folder / mode
+    home.mkdir(exist_ok=True)
+    command = [sys.executable, ROOT / "tests" / "cpython" / "runner.py", mode, "outcomes.json", *modules]
+    done = subprocess.run(
+        command, cwd=home, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads((home / "outcomes.json").read_text())
+
+
 def differences(folder, *modules):
     """By id, the outcome inside a run of each test that ends otherwise without us."""
     pytest.importorskip("test.support", reason="needs a Python that has its own test suite")
-    outcomes = {}
-    for mode in ("bare", "recorded"):
-        command = [sys.executable, ROOT / "tests" / "cpython" / "runner.py", mode, f"{mode}.json", *modules]
-        done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=900
-        )
-        assert done.returncode == 0, done.stderr[-3000:]
-        outcomes[mode] = json.loads((folder / f"{mode}.json").read_text())
-    bare, recorded = outcomes["bare"], outcomes["recorded"]
+    with ThreadPoolExecutor() as pool:
+        bare, recorded = pool.map(lambda mode: _outcomes(folder, mode, modules), ("bare", "recorded"))
     assert "passed" in bare.values()
     return {
         test: recorded.get(test, "absent")
