@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from otel_replay._report import listeners
+
 if TYPE_CHECKING:
     from otel_replay import Player, Recorder
     from otel_replay._testing.marked_test import TapedTest
 
-_TEST: pytest.StashKey[TapedTest] = pytest.StashKey()
-_NOT_EXACT = re.compile(r"^Replayed \w{32}, (not exact.*(?:\n  - .*)*)", re.MULTILINE)
+_TEST: pytest.StashKey[TapedTest] = pytest.StashKey()  # on the item of a marked test
+_SETTING_UP: pytest.StashKey[TapedTest] = pytest.StashKey()  # on the config, during such a test's set-up
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,21 +31,29 @@ def pytest_configure(config: pytest.Config) -> None:
         "replay(trace=None, *, source, match, step_into, allow, exact): take the test's model and tool "
         "calls from a tape: its own, or that of the given file or trace id",
     )
-    config.pluginmanager.register(_Summary())
+    summary = _Summary()
+    config.pluginmanager.register(summary)
+    listeners.not_exact.append(summary.add)
+    config.add_cleanup(lambda: listeners.not_exact.remove(summary.add))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
-    if (marker := item.get_closest_marker("replay")) and isinstance(item, pytest.Function):
-        from otel_replay._testing.marked_test import TapedTest
+    marker = item.get_closest_marker("replay")
+    if marker is None or not isinstance(item, pytest.Function):
+        return (yield)
+    from otel_replay._testing.marked_test import TapedTest
 
-        item.stash[_TEST] = TapedTest(item, marker)
-    return (yield)
+    item.stash[_TEST] = item.config.stash[_SETTING_UP] = TapedTest(item, marker)
+    try:
+        return (yield)
+    finally:
+        del item.config.stash[_SETTING_UP]
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
-    if test := request._pyfuncitem.stash.get(_TEST, None):
+    if test := request.config.stash.get(_SETTING_UP, None):
         test.prepare()
     return (yield)
 
@@ -76,16 +85,32 @@ def player(request: pytest.FixtureRequest) -> Player | Recorder:
 
 
 class _Summary:
-    """A replay says on stderr that it was not exact, which pytest hides if the test passes."""
+    """Lists the replays that were not exact, since pytest hides the stderr of a test that passes.
+
+    They travel on the test's report, which pytest-xdist carries from a worker to the main process.
+    """
 
     def __init__(self) -> None:
-        self._reports: list[str] = []
+        self._unreported: list[str] = []
+        self._lines: list[str] = []
+
+    def add(self, summary: str) -> None:
+        self._unreported.append(summary)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+        report = yield
+        if self._unreported:
+            report.inexact_replays, self._unreported = self._unreported, []
+        return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.when == "teardown" and report.sections:
-            self._reports += [f"{report.nodeid}: {text}" for text in _NOT_EXACT.findall(report.capstderr)]
+        self._lines += [f"{report.nodeid}: {text}" for text in getattr(report, "inexact_replays", ())]
+
+    def pytest_collection_finish(self) -> None:
+        self._unreported.clear()  # a replay made by importing a module belongs to no test
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._reports:
+        if self._lines:
             terminalreporter.section("replays that were not exact", yellow=True)
-            terminalreporter.line("\n".join(self._reports))
+            terminalreporter.line("\n".join(self._lines))

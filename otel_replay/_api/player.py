@@ -1,4 +1,4 @@
-"""`replay()` and `Player`."""
+"""The public way to load a tape and replay it: `load`, and `Player`, whose other name is `replay`."""
 
 from __future__ import annotations
 
@@ -14,32 +14,84 @@ from otel_replay import _codec as codec
 from otel_replay._api.harness import Harness
 from otel_replay._boundary import Scope, enter, leave, outcomes, set_process_scope, untracked
 from otel_replay._boundary.patching import prepare_for_replay
+from otel_replay._data.modes import Match
 from otel_replay._deliver.delivery import Delivery
 from otel_replay._guard import guard
 from otel_replay._instrumentors import registry
 from otel_replay._record.session import Recording
 from otel_replay._replay import environment
 from otel_replay._replay.options import Names, Options
-from otel_replay._replay.series import Series
 from otel_replay._replay.session import Replay
+from otel_replay._report import listeners
 from otel_replay._report.report import Report
 from otel_replay._schedule.pacing import running_loop
 from otel_replay._settings import settings
 from otel_replay._storage import sources
 from otel_replay.errors import Abort, OtelReplayError, UsageError
-from otel_replay.tape import RunKind, Step, Tape
+from otel_replay.tape import Note, RunKind, Step, Tape
 
 Trace = str | os.PathLike[str]
 
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
 
 def load(trace: Trace, *, source: Trace | None = None) -> Tape:
-    """The tape of a run, by trace id, link or file. `source` is a back end's URL, a file or a folder."""
+    """Read the tape of a recorded run, without replaying it.
+
+    Args:
+        trace: A trace id or its first digits, a link to the trace, the path of a file, or "last".
+            Add ":RUN" to an id to choose among several runs of one trace.
+        source: The URL of a tracing back end, a file or a folder to read from. By default the local
+            store is tried, and then `OTEL_REPLAY_SOURCE`.
+
+    Returns:
+        The run's tape.
+
+    Raises:
+        UsageError: `trace` names no run, or several.
+        TraceNotFound: The source has no such trace.
+        SourceError: The source can't be read.
+        NoTape: The trace holds no replay data.
+        DamagedTape: Part of the tape was lost or altered.
+        NewerFormat: A later release wrote the tape.
+    """
     with untracked():
         return sources.load(trace, source, settings().store.folder)
 
 
 class Player(Harness):
-    """Replays one run: as a context manager, sync or async, or through `run`. See docs/replaying.md."""
+    """Replays one recorded run. `otel_replay.replay` is another name for this class.
+
+    Use it in a `with` or `async with` block around the code that made the run, or call `run`. Model calls,
+    tools, the clock and chance are then answered from the tape, and other side effects are refused. Where
+    the block ends, it raises `Diverged` or `Refused` if the program did not follow the tape.
+
+    Args:
+        trace: A `Tape`, or anything that `load` takes.
+        source: The back end's URL, the file or the folder that holds the trace, as for `load`.
+        match: What happens to a call that the tape lacks. With "strict" the replay diverges, with
+            "loose" the call runs for real if it is permitted, and with "ordered" it gets the next
+            recorded answer.
+        fork_at: The number of the step from which permitted calls run for real.
+        live: Further calls to permit, by name or by a pattern with `*`. Model calls and read-only calls
+            are permitted already. It needs `match="loose"` or a fork.
+        step_into: The tools whose bodies run against their own recorded steps, by name or pattern.
+        allow: The kinds of unrecorded side effect to let happen: "network", "processes" or "files".
+        replace: Other results for tool, model or HTTP steps, by the step's number. An exception is
+            raised in place of the result. A strict replay forks after the first of them.
+
+    Attributes:
+        tape: The tape that is replayed.
+        quiet: Set it to keep the report of an inexact replay off standard error.
+        holds_process: Set it to go on refusing the process's calls after `finish`, where the replay was
+            started with `start(process=True)`.
+        on_step: If set, it is called with each recorded step just before that is answered.
+        on_error: If set, it is called with the error that stops the replay, where it arises.
+        on_failure: If set, it is called with the exception that the program's run ends with.
+
+    Raises:
+        UsageError: An option is wrong, or does not fit the tape. The errors of `load` are raised too.
+    """
 
     def __init__(
         self,
@@ -54,8 +106,8 @@ class Player(Harness):
         replace: Mapping[int, Any] | None = None,
     ) -> None:
         self.tape = trace if isinstance(trace, Tape) else load(trace, source=source)
-        self.quiet = False  # leaves it to the caller to say that the replay was not exact
-        self.holds_process = False  # once finished, it refuses the process's calls and does not free them
+        self.quiet = False
+        self.holds_process = False
         self.on_step: Callable[[Step], None] | None = None
         self.on_error: Callable[[OtelReplayError], None] | None = None
         self.on_failure: Callable[[BaseException], None] | None = None
@@ -68,23 +120,34 @@ class Player(Harness):
 
     @property
     def trace_id(self) -> str:
+        """The id of the trace that is replayed."""
         return self.tape.trace_id
 
     @property
     def report(self) -> Report:
-        """Of the latest replay; complete once that has ended."""
+        """The report of the latest replay, complete once that has ended. Before any, `UsageError`."""
         if self._replay is None:
             raise UsageError("There is no report yet: this player has not replayed anything.")
         return self._replay.report
 
     def keep(self) -> None:
-        """Does nothing, so that code written for a `Recorder` runs unchanged."""
+        """Do nothing, so that code written for a `Recorder` runs unchanged."""
 
     def run(self, function: Callable[..., Any], /, **overrides: Any) -> Any:
         """Call `function` with the recorded arguments, and compare its outcome with the recorded one.
 
-        `overrides` supply arguments that a tape can't hold, such as a client. An async function is run
-        to its end, or, where a loop is already running, returned to be awaited.
+        Args:
+            function: The function that made the run. An async one is run to its end.
+            **overrides: Arguments to pass in place of the recorded ones, such as a client that a tape
+                can't hold.
+
+        Returns:
+            What the function returns. For an async function where an event loop is already running, it
+            is a coroutine to await.
+
+        Raises:
+            UsageError: The tape has no value for an argument, or the function has no such argument.
+            ReplayError: The function did not follow the tape.
         """
         args, kwargs = self._arguments(function, overrides)
         if not inspect.iscoroutinefunction(function):
@@ -100,20 +163,24 @@ class Player(Harness):
         return replay() if running_loop() else asyncio.run(replay())
 
     def start(self, process: bool = False) -> None:
-        """Start replaying in this context, or with `process` in every thread. `finish` ends it."""
+        """Start replaying, for a caller that can't use a `with` block. `finish` ends it.
+
+        Args:
+            process: Replay in every thread of the process, and not only in the calling context.
+        """
         if self._token is not None or self._process:
             raise UsageError("This player is already replaying. Call replay() once for each at a time.")
         scope = self._scope()
         if process:
             self._process = [set_process_scope(scope)]
-            if self._replay and self.tape.command[1:] == sys.orig_argv[1:]:
-                self._replay.series = Series(self._replay, self._earlier)
+            if self._replay and self._runs_recorded_command():
+                self._replay.follow_earlier_runs(self._earlier)
         else:
             self._token = enter(scope)
 
     @contextlib.contextmanager
     def background(self) -> Iterator[None]:
-        """A block, such as an import, that is guarded and given dummy keys but reads no value of the tape."""
+        """Guard a block, such as an import, and give it dummy keys but none of the tape's values."""
         token = enter(self._scope().session.background)
         try:
             yield
@@ -121,28 +188,40 @@ class Player(Harness):
             leave(token)
 
     def finish(self, error: BaseException | None = None, result: Any = outcomes.NO_RESULT) -> None:
-        """End the replay of a program that raised `error`, if any. Raises if it did not follow the tape."""
+        """End the replay that `start` or `wrap` began. `close` is another name for this method.
+
+        Args:
+            error: The exception that the program ended with, if any.
+            result: What the program returned, if that is to be compared with the recorded result.
+
+        Raises:
+            ReplayError: The program did not follow the tape.
+            TapeEnded: The replay came to the end of a tape that was never closed.
+        """
         replay = self._replay
-        if replay is None or replay.closed:
+        if replay is None or replay.status.closed:
             return
+        status = replay.status
         if self._token is not None:
             leave(self._token)
-        if isinstance(error, Abort) and replay.error is None:
-            replay.fail(error.error)
+        if isinstance(error, Abort) and status.error is None:
+            status.fail(error.error)
         try:
-            replay.end(error, result=result)
+            replay.end_run(error, False, result)
         finally:
             replay.close()
             if self._process and not self.holds_process:
                 set_process_scope(self._process.pop())
             self._token = None
             environment.leave(self._variables)
-        if (replay.error is None or replay.report.saved_as) and not (self.quiet or replay.report.exact):
-            print(replay.report, file=sys.stderr)
-        if replay.error is not None:
+        if (status.error is None or status.report.saved_as) and not (self.quiet or status.report.exact):
+            print(status.report, file=sys.stderr)
+            for listener in listeners.not_exact:
+                listener(status.report.summary)
+        if status.error is not None:
             if isinstance(error, Abort):  # the same error, and its traceback shows the program's part
-                raise replay.error.with_traceback(error.__traceback__) from None
-            raise replay.error from error
+                raise status.error.with_traceback(error.__traceback__) from None
+            raise status.error from error
 
     close = finish
 
@@ -159,29 +238,34 @@ class Player(Harness):
     def _exit(self, error: BaseException | None, result: Any = outcomes.NO_RESULT) -> None:
         nested, self._nested = self._nested, False
         if nested and self._replay:  # whoever started the replay finishes it
-            self._replay.end(error, result=result)
+            self._replay.end_run(error, False, result)
         else:
             self.finish(error, result)
 
     def _scope(self) -> Scope:
-        if self._replay is None or self._replay.closed:
+        """Return the root scope of the replay under way, and first begin one if there is none."""
+        if self._replay is None or self._replay.status.closed:
             with untracked():
                 registry.install()
                 prepare_for_replay()
                 guard.install()
                 self._replay = Replay(self.tape, self._options, settings().rules, self._record)
                 self._replay.on_step = lambda step: self.on_step(step) if self.on_step else None
-                self._replay.on_error = lambda error: self.on_error(error) if self.on_error else None
+                self._replay.status.on_error = lambda error: self.on_error(error) if self.on_error else None
                 self._replay.on_failure = lambda error: self.on_failure(error) if self.on_failure else None
                 self._variables = environment.enter(self.tape)
         return self._replay.root
 
+    def _runs_recorded_command(self) -> bool:
+        return self.tape.command[1:] == sys.orig_argv[1:]
+
     def _earlier(self, trace: str) -> Replay:
         tape = load(trace, source=settings().store.folder)
-        options = Options(tape, "ordered", None, (), (), self._options.allow, None)
+        options = Options(tape, Match.ORDERED, None, (), (), self._options.allow, None)
         return Replay(tape, options, settings().rules, self._record)
 
     def _record(self) -> Recording:
+        """Start the recording of a replay that may become a new trace."""
         tape = self.tape
         delivery = Delivery(settings(), local=True)
         delivery.hold()
@@ -189,24 +273,27 @@ class Player(Harness):
         recording.emitter.header.forked_from, recording.emitter.header.entry = tape.trace_id, tape.entry
         recording.emitter.links = ((tape.trace_id, tape.run_id),)
         for name, content in tape.notes.items():
-            recording.note(name, content)
+            # Only the recorded command makes the earlier runs, and the new trace has this process's.
+            if name != Note.EARLIER_RUNS or self._runs_recorded_command():
+                recording.note(name, content)
         return recording
 
     def _arguments(
         self, function: Callable[..., Any], overrides: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        stored = self.tape.notes.get("arguments", b"{}")
+        """Return the arguments to call `function` with: the overrides, and the tape's for the rest."""
+        stored = self.tape.notes.get(Note.ARGUMENTS, b"{}")
         recorded = codec.loads(stored, partial=True)
         signature = inspect.signature(function)
         given = {**recorded, **overrides} if isinstance(recorded, dict) else overrides
         bound = signature.bind_partial()
         for name, parameter in signature.parameters.items():
-            lacks: list[str] = []
+            unstorable: list[str] = []
             if name in given and name not in overrides:
-                codec.dumps(given[name], lacks)
-            if name in given and not lacks:
+                codec.dumps(given[name], unstorable)
+            if name in given and not unstorable:
                 bound.arguments[name] = given[name]
-            elif parameter.default is parameter.empty and not str(parameter).startswith("*"):
+            elif parameter.default is parameter.empty and parameter.kind not in _VARIADIC:
                 raise UsageError(
                     f"The tape has no value for the argument {name!r}: it could not be stored, or the run "
                     f"was not recorded by decorating this function. Pass it: run(function, {name}=...)."

@@ -15,16 +15,18 @@ from otel_replay._cli.launch import say
 from otel_replay._cli.replayed import ReplayedProcess
 from otel_replay._data.text import line
 from otel_replay.errors import UsageError
+from otel_replay.tape import Note
 
 
 def main(entry: str, folder: str = "") -> None:
+    """Call the function `entry` with the recorded arguments, or send the web application its request."""
     process = ReplayedProcess.current
     if process is None:
         sys.exit("This module is started by `otel-replay replay --entry`.")
     player = process.player
     try:
         target = _load(player, entry, folder)
-        if "request" in player.tape.notes:  # web.is_request, without importing all that sends one
+        if Note.REQUEST in player.tape.notes:
             from otel_replay import web
 
             response = web.resend(player, target)
@@ -39,6 +41,7 @@ def main(entry: str, folder: str = "") -> None:
 
 
 def _load(player: Player, entry: str, folder: str) -> Any:
+    """Import and return what `entry` names, looking in `folder` first. The import is guarded."""
     module, _, name = entry.rpartition(":")
     if module.endswith(".py"):
         folder, module = os.path.split(module.removesuffix(".py"))

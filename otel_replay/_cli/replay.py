@@ -13,9 +13,11 @@ from typing import Any
 import click
 
 from otel_replay._cli import commands, launch
+from otel_replay._data.modes import Effect, Match
+from otel_replay._data.programs import ENTRY_MODULE, Program, command_of, program_of
 from otel_replay._data.text import line
 from otel_replay.errors import ReplayError, TapeEnded, UsageError
-from otel_replay.tape import Tape
+from otel_replay.tape import Note, Tape
 
 
 @click.command()
@@ -29,7 +31,7 @@ from otel_replay.tape import Tape
 )
 @click.option(
     "--match",
-    type=click.Choice(["strict", "loose", "ordered"]),
+    type=click.Choice([mode.value for mode in Match]),
     default="strict",
     help="A call that the tape lacks diverges (strict, the default), runs live if permitted (loose), "
     "or gets the next recorded answer (ordered).",
@@ -43,7 +45,7 @@ from otel_replay.tape import Tape
 @click.option(
     "--allow",
     multiple=True,
-    type=click.Choice(["network", "processes", "files"]),
+    type=click.Choice([effect.value for effect in Effect]),
     help="Lift the guard on unrecorded side effects of this kind.",
 )
 @click.option("--pdb", is_flag=True, help="Debug the failure or divergence.")
@@ -91,6 +93,7 @@ def command(
 
 
 def _replacement(given: str) -> tuple[int, Any]:
+    """Parse one --replace option into the step's number and its result."""
     step, equals, text = given.partition("=")
     if not (equals and step.isdecimal() and len(step) < 10):
         raise UsageError(f"--replace takes STEP=RESULT, as in --replace '4=[]', not {line(given, 60)!r}.")
@@ -110,6 +113,7 @@ def _replacement(given: str) -> tuple[int, Any]:
 
 
 def _check_breaks(tape: Tape, numbers: Sequence[int], step_into: Sequence[str]) -> None:
+    """Raise `UsageError` for a --break-at step that the replay would never come to."""
     for number in numbers:
         if (step := tape.step(number)) is None:
             last = tape.steps[-1].number if tape.steps else 0
@@ -122,27 +126,26 @@ def _check_breaks(tape: Tape, numbers: Sequence[int], step_into: Sequence[str]) 
 
 
 def _calling(entry: str, python: str = sys.executable, folder: str = "") -> list[str]:
+    """Return the command that calls the function or web application `entry`."""
     module, _, name = entry.rpartition(":")
     if not module or not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"--entry takes MODULE:NAME, as in agent:main, not {line(entry, 80)!r}.")
-    return [python, "-m", "otel_replay._cli.entry", entry, *filter(None, [folder])]
+    return [python, "-m", ENTRY_MODULE, entry, *filter(None, [folder])]
 
 
 def _recorded(tape: Tape) -> list[str]:
-    """The program of a run in the user's own store, whose folder becomes the working one."""
+    """Return the command of a run in the user's own store, and enter the folder where it ran."""
+    program, command = program_of(tape), command_of(tape)
     callable_entry = tape.entry and "<" not in tape.entry
-    how = (
-        f"--entry {commands.shown([tape.entry])}" if callable_entry else f"-- {commands.shown(tape.command)}"
-    )
-    if "request" in tape.notes:
+    how = f"--entry {commands.shown([tape.entry])}" if callable_entry else f"-- {commands.shown(command)}"
+    if program is Program.WEB_APPLICATION:
         raise UsageError("This run is a web request. Name the application: --entry MODULE:APP")
-    if not tape.own or not tape.command:
+    if program is Program.UNTRUSTED:
         raise UsageError(
             "This run is not from your own store, and a trace never chooses what is executed.\n"
             f"Name the program with --entry or after --. It was recorded as:  {how}"
         )
-    # Such a fork's command is the script that forked it, and its entry may come from a foreign trace.
-    if tape.forked_from and "relaunch" not in tape.notes:
+    if program is Program.FORKING_SCRIPT:
         raise UsageError(
             "This fork was made by a program, not by this command. Name what to run with --entry or after --"
             + (f", such as:  {how}" if callable_entry else ".")
@@ -155,22 +158,22 @@ def _recorded(tape: Tape) -> list[str]:
             f"To run it from here:  {how}"
         ) from None
     os.environ["PWD"] = os.getcwd()
-    if callable_entry and not tape.forked_from and "first" not in tape.notes:
-        script = next((word for word in tape.command[1:] if word.endswith(".py")), "")
-        return _calling(tape.entry, tape.command[0], os.path.dirname(script))
-    if "wrapper" in tape.notes and not tape.forked_from:
+    if callable_entry and not tape.forked_from and Note.FIRST_RUN not in tape.notes:
+        script = next((word for word in command[1:] if word.endswith(".py")), "")
+        return _calling(tape.entry, command[0], os.path.dirname(script))
+    if Note.WRAPPER in tape.notes and not tape.forked_from:
         launch.say(
-            f"running `{commands.shown(tape.command)}` without the script that started it, "
+            f"running `{commands.shown(command)}` without the script that started it, "
             "whose own effects no guard could stop. To go through that, name it after --."
         )
-    return tape.command
+    return command
 
 
 def _check_guarded(program: Sequence[str], allow: Sequence[str]) -> None:
-    """A Python that doesn't load our start-up file would run the program for real."""
+    """Refuse a program that might start Python without our start-up file, and so run for real."""
     commands.check_found(program)
     hazard = commands.hazard(program)
-    if "processes" in allow and not commands.is_python(program):
+    if Effect.PROCESSES in allow and not commands.is_python(program):
         return
     if hazard or not commands.is_legible(program):
         why = hazard or f"there is no telling how {program[0]!r} starts Python"

@@ -9,13 +9,14 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from otel_replay._guard.guard import Guard
+from otel_replay._data.modes import Effect
+from otel_replay._guard.policy import Guard
 
 Proceed = Callable[[], Any]
-Seam = Callable[["Guard", Proceed, Any, tuple[Any, ...]], Any]
+# Checks a call, given the object that it is made on, and then makes it with `Proceed`.
+Seam = Callable[[Guard, Proceed, Any], Any]
 
 # Functions of the standard library that use a socket with no effect on anyone else: Windows has no
 # socketpair but over loopback, an event loop wakes itself, and TLS says goodbye as a pool is closed.
@@ -27,11 +28,8 @@ _INTERNAL = {
 }
 
 
-class Dropped(ConnectionRefusedError):
-    """What telemetry gets in place of a connection. Unlike a refusal, it doesn't end the replay."""
-
-
 def _is_internal() -> bool:
+    """Tell whether one of the functions in `_INTERNAL` is making the call."""
     frame: FrameType | None = sys._getframe(2)
     for _ in range(12):
         if frame is None:
@@ -49,20 +47,21 @@ def _shown(address: Any) -> str:
 def _connect(guard: Guard, sock: socket.socket, address: Any) -> None:
     # Connecting a datagram socket sends nothing. Programs do it to learn their own address.
     if sock.type != socket.SOCK_DGRAM and not _is_internal():
-        guard.check("network", f"connect to {_shown(address)}")
+        guard.check(Effect.NETWORK, f"connect to {_shown(address)}")
 
 
 def _resolve(guard: Guard, host: Any, *_: Any) -> None:
-    """Offline, a look-up fails before any connection is tried, and the program may swallow that error."""
+    """Check a name's look-up: offline it fails before any connection, and the program may hide that."""
     name = os.fsdecode(host or "")
     try:
         ipaddress.ip_address(name)
     except ValueError:
         if name not in ("", "localhost", socket.gethostname()):
-            guard.check("network", f"connect to {name!r}")
+            guard.check(Effect.NETWORK, f"connect to {name!r}")
 
 
 def _send_to(guard: Guard, sock: socket.socket, address: Any = None) -> None:
+    """Check a send, unless it answers a connection that someone else opened to the program."""
     if address is None:
         try:
             address = sock.getpeername()
@@ -72,33 +71,33 @@ def _send_to(guard: Guard, sock: socket.socket, address: Any = None) -> None:
         if not address or (sock.getsockname(), address) in guard.accepted:
             return
     if not _is_internal():
-        guard.check("network", f"send to {_shown(address)}")
+        guard.check(Effect.NETWORK, f"send to {_shown(address)}")
 
 
-def _send(guard: Guard, proceed: Proceed, sock: socket.socket, args: tuple[Any, ...]) -> Any:
-    _send_to(guard, sock or args[0])
+def _send(guard: Guard, proceed: Proceed, sock: socket.socket) -> Any:
+    _send_to(guard, sock)
     return proceed()
 
 
-def _accept(guard: Guard, proceed: Proceed, _listener: Any, _args: Any) -> Any:
+def _accept(guard: Guard, proceed: Proceed, _listener: Any) -> Any:
     connection, peer = proceed()
     guard.accepted.add((connection.getsockname(), peer))
     return connection, peer
 
 
-def _grpc(guard: Guard, proceed: Proceed, call: Any, _args: Any) -> Any:
-    guard.check("network", f"make the gRPC call {os.fsdecode(getattr(call, '_method', ''))!r}")
+def _grpc(guard: Guard, proceed: Proceed, call: Any) -> Any:
+    guard.check(Effect.NETWORK, f"make the gRPC call {os.fsdecode(getattr(call, '_method', ''))!r}")
     return proceed()
 
 
-def _native(kind: str, action: str, guard: Guard, proceed: Proceed, _instance: Any, _args: Any) -> Any:
-    guard.check(kind, action)
+def _native(effect: Effect, action: str, guard: Guard, proceed: Proceed, _instance: Any) -> Any:
+    guard.check(effect, action)
     return proceed()
 
 
-def _export(guard: Guard, proceed: Proceed, _exporter: Any, _args: Any) -> Any:
-    """Left to find the network down, OpenTelemetry's exporters would log errors and retry."""
-    if "network" in guard.allow:
+def _export(guard: Guard, proceed: Proceed, _exporter: Any) -> Any:
+    """Drop a batch of spans quietly. Left to find the network down, exporters log errors and retry."""
+    if Effect.NETWORK in guard.allow:
         return proceed()
     from opentelemetry.sdk.trace.export import SpanExportResult
 
@@ -106,20 +105,20 @@ def _export(guard: Guard, proceed: Proceed, _exporter: Any, _args: Any) -> Any:
 
 
 def _run(guard: Guard, program: Any, arguments: Any = None, *_: Any) -> None:
-    """Only the program is named, since its arguments may hold a secret."""
+    """Check the start of a program. Only its name is shown, since its arguments may hold a secret."""
     if isinstance(arguments, list | tuple) and len(arguments) > 2 and arguments[1] == "-c":
         program = arguments[2] if str(program).endswith("sh") else program
     words = os.fsdecode(program or arguments).split()
-    guard.check("processes", f"run {next((word for word in words if '=' not in word), '')!r}")
+    guard.check(Effect.PROCESSES, f"run {next((word for word in words if '=' not in word), '')!r}")
 
 
 def _fork(guard: Guard, *_: Any) -> None:
-    guard.check("processes", "start a process")
+    guard.check(Effect.PROCESSES, "start a process")
 
 
 def _kill(guard: Guard, process: int, signal: int) -> None:
     if signal and process != os.getpid():
-        guard.check("processes", f"send signal {int(signal)} to process {process}")
+        guard.check(Effect.PROCESSES, f"send signal {int(signal)} to process {process}")
 
 
 EVENTS: dict[str, Callable[..., None]] = {
@@ -133,9 +132,9 @@ EVENTS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(("os.kill", "os.killpg"), _kill),
 }
 
-_CONNECT: Seam = partial(_native, "network", "open a connection")
-_POSTGRES: Seam = partial(_native, "network", "talk to PostgreSQL")
-_START: Seam = partial(_native, "processes", "start a process")
+_CONNECT: Seam = partial(_native, Effect.NETWORK, "open a connection")
+_POSTGRES: Seam = partial(_native, Effect.NETWORK, "talk to PostgreSQL")
+_START: Seam = partial(_native, Effect.PROCESSES, "start a process")
 _SHAPES = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 
 ONLY_IN_NEWER_VERSIONS = ("connect_start",)

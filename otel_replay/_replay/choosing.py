@@ -3,45 +3,53 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING
 
 from otel_replay._boundary import Call, OpenStep, Scope
+from otel_replay._data.modes import Match
 from otel_replay._redaction import has_placeholder
-from otel_replay._replay.matching import Request
-from otel_replay._replay.steps import RealStep, TapedStep
+from otel_replay._replay.matching import NO_LEVEL, CallKey, Matcher
+from otel_replay._replay.options import Options
+from otel_replay._replay.status import Status
+from otel_replay._replay.steps import LiveStep, SteppedIntoStep, TapedStep
 from otel_replay._report import divergence, verdict
+from otel_replay._report.divergence import Reason
+from otel_replay._schedule.pacing import Pacer
 from otel_replay.errors import Diverged, Refused
 from otel_replay.tape import Step
 
-if TYPE_CHECKING:
-    from otel_replay._replay.session import Replay
-
 
 class Chooser:
-    """`levels` numbers the tools whose bodies run, by the task of that body."""
+    """Pairs each call with a recorded step or lets it run for real, and opens the step that does so.
 
-    def __init__(self, replay: Replay, levels: dict[str, int]) -> None:
+    `levels` gives the number of each tool that is stepped into, by the name of its body's task.
+    """
+
+    def __init__(
+        self, status: Status, options: Options, matcher: Matcher, pacer: Pacer, levels: dict[str, int]
+    ) -> None:
         self.calls = 0
-        self.forked = False
-        self._replay, self._levels = replay, levels
-        self._tape, self._options, self._report = replay.tape, replay.options, replay.report
-        self._matcher, self._pacer = replay.matcher, replay.pacer
+        self.forked = False  # a call has run for real because of `fork_at`
+        self._status, self._tape, self._report = status, status.tape, status.report
+        self._options = options
+        self._matcher = matcher
+        self._pacer = pacer
+        self._levels = levels
         self._passed_over: set[int] = set()
 
-    def choose(self, request: Request, scope: Scope, site: str) -> tuple[Step | None, bool]:
-        """The recorded step for a call, if any, and whether it runs for real. Raises if neither."""
+    def choose(self, request: CallKey, scope: Scope, site: str) -> tuple[Step | None, bool]:
+        """Return the call's recorded step, if any, and whether it runs for real. Raise if neither."""
         options, matcher, call = self._options, self._matcher, request.call
         if scope.live and call.kind != "tool":
             self._refuse_placeholders(request, site)
             return None, True
         self.calls += 1
-        level = -1 if scope.live else self._levels.get(scope.task.partition("/")[0], 0)
-        step = None if self._replay.over else matcher.find(request, scope.task, level)
+        level = NO_LEVEL if scope.live else self._levels.get(scope.root, 0)
+        step = None if self._status.run_ended else matcher.find(request, scope.task, level)
         expected = step or next(matcher.unused(scope.task, level), None)
         number = expected.number if expected else max(self.calls, self._last_number + 1)
         forked = options.fork_at is not None and (number >= options.fork_at or (self.forked and not step))
-        may_run = (forked and number not in options.replaced) or (options.match == "loose" and not step)
-        if may_run and options.permits(call) and not self._replay.over:
+        may_run = (forked and number not in options.replaced) or (options.match is Match.LOOSE and not step)
+        if may_run and options.permits(call) and not self._status.run_ended:
             self._refuse_placeholders(request, site)
             # Calls that were added push the others on, as they do in the new trace.
             place = number if forked else max(number, self.calls)
@@ -64,13 +72,13 @@ class Chooser:
         return self._tape.steps[-1].number if self._tape.steps else 0
 
     def _nearest(self, now: Step, level: int, tried_live: bool) -> Step:
+        """Return the step that answers a changed call where the options tolerate that, or else raise."""
         tape = self._tape
-        if self._replay.over:
+        if self._status.run_ended:
             text = "The recorded run has ended, and this call is no part of it."
-            found = divergence.simple(tape, "missing", now, now.site, text)
-            raise Diverged(str(found), found)
+            raise self._status.diverged(Reason.MISSING, now, now.site, text)
         unused = list(self._matcher.unused(now.task, level))
-        if self._options.match == "ordered" or now.number in self._options.replaced:
+        if self._options.match is Match.ORDERED or now.number in self._options.replaced:
             alike = [step for step in unused if step.kind == now.kind]
             named = [s for s in alike if s.name == now.name] or (alike if now.kind == "model" else [])
             if named:
@@ -82,7 +90,8 @@ class Chooser:
         found = divergence.unmatched(tape, now, unused, self._matcher.used[level], why)
         raise Diverged(str(found), found)
 
-    def _refuse_placeholders(self, request: Request, site: str) -> None:
+    def _refuse_placeholders(self, request: CallKey, site: str) -> None:
+        """Refuse a live call that would send a placeholder where the recording sent a secret."""
         call = request.call
         if call.kind == "model":
             return
@@ -95,27 +104,29 @@ class Chooser:
                 "fetched it."
             )
 
-    def go_live(self, call: Call, step: Step | None) -> tuple[OpenStep, str]:
+    def go_live(self, call: Call, step: Step | None, scope: Scope) -> tuple[OpenStep, str]:
+        """Open a call that runs for real in the place of `step`. Return it and its body's task."""
         if step:
             self._pacer.order.drop(step.positions)
         if call.kind != "tool":
-            return RealStep(self._replay, None), ""
+            return LiveStep(self._pacer, None), ""
         taken = {step.inner for step in self._tape.steps}
         inner = next(name for n in itertools.count() if (name := f"l{self.calls}.{n}") not in taken)
-        return RealStep(self._replay, Scope(self._replay, inner, live=True)), inner
+        return LiveStep(self._pacer, Scope(scope.session, inner, live=True)), inner
 
     def serve(self, call: Call, step: Step, scope: Scope) -> tuple[OpenStep, str]:
+        """Open the recorded `step` for a call. Return it and its body's task."""
         self._pacer.begin(step)
         self._report.served.append(step.number)
         if replacement := self._options.replaced.get(step.number):
-            self._replay.mark_inexact(f"the result of step {step.number} was replaced")
-            return TapedStep(self._replay, call, replacement, scope.task), step.inner
+            self._status.mark_inexact(f"the result of step {step.number} was replaced")
+            return TapedStep(self._status, self._pacer, call, replacement, scope.task), step.inner
         if step.inner in self._levels and step.kind == "tool":
-            return RealStep(self._replay, Scope(self._replay, step.inner), step, scope.task), step.inner
+            return SteppedIntoStep(self._status, self._pacer, self._matcher.redactor, step, scope), step.inner
         verdict.note_redactions(self._report, step)
-        earlier = next(self._matcher.unused(step.task, -1), None)
+        earlier = next(self._matcher.unused(step.task), None)
         if earlier and earlier.number < step.number:
             self._passed_over.add(earlier.number)
         if step.number in self._passed_over:
-            self._replay.mark_inexact(f"step {step.number} came later than it did in the recording")
-        return TapedStep(self._replay, call, step, scope.task), step.inner
+            self._status.mark_inexact(f"step {step.number} came later than it did in the recording")
+        return TapedStep(self._status, self._pacer, call, step, scope.task), step.inner

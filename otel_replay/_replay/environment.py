@@ -12,7 +12,7 @@ import orjson
 
 from otel_replay._data import zones
 from otel_replay._redaction import is_secret_variable, placeholder
-from otel_replay.tape import Tape
+from otel_replay.tape import Note, Tape
 
 _lock = threading.Lock()
 _users: Counter[str] = Counter()  # replays may overlap, and the last one to end puts a variable back
@@ -20,7 +20,7 @@ _before: dict[str, str | None] = {}
 
 
 def enter(tape: Tape) -> list[str]:
-    """Returns the variables to hand to `leave`."""
+    """Set the tape's time zone and its missing secrets. Return the variables to hand to `leave`."""
     with _lock:
         changed = zones.enter_zone(tape.time_zone, tape.utc_offset, tape.start_ns)
         for name in _secret_variables(tape):
@@ -36,6 +36,7 @@ def enter(tape: Tape) -> list[str]:
 
 
 def leave(names: list[str]) -> None:
+    """Put back each of these variables, unless another replay still needs it."""
     with _lock:
         for name in names:
             _users[name] -= 1
@@ -51,6 +52,6 @@ def leave(names: list[str]) -> None:
 
 def _secret_variables(tape: Tape) -> list[str]:
     with contextlib.suppress(ValueError, TypeError, LookupError):
-        names = orjson.loads(tape.notes.get("environment", b"[]"))[:200]
+        names = orjson.loads(tape.notes.get(Note.SECRET_VARIABLES, b"[]"))[:200]
         return [name for name in names if re.fullmatch(r"\w{1,100}", name) and is_secret_variable(name)]
     return []

@@ -13,9 +13,11 @@ from otel_replay._redaction import Redactor, has_placeholder
 from otel_replay._wire.bodies import segments
 from otel_replay.tape import Step
 
+NO_LEVEL = -1  # holds no step
 
-class Request:
-    """A call's key. Each costlier form of it is worked out only if the cheaper ones miss."""
+
+class CallKey:
+    """What a call is matched by. Each costlier form of it is worked out only if the cheaper ones miss."""
 
     def __init__(self, call: Call, matcher: Matcher) -> None:
         self.call = call
@@ -23,6 +25,7 @@ class Request:
 
     @cached_property
     def labels(self) -> tuple[str, str]:
+        """The call's name and target, redacted."""
         redactor = self._matcher.redactor
         self.call.headers = list(self.call.headers)
         redactor.learn_headers(self.call.headers)
@@ -30,7 +33,7 @@ class Request:
 
     @cached_property
     def body(self) -> bytes:
-        """Redacted as the recording was: segment by segment, after the headers."""
+        """The call's body, redacted as the recording's was: segment by segment, after the headers."""
         _ = self.labels
         return b"".join(map(self._matcher.redact, segments(self.call.body)))
 
@@ -39,6 +42,7 @@ class Request:
         return _canonical(self.body)
 
     def as_step(self, number: int, task: str, site: str) -> Step:
+        """Return the call as a step without a result, for a report."""
         call = self.call
         step = Step(number, call.kind, *self.labels, lambda: [self.body], task=task, site=site)
         step.http, step.read_only = call.http, call.read_only
@@ -46,7 +50,10 @@ class Request:
 
 
 class Matcher:
-    """Each step is handed out once. A level is the steps of one tool's body, or of none (0)."""
+    """Hands out each recorded step once.
+
+    A level is the number of the tool whose body made a step, or 0 for the run's own code.
+    """
 
     def __init__(self, steps: list[Step], redactor: Redactor) -> None:
         self.redactor = redactor
@@ -59,12 +66,13 @@ class Matcher:
         self._redacted: dict[bytes, bytes] = {}
         self._last_read: tuple[int, bytes] = (0, b"")
 
-    def unused(self, task: str, level: int) -> Iterator[Step]:
-        """In recorded order, the task's own first."""
+    def unused(self, task: str, level: int = NO_LEVEL) -> Iterator[Step]:
+        """Yield the task's unused steps and then the others of that level, each in recorded order."""
         yield from self._by_task[task].values()
         yield from (step for step in self._by_level[level].values() if step.task != task)
 
     def left(self) -> list[Step]:
+        """Return every step that is still unused, in recorded order."""
         steps = [step for level in self._by_level.values() for step in level.values()]
         return sorted(steps, key=lambda step: step.number)
 
@@ -84,7 +92,8 @@ class Matcher:
             known = self._redacted[segment] = self.redactor.data(segment)
         return known
 
-    def find(self, request: Request, task: str, level: int) -> Step | None:
+    def find(self, request: CallKey, task: str, level: int) -> Step | None:
+        """Return the first unused step that equals the call, trying the cheapest comparisons first."""
         call = request.call
         first = next(self.unused(task, level), None)
         same = first and (first.kind, first.name, first.target) == (call.kind, call.name, call.target)
@@ -100,12 +109,13 @@ class Matcher:
         # The recorder failed on this one and withheld even its key.
         return next((s for s in alike[:1] if s.ending == "lacking" and not s.name), None)
 
-    def _equal(self, step: Step, request: Request) -> bool:
+    def _equal(self, step: Step, request: CallKey) -> bool:
         if step.partial:
             return request.body.startswith(step.body) or request.call.body.startswith(step.body)
         return self._facts(step)[0] == request.canonical
 
-    def _equal_but_for_secrets(self, step: Step, request: Request) -> bool:
+    def _equal_but_for_secrets(self, step: Step, request: CallKey) -> bool:
+        """Tell whether the two are equal once a placeholder may stand for any one word."""
         recorded = f"{step.name} {step.target}".encode(errors="replace")
         now = " ".join(request.labels).encode(errors="replace")
         same = self.redactor.same_but_for_secrets
@@ -116,6 +126,7 @@ class Matcher:
         return (self._facts(step)[1] or has_placeholder(request.body)) and same(step.body, request.body)
 
     def _facts(self, step: Step) -> tuple[int, bool]:
+        """Return the canonical hash of a step's body, and whether the body holds a placeholder."""
         if step.number not in self._canonical:
             body = self.body(step)
             self._canonical[step.number] = _canonical(body), has_placeholder(body)

@@ -12,6 +12,7 @@ import orjson
 from otel_replay import _codec as codec
 from otel_replay._boundary import Call, outcomes
 from otel_replay._data import http
+from otel_replay._data.modes import Effect, Match
 from otel_replay.errors import UsageError
 from otel_replay.tape import Step, Tape
 
@@ -19,6 +20,8 @@ Names = str | Iterable[str]
 
 
 class Options:
+    """The arguments of `Player`, checked against the tape. A wrong one raises `UsageError`."""
+
     def __init__(
         self,
         tape: Tape,
@@ -29,26 +32,28 @@ class Options:
         allow: Names,
         replace: Mapping[int, Any] | None,
     ) -> None:
-        if match not in ("strict", "loose", "ordered"):
+        if match not in list(Match):
             raise UsageError(f'match must be "strict", "loose" or "ordered", not {match!r}.')
         last = tape.steps[-1].number if tape.steps else 0
         if fork_at is not None and (type(fork_at) is not int or not 1 <= fork_at <= last + 1):
             raise UsageError(f"There is no step {fork_at!r} to fork at: this tape's last is {last}.")
-        self.match = match
-        self.live, self.step_into, self.allow = _names(live), _names(step_into), frozenset(_names(allow))
+        self.match = Match(match)
+        self.live, self.step_into = _names(live), _names(step_into)
+        self.allow = frozenset(map(_effect, _names(allow)))
         for pattern in self.step_into:
             if not any(step.kind == "tool" and _matches(step.name, [pattern]) for step in tape):
                 raise UsageError(f"There is no tool {pattern!r} to step into on this tape.")
         self.replaced = {number: _replaced(tape, number, value) for number, value in (replace or {}).items()}
-        if self.replaced and fork_at is None and match == "strict":
+        if self.replaced and fork_at is None and self.match is Match.STRICT:
             fork_at = min(self.replaced) + 1  # what follows another result is bound to differ
         self.fork_at = fork_at
-        self.strict = match == "strict" and fork_at is None
-        self.may_go_live = match == "loose" or fork_at is not None
+        self.strict = self.match is Match.STRICT and fork_at is None
+        self.may_go_live = self.match is Match.LOOSE or fork_at is not None
         if self.live and not self.may_go_live:
             raise UsageError("live takes effect only with match loose or a fork. Add one, or leave it out.")
 
     def permits(self, call: Call) -> bool:
+        """Tell whether `call` may run for real, in a replay that may go live."""
         asks_only = call.kind == "model" and not http.lets_provider_act(call.body)
         return call.read_only or asks_only or _matches(call.name, self.live)
 
@@ -60,12 +65,18 @@ def _names(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+def _effect(name: str) -> Effect:
+    if name not in list(Effect):
+        raise UsageError(f"There is no {name!r} to allow. Choose from {', '.join(Effect)}.")
+    return Effect(name)
+
+
 def _matches(name: str, patterns: list[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _replaced(tape: Tape, number: int, value: Any) -> Step:
-    """The step as it would be with that result, or for HTTP that body, or raising that exception."""
+    """Return the step as it would be with that result, for HTTP that body, or raising that exception."""
     step = tape.step(number)
     if step is None or not (step.http or step.kind == "tool"):
         raise UsageError(

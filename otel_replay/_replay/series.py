@@ -1,48 +1,46 @@
-"""Takes a script that makes several runs to the one being replayed."""
+"""Takes a script that makes several runs through the earlier ones, to the one being replayed."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 from otel_replay._boundary import untracked
-from otel_replay._replay.session import Replay
+from otel_replay._replay.status import Status
 from otel_replay.errors import OtelReplayError, TraceNotFound
+from otel_replay.tape import Note
+
+T = TypeVar("T")
 
 _RUN = re.compile(r"[0-9a-f]{32}:[0-9a-f]{16}")  # and nothing else: a trace must not pick a path
 
 
-class Series:
-    def __init__(self, replay: Replay, open_replay: Callable[[str], Replay]) -> None:
-        self._replay = replay
+class Series(Generic[T]):
+    """The runs that a tape lists as earlier than its own. `open_replay` starts one, given its name."""
+
+    def __init__(self, status: Status, open_replay: Callable[[str], T]) -> None:
+        self._status = status
         self._open = open_replay
-        listed = replay.tape.notes.get("earlier", b"").decode(errors="replace")
-        self._earlier: list[str] | None = _RUN.findall(listed) if listed != "null" else None
+        listed = status.tape.notes.get(Note.EARLIER_RUNS, b"")
+        self._too_many = listed == b"null"  # to be listed
+        self._earlier: list[str] = _RUN.findall(listed.decode(errors="replace"))
 
-    def next(self) -> Replay | None:
-        """The replay for the block that the script now opens, if that is an earlier run."""
-        replay = self._replay
-        if self._earlier == []:
+    def next(self) -> T | None:
+        """Return the replay of the next earlier run, or None if none is left. Abort if it can't be had."""
+        if self._too_many:
+            problem = "There are too many of them."
+        elif not self._earlier:
             return None
-        try:
-            if self._earlier is None:
-                raise TraceNotFound("There are too many of them.")
-            with untracked():
-                earlier = self._open(self._earlier.pop(0))
-        except OtelReplayError as error:
-            replay.abort(
-                TraceNotFound(
-                    f"The script made other runs before this one, and they can't be replayed. {error}\n"
-                    "Name a command that makes this run alone: otel-replay replay TRACE -- COMMAND"
-                )
+        else:
+            try:
+                with untracked():
+                    return self._open(self._earlier.pop(0))
+            except OtelReplayError as error:
+                problem = str(error)
+        self._status.abort(
+            TraceNotFound(
+                f"The script made other runs before this one, and they can't be replayed. {problem}\n"
+                "Name a command that makes this run alone: otel-replay replay TRACE -- COMMAND"
             )
-
-        def ended() -> None:
-            earlier.close()
-            if earlier.error:
-                replay.abort(earlier.error)
-            if not earlier.report.exact:
-                replay.mark_inexact(f"the script's earlier run {earlier.trace_id} did not replay exactly")
-
-        earlier.on_end = ended
-        return earlier
+        )

@@ -1,31 +1,34 @@
-"""A step while it is being replayed: from the tape, stepped into, or for real."""
+"""The kinds of open step in a replay: from the tape, live, stepped into, or with a dummy answer."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from otel_replay import _codec as codec
-from otel_replay._boundary import VALUE, Call, Form, OpenStep, Scope, enter, leave, untracked
-from otel_replay.errors import DamagedTape, OtelReplayError, Unstorable
+from otel_replay._boundary import VALUE, Call, Form, Scope, callsite, enter, leave, untracked
+from otel_replay._redaction import Redactor
+from otel_replay._replay.status import Status
+from otel_replay._report.divergence import Reason
+from otel_replay._schedule.pacing import Pacer
+from otel_replay.errors import Abort, DamagedTape, OtelReplayError, Refused, Unstorable
 from otel_replay.tape import Step
 
-if TYPE_CHECKING:
-    from otel_replay._replay.session import Replay
+_MOST_GAPS = 8  # that an error lists
 
 T = TypeVar("T")
 
 
 class TapedStep:
-    """Gives the recorded parts, each at its turn. `fetch` is never called."""
+    """A step that gives its recorded parts, each at its position in the order, and never calls `fetch`."""
 
     live = False
     inner: Scope | None = None
 
-    def __init__(self, replay: Replay, call: Call, step: Step, task: str) -> None:
-        self._replay = replay
-        self._pacer = replay.pacer
+    def __init__(self, status: Status, pacer: Pacer, call: Call, step: Step, task: str) -> None:
+        self._status = status
+        self._pacer = pacer
         self._call = call
         self._step = step
         self._task = task
@@ -40,7 +43,8 @@ class TapedStep:
         return self._next(form, last, StopIteration)
 
     async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
-        owed = self._replay.cancellations
+        """Give the next part. A cancellation that comes too early is kept for where it was recorded."""
+        owed = self._status.early_cancellations
         if self._unfinished():
             try:
                 if early := owed.pop(self._task, None):
@@ -58,14 +62,14 @@ class TapedStep:
     def close(self) -> None:
         if not self._ended:
             if any(self._step.parts[self._pulled :]):
-                self._replay.mark_inexact(
+                self._status.mark_inexact(
                     f"step {self._step.number} was left before the end of its recorded result"
                 )
             self._end()
 
     @property
     def at_last_part(self) -> bool:
-        """A tool's result may follow what it emitted as it ran, each pulled as if it were the last."""
+        """Whether no part follows the next. A tool may emit parts before its result, each pulled as last."""
         return self._pulled + 1 >= len(self._step.parts) and self._step.ending == "done"
 
     def _unfinished(self) -> bool:
@@ -77,8 +81,9 @@ class TapedStep:
         return positions[self._pulled + 1] if self._pulled + 1 < len(positions) else 0
 
     def _next(self, form: Form[T], last: bool, stop: type[Exception]) -> T:
+        """Return the next recorded part, or raise what the step ended with."""
         step = self._step
-        self._replay.check()
+        self._status.check()
         if self._pulled < len(step.parts):
             last = last and self.at_last_part
             self._pulled += 1
@@ -90,11 +95,22 @@ class TapedStep:
         if step.error is not None:
             error = self._rebuild(codec.loads, step.error.stored)
             if not isinstance(error, BaseException):
-                self._replay.abort(DamagedTape(f"The error of step {step.number} is not an exception."))
+                self._status.abort(DamagedTape(f"The error of step {step.number} is not an exception."))
             raise error
         if step.ending == "done" and not last:
             raise stop
-        self._replay.read_past(step)
+        self._read_past_the_end()
+
+    def _read_past_the_end(self) -> NoReturn:
+        """Abort, because the program asks for a part that the tape does not have."""
+        step, status = self._step, self._status
+        if step.ending == "lacking":
+            gaps = "".join(f"\n  - {gap}" for gap in status.tape.gaps[:_MOST_GAPS])
+            status.abort(Unstorable(f"The tape lacks the result of step {step.number}. Its gaps are:{gaps}"))
+        if status.run_ended:
+            raise Abort(Refused(f"Step {step.number} was still running when the recorded run ended."))
+        text = "The program reads further than the recording did, which left this result before its end."
+        status.abort(status.diverged(Reason.PAST_THE_END, step, callsite.call_site(), text))
 
     def _rebuild(self, rebuild: Callable[[bytes], T], stored: bytes) -> T:
         token = enter(None)
@@ -107,9 +123,10 @@ class TapedStep:
 
     def _cannot(self, error: OtelReplayError) -> NoReturn:
         kind = Unstorable if isinstance(error, Unstorable) else DamagedTape
-        self._replay.abort(kind(f"Step {self._step.number} ({self._step.label}) can't be replayed. {error}"))
+        self._status.abort(kind(f"Step {self._step.number} ({self._step.label}) can't be replayed. {error}"))
 
     def _end(self) -> None:
+        """Give up the step's remaining positions, and repeat what a tool did to its arguments."""
         if self._ended:
             return
         self._ended = True
@@ -120,83 +137,111 @@ class TapedStep:
             changed = self._rebuild(lambda stored: codec.loads(stored, partial=True), step.changed)
             for name, value in changed.items():
                 if name in arguments and not codec.restore(arguments[name], value):
-                    self._replay.mark_inexact(
+                    self._status.mark_inexact(
                         f"step {step.number} changed its argument {name}, which stays as it was"
                     )
 
 
-class RealStep:
-    """Runs `fetch` in `scope`: a call that goes live, or a tool's body against its recorded children."""
+class LiveStep:
+    """A call that runs for real, in the scope `inner`."""
 
     live = True
 
-    def __init__(self, replay: Replay, scope: Scope | None, step: Step | None = None, task: str = "") -> None:
-        self._replay = replay
-        self.inner = scope
+    def __init__(self, pacer: Pacer, inner: Scope | None) -> None:
+        self._pacer = pacer
+        self.inner = inner
+
+    def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
+        with self._pacer.running_live(), _inside(self.inner):
+            return fetch()
+
+    async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
+        with self._pacer.running_live(), _inside(self.inner):
+            return await fetch()
+
+    def close(self) -> None:
+        pass
+
+
+class SteppedIntoStep:
+    """A tool whose body runs against its recorded children. Another result makes the replay inexact."""
+
+    live = True
+
+    def __init__(self, status: Status, pacer: Pacer, redactor: Redactor, step: Step, caller: Scope) -> None:
+        self.inner: Scope | None = Scope(caller.session, step.inner)
+        self._status = status
+        self._pacer = pacer
+        self._redactor = redactor
         self._step = step
-        self._task = task
+        self._task = caller.task
         self._pulled = 0
+        self._closed = False
 
     def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
         try:
-            with self._inside():
+            with _inside(self.inner), self._comparing_errors():
                 return self._compared(fetch(), form)
         finally:
-            if position := self._position():
-                self._replay.pacer.take(position, self._task)
+            if position := self._next_position():
+                self._pacer.take(position, self._task)
 
     async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
         try:
-            with self._inside():
+            with _inside(self.inner), self._comparing_errors():
                 return self._compared(await fetch(), form)
         except GeneratorExit:
             self.close()
             raise
         finally:
-            if (position := self._position()) and (
-                early := await self._replay.pacer.atake(position, self._task)
-            ):
-                self._replay.cancellations[self._task] = early
+            position = self._next_position()
+            if position and (cancellation := await self._pacer.atake(position, self._task)):
+                self._status.early_cancellations[self._task] = cancellation
 
     def close(self) -> None:
-        if self._step:
-            self._replay.pacer.order.drop(self._step.positions)
-            self._step = None
+        if not self._closed:
+            self._closed = True
+            self._pacer.order.drop(self._step.positions)
 
     @contextmanager
-    def _inside(self) -> Iterator[None]:
-        token, step, pacer = enter(self.inner), self._step, self._replay.pacer
-        pacer.busy += step is None
+    def _comparing_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            recorded = step.error.type if step and step.error else "Stop"
-            if step and not type(error).__qualname__.startswith(recorded):
-                self._differs(step)
+            recorded = self._step.error.type if self._step.error else "Stop"  # the end of either iteration
+            if not type(error).__qualname__.startswith(recorded):
+                self._differs()
             raise
-        finally:
-            pacer.busy -= step is None
-            leave(token)
 
     def _compared(self, result: T, form: Form[T]) -> T:
-        if step := self._step:
-            with untracked():
-                stored = self._replay.matcher.redactor.data(form.store(result))
-            if [stored] != step.parts[self._pulled : self._pulled + 1]:
-                self._differs(step)
+        with untracked():
+            stored = self._redactor.data(form.store(result))
+        if [stored] != self._step.parts[self._pulled : self._pulled + 1]:
+            self._differs()
         return result
 
-    def _differs(self, step: Step) -> None:
-        self._replay.mark_inexact(f"step {step.number} was stepped into, and gave another result than it had")
+    def _differs(self) -> None:
+        if not self._closed:
+            number = self._step.number
+            self._status.mark_inexact(f"step {number} was stepped into, and gave another result than it had")
 
-    def _position(self) -> int:
+    def _next_position(self) -> int:
         self._pulled += 1
-        positions = self._step.positions if self._step else ()
+        positions = () if self._closed else self._step.positions
         return positions[self._pulled] if self._pulled < len(positions) else 0
 
 
+@contextmanager
+def _inside(scope: Scope | None) -> Iterator[None]:
+    token = enter(scope)
+    try:
+        yield
+    finally:
+        leave(token)
+
+
 class CannedStep:
-    """Housekeeping's dummy answer."""
+    """A housekeeping call, which is not on the tape and gets the dummy answer that it brought along."""
 
     live = False
     inner: Scope | None = None
@@ -215,27 +260,3 @@ class CannedStep:
 
     def close(self) -> None:
         pass
-
-
-class ShadowedStep:
-    """A replayed step that is recorded again, for the new trace of a replay that may go live."""
-
-    def __init__(self, step: OpenStep, copy: OpenStep) -> None:
-        self.live, self.inner = step.live, step.inner
-        self._step = step
-        self._copy = copy
-
-    def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
-        return self._copy.pull(lambda: self._step.pull(fetch, form, last), form, last and not self._more())
-
-    async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
-        return await self._copy.apull(
-            lambda: self._step.apull(fetch, form, last), form, last and not self._more()
-        )
-
-    def _more(self) -> bool:
-        return isinstance(self._step, TapedStep) and not self._step.at_last_part
-
-    def close(self) -> None:
-        self._step.close()
-        self._copy.close()

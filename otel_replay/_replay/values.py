@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 
 class _Queue:
+    """The recorded values of one reader, and how many of them have been handed out."""
+
     __slots__ = ("reads", "taken", "used")
 
     def __init__(self, reads: Reads) -> None:
@@ -29,6 +31,8 @@ class _Queue:
 
 
 class Values:
+    """Hands out a tape's values. A function that was renamed or moved still gets its own."""
+
     def __init__(self, tape: Tape, reads: Iterable[Reads]) -> None:
         self._seed = tape.trace_id
         self._recorded = {(r.kind, r.task, r.reader): _Queue(r) for r in reads}
@@ -46,6 +50,7 @@ class Values:
         self._lock = threading.RLock()
 
     def take(self, kind: str, task: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
+        """Return the reader's next recorded value, or a repeatable stand-in if it has none left."""
         key = kind, task, reader.name
         with self._lock:
             queue = self._queues[key] if key in self._queues else self._assign(key, reader)
@@ -65,7 +70,7 @@ class Values:
             return value
 
     def departures(self) -> list[str]:
-        """Why the values were not exactly those of the recording."""
+        """Return the reasons why the values were not exactly those of the recording."""
         unused: Counter[str] = Counter()
         for queue in self._recorded.values():
             unused[queue.reads.reader] += len(queue.reads.values) - queue.used
@@ -77,6 +82,7 @@ class Values:
         return found
 
     def _assign(self, key: tuple[str, str, str], reader: Origin) -> _Queue | None:
+        """Choose the queue of a reader at its first read: its own, or that of a function that it replaces."""
         kind, task, name = key
         queue = self._recorded.get((kind, task, self._successors.get(name, name)))
         if queue is None and name not in self._readers and name not in self._successors:

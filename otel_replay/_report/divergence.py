@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from otel_replay import _codec as codec
@@ -18,28 +20,60 @@ _LISTED = 3
 _LONGEST = 1450
 
 
+class Reason(StrEnum):
+    """The way in which a program left its tape. Each member equals the word that the docs give."""
+
+    CHANGED = "changed"  # the tape has a call like this one, with another request
+    USED_UP = "used up"  # the tape has this very call, but fewer times
+    MISSING = "missing"  # the tape has no call like it
+    UNUSED = "unused"  # the program ended without making a recorded call
+    OUTCOME = "outcome"  # it returned or raised something else
+    PAST_THE_END = "past the end"  # it read further into a stream than the recording did
+    ORDER = "order"  # its tasks can't be brought into the recorded order
+
+
 @dataclass(slots=True)
 class Divergence:
-    """One departure from the tape. All its text is redacted, short and safe to print."""
+    """One departure from the tape. All its text is redacted, short and safe to print.
 
-    reason: str  # "changed", "used up", "missing", "unused", "outcome", "order", "stream", ...
-    step: int = 0  # the recorded step it concerns, or where the replay stood; 0 for the run as a whole
-    steps: int = 0  # how many the tape has
-    name: str = ""  # of the call, as in "chat gpt-4o" or "tool search"
-    site: str = ""  # in the user's code, as in "agent.py:41 in plan"
-    what: str = ""  # happened, in a sentence
-    path: str = ""  # of the first field that differs, as in "messages[3].content"
-    recorded: str = ""  # a window on that field
+    `str()` gives the whole report: what happened, where, and what to do next.
+
+    Attributes:
+        reason: "changed", "used up", "missing", "unused", "outcome", "past the end" or "order".
+        step: The number of the recorded step that it concerns, or of the place where the replay stood.
+            It is 0 if it concerns the run as a whole.
+        steps: How many steps the tape has.
+        name: The call's name, such as "chat gpt-4o" or "tool search".
+        site: The place in the user's code, such as "agent.py:41 in plan".
+        what: What happened, in a sentence.
+        path: The first field that differs, such as "messages[3].content".
+        recorded: An excerpt of that field as it was recorded.
+        now: An excerpt of that field as it is now.
+        other_paths: The further fields that differ.
+        hint: A guess at a source that was not recorded, and how to record it. It may be empty.
+        why: Why the call could not run live, if the replay would otherwise have let it.
+        advice: What to do next.
+    """
+
+    reason: Reason
+    step: int = 0
+    steps: int = 0
+    name: str = ""
+    site: str = ""
+    what: str = ""
+    path: str = ""
+    recorded: str = ""
     now: str = ""
     other_paths: tuple[str, ...] = ()
-    hint: str = ""  # on a source that seems not to be recorded
-    why: str = ""  # the call could not run live
+    hint: str = ""
+    why: str = ""
     advice: str = ""
 
     @property
     def where(self) -> str:
+        """Where it happened, such as "at step 7 of 12: chat gpt-4o   (agent.py:41 in plan)"."""
         if not self.step:
-            place = "at its end" if self.reason == "outcome" else "from its tape"
+            place = "at its end" if self.reason is Reason.OUTCOME else "from its tape"
         elif self.step > self.steps:
             place = f"after the last of {counted(self.steps, 'step')}" if self.steps else "at its first step"
         else:
@@ -48,12 +82,13 @@ class Divergence:
 
     @property
     def summary(self) -> str:
-        """In one line, for a divergence that the replay tolerated."""
+        """The divergence in one line, as a report lists one that the replay tolerated."""
         place = f"step {self.step} ({self.name}): " if self.step else ""
         both = f': was "{self.recorded}", now "{self.now}"' if self.recorded or self.now else ""
         return place + self.what + both
 
     def details(self) -> list[str]:
+        """Return the lines that say what differs, without the place and the advice."""
         lines = [self.what]
         if self.recorded or self.now:
             lines += [f"  recorded  {self.recorded}", f"  now       {self.now}"]
@@ -69,10 +104,10 @@ class Divergence:
 
 
 def unmatched(tape: Tape, now: Step, unused: list[Step], used: list[Step], why: str = "") -> Divergence:
-    """For a call that no unused step equals. Both lists have the steps of the call's own task first."""
+    """Describe a call that no unused step equals. Both lists have the steps of its own task first."""
     request = _data(now, now.body)
     if repeats := sum(_same(step, now, request) for step in used):
-        found = _at(tape, "used up", now, now.site)
+        found = _at(tape, Reason.USED_UP, now, now.site)
         times = "once" if repeats == 1 else f"{repeats} times"
         found.what = f"this call is used up: it was recorded {times}, and this is call {repeats + 1}"
         found.advice = _to_go_live(now)
@@ -81,21 +116,21 @@ def unmatched(tape: Tape, now: Step, unused: list[Step], used: list[Step], why: 
         if nearest is not unused[0] and unused[0].task == nearest.task:
             found.what += f" (and {_named(unused[0])} should have come first)"
     else:
-        found = _at(tape, "missing", now, now.site)
+        found = _at(tape, Reason.MISSING, now, now.site)
         expected = f"it has {_named(unused[0])} next" if unused else "it has no steps left here"
         found.what = f"this call is missing from the tape: {expected}"
         found.advice = _to_go_live(now)
     if why:
         found.why = line(why, 240)
         found.advice = f"To let it run for real:{_permission(now)}." if _permission(now) else ""
-        if found.reason == "changed" and now.kind == "tool":
+        if found.reason is Reason.CHANGED and now.kind == "tool":
             found.advice += f" To answer it yourself: --replace {found.step}=RESULT."
     return found
 
 
 def changed(tape: Tape, now: Step, step: Step) -> Divergence:
-    """For a call that takes the place of `step`, but asks something else."""
-    found = _at(tape, "changed", step, now.site)
+    """Describe a call that takes the place of `step`, but asks something else."""
+    found = _at(tape, Reason.CHANGED, step, now.site)
     request = _data(now, now.body)
     _describe(found, tape, request, _between(step, now, request), "the request")
     if now.kind == "model":
@@ -108,9 +143,9 @@ def changed(tape: Tape, now: Step, step: Step) -> Divergence:
 
 
 def left_unused(tape: Tape, steps: Sequence[Step]) -> Divergence:
-    """For recorded steps that the program never asked for."""
+    """Describe recorded steps that the program never asked for."""
     first, *rest = sorted(steps, key=lambda step: step.number)
-    found = _at(tape, "unused", first, f"recorded at {first.site}" if first.site else "")
+    found = _at(tape, Reason.UNUSED, first, f"recorded at {first.site}" if first.site else "")
     found.what = "this step was left unused: the program ended without making the call"
     if rest:
         listed = ", ".join(_named(step) for step in rest[:_LISTED])
@@ -121,9 +156,9 @@ def left_unused(tape: Tape, steps: Sequence[Step]) -> Divergence:
 
 
 def other_outcome(tape: Tape, now: Outcome) -> Divergence:
-    """For a run that ended otherwise than the recorded one."""
+    """Describe a run that ended otherwise than the recorded one."""
     recorded = tape.outcome or Outcome()
-    found = Divergence("outcome", steps=len(tape))
+    found = Divergence(Reason.OUTCOME, steps=len(tape))
     if recorded.result is not None and now.result is not None and not (recorded.failed or now.failed):
         old, new = ({"result": _value(result)} for result in (recorded.result, now.result))
         _describe(found, tape, new, differences(old, new), "the result")
@@ -134,18 +169,20 @@ def other_outcome(tape: Tape, now: Outcome) -> Divergence:
     return found
 
 
-def simple(tape: Tape, reason: str, step: Step | None, site: str, text: str) -> Divergence:
-    """For a departure that one sentence explains."""
+def simple(tape: Tape, reason: Reason | str, step: Step | None, site: str, text: str) -> Divergence:
+    """Describe a departure that one sentence explains."""
+    reason = Reason(reason)
     found = _at(tape, reason, step, site) if step else Divergence(reason, 0, len(tape), site=line(site, 100))
     found.what = line(text, 600)
     return found
 
 
-def _at(tape: Tape, reason: str, step: Step, site: str) -> Divergence:
+def _at(tape: Tape, reason: Reason, step: Step, site: str) -> Divergence:
     return Divergence(reason, step.number, len(tape), line(step.label, 80), line(site, 100))
 
 
 def _describe(found: Divergence, tape: Tape, now: Any, fields: list[Difference], whole: str) -> None:
+    """Put into `found` the first of the `fields` that differ, the paths of the rest, and a hint."""
     if not fields:
         found.what = f"{whole} differs in its form alone"
         return
@@ -159,6 +196,7 @@ def _describe(found: Divergence, tape: Tape, now: Any, fields: list[Difference],
 
 
 def _between(step: Step, now: Step, request: Any) -> list[Difference]:
+    """Return the fields in which a call differs from a recorded step."""
     fields = differences(_data(step, step.body), request)
     if step.target != now.target:
         return [Difference(("URL" if now.http else "target",), step.target, now.target), *fields]
@@ -176,6 +214,7 @@ def _same(step: Step, now: Step, request: Any) -> bool:
 
 
 def _nearest(now: Step, request: Any, unused: list[Step]) -> Step | None:
+    """Return the unused step that the call was most likely meant to be."""
     kin = [step for step in unused if step.kind == now.kind]
     # Only a tool's name says that it is another call. A model's or a URL's is part of the request.
     candidates = [step for step in kin if step.name == now.name] or ([] if now.kind == "tool" else kin)
@@ -206,8 +245,6 @@ def _named(step: Step) -> str:
 def _permission(now: Step) -> str:
     if now.kind == "model" or now.read_only:
         return ""
-    import shlex
-
     return f" --live {shlex.quote(line(now.name, 80))}"
 
 

@@ -1,4 +1,4 @@
-"""Whether a difference looks like a source that was never recorded, and how to record it."""
+"""Guesses whether a difference comes from a source that was never recorded, and says how to record it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from otel_replay._data.difference import ABSENT, Difference, common_prefix
 from otel_replay._data.text import line
 from otel_replay.tape import Tape
 
-_MARK = "Read it in a function marked @otel_replay.tool, and record again."
+_RECORD_IT = "Read it in a function marked @otel_replay.tool, and record again."
 _LONGEST = 4000  # of the text that is looked at, on either side of where the difference starts
 _WORD = re.compile(r"\w+")
 
@@ -25,14 +25,16 @@ _LOOKS = {
 }
 _ADVICE = {
     "address": "This looks like an object's address. Give its class a __repr__, or leave it out.",
-    "path": f"This looks like a path that changes from run to run. {_MARK}",
-    "time": f"This looks like a time that was not recorded: a file's, or one read before the run. {_MARK}",
-    "id": f"This looks like an id that was not recorded: one made before the run, or by `secrets`. {_MARK}",
+    "path": f"This looks like a path that changes from run to run. {_RECORD_IT}",
+    "time": "This looks like a time that was not recorded: a file's, or one read before the run. "
+    + _RECORD_IT,
+    "id": "This looks like an id that was not recorded: one made before the run, or by `secrets`. "
+    + _RECORD_IT,
 }
 
 
 def hint(tape: Tape, request: Any, difference: Difference) -> str:
-    """A sentence or two about `difference`, a field of the parsed `request`; empty if it looks meant."""
+    """Return advice on `difference`, a field of the parsed `request`, or nothing if it looks meant."""
     if unmarked := _unmarked_tool(tape, request, difference.keys):
         return unmarked
     if difference.recorded is ABSENT or difference.now is ABSENT:
@@ -42,7 +44,7 @@ def hint(tape: Tape, request: Any, difference: Difference) -> str:
     start = max(0, at - _LONGEST)
     recorded, now, at = recorded[start : at + _LONGEST], now[start : at + _LONGEST], at - start
     if _around(r"\d+", now, at) == str(os.getpid()):
-        return f"This is the process id, which is not recorded. {_MARK}"
+        return f"This is the process id, which is not recorded. {_RECORD_IT}"
     if _reordered(recorded, now) or _shuffled(request, difference):
         return "The same items come in another order, as those of a set or a folder do. Sort them" + (
             f", or set PYTHONHASHSEED={line(tape.hash_seed, 12)}." if _other_seed(tape) else "."
@@ -98,7 +100,10 @@ def _follow(node: Any, keys: tuple[str | int, ...]) -> Any:
 
 
 def _unmarked_tool(tape: Tape, request: Any, keys: tuple[str | int, ...]) -> str:
-    """For a field in a tool's result, in the message formats of OpenAI, Anthropic, Gemini and Bedrock."""
+    """Return advice if the field lies in the result of a tool that the tape has no step for.
+
+    It knows the message formats of OpenAI, Anthropic, Gemini and Bedrock.
+    """
     for holder, key in _holders(request, keys):
         if key in ("functionResponse", "toolResult"):
             holder = _follow(holder, (key,))
@@ -121,6 +126,7 @@ def _is_tool_result(node: Any) -> bool:
 
 
 def _tool_name(request: Any, result: dict[str, Any]) -> str:
+    """Return the name of the tool that gave `result`, found if need be by the id of its call."""
     if isinstance(name := result.get("name"), str):
         return name
     ids = [result[key] for key in ("tool_call_id", "tool_use_id", "call_id", "toolUseId") if key in result]

@@ -1,4 +1,4 @@
-"""What a replay has to say for itself."""
+"""The account of one replay that the user reads."""
 
 from __future__ import annotations
 
@@ -13,26 +13,43 @@ _MOST_LINES = 8
 
 @dataclass
 class Report:
+    """How closely one replay followed its tape. `str()` says it in a few lines.
+
+    Attributes:
+        trace_id: The trace that was replayed.
+        steps: How many steps the tape has, not counting those inside tools that the replay skips.
+        served: The numbers of the steps that were taken from the tape, in the order of the calls.
+        live: The calls that ran for real.
+        unused: The recorded steps that the program never asked for.
+        divergences: Every departure from the tape, also those that the replay tolerated.
+        inexact: Every other reason why the replay was not exact, each as a clause.
+        redacted: The numbers of the steps whose result or headers hold a placeholder for a secret.
+        saved_as: The id of the new trace, if the replay went live or had a result replaced.
+    """
+
     trace_id: str
-    steps: int  # on the tape, not counting those inside tools that the replay skips
-    served: list[int] = field(default_factory=list)  # the steps that came from the tape
-    live: list[Step] = field(default_factory=list)  # the calls that ran for real
+    steps: int
+    served: list[int] = field(default_factory=list)
+    live: list[Step] = field(default_factory=list)
     unused: list[Step] = field(default_factory=list)
-    divergences: list[Divergence] = field(default_factory=list)  # the tolerated ones too
-    inexact: list[str] = field(default_factory=list)  # every other way in which it was not exact
-    redacted: list[int] = field(default_factory=list)  # steps whose result or headers hold a placeholder
-    saved_as: str | None = None  # the new trace of a replay that went live
+    divergences: list[Divergence] = field(default_factory=list)
+    inexact: list[str] = field(default_factory=list)
+    redacted: list[int] = field(default_factory=list)
+    saved_as: str | None = None
 
     @property
     def exact(self) -> bool:
+        """True if nothing ran live, nothing diverged and there is no other reason against it."""
         return not (self.live or self.divergences or self.inexact)
 
-    def __str__(self) -> str:
+    @property
+    def summary(self) -> str:
+        """Whether the replay was exact, and a line for each reason why not, without the trace's id."""
         served = f"{len(self.served):,} of {counted(self.steps, 'step')} from the tape"
         if self.exact:
-            return f"Replayed {self.trace_id} exactly: {served}."
+            return f"exactly: {served}."
         live = f", {len(self.live)} live" if self.live else ""
-        lines = [f"Replayed {self.trace_id}, not exact: {served}{live}."]
+        lines = [f"not exact: {served}{live}."]
         for reasons in (
             [f"step {step.number} ran live: {step.label}" for step in self.live],
             [found.summary for found in self.divergences],
@@ -41,6 +58,8 @@ class Report:
             lines += [f"  - {line(reason, 300)}" for reason in reasons[:_MOST_LINES]]
             if len(reasons) > _MOST_LINES:
                 lines.append(f"  - and {len(reasons) - _MOST_LINES} more")
-        if self.saved_as:
-            lines.append(f"Saved as a new trace: {self.saved_as}")
         return "\n".join(lines)
+
+    def __str__(self) -> str:
+        text = f"Replayed {self.trace_id}{'' if self.exact else ','} {self.summary}"
+        return f"{text}\nSaved as a new trace: {self.saved_as}" if self.saved_as else text

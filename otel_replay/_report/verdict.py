@@ -7,11 +7,11 @@ from otel_replay._redaction import has_placeholder, placeholders
 from otel_replay._report import divergence
 from otel_replay._report.report import Report
 from otel_replay.errors import Diverged, OtelReplayError, TapeEnded
-from otel_replay.tape import Outcome, Step, Tape
+from otel_replay.tape import Outcome, RunKind, Step, Tape
 
 
 def is_the_programs(error: BaseException | None, tape: Tape) -> bool:
-    """False where the user interrupted the replay: Ctrl-C, quitting the debugger, skipping the test."""
+    """Tell whether the program itself ended the run, and not Ctrl-C, the debugger or a skipped test."""
     name = type(error).__qualname__
     if tape.outcome and tape.outcome.error and tape.outcome.error.type == name:
         return True
@@ -19,7 +19,7 @@ def is_the_programs(error: BaseException | None, tape: Tape) -> bool:
 
 
 def judge(tape: Tape, report: Report, now: Outcome, strict: bool) -> OtelReplayError | None:
-    """The error that the replay ends with, if any. What it tolerates goes into `report`."""
+    """Return the error that the replay ends with, if any. What it tolerates goes into `report`."""
     found = []
     if tape.outcome and not _same(tape, tape.outcome, now, report):
         found.append(divergence.other_outcome(tape, now))
@@ -34,6 +34,7 @@ def judge(tape: Tape, report: Report, now: Outcome, strict: bool) -> OtelReplayE
 
 
 def _same(tape: Tape, recorded: Outcome, now: Outcome, report: Report) -> bool:
+    """Tell whether two outcomes agree. Another message of the same exception only goes in `report`."""
     if recorded.error and now.error:
         if recorded.error.type == now.error.type and recorded.error.message != now.error.message:
             report.inexact.append(
@@ -42,13 +43,14 @@ def _same(tape: Tape, recorded: Outcome, now: Outcome, report: Report) -> bool:
         return recorded.error.type == now.error.type
     if now.error:
         # A span that ended in error, or a process seen from inside, does not always show its exception.
-        return tape.kind != "block" and (recorded.failed or now.error.type == "SystemExit")
+        return tape.kind is not RunKind.BLOCK and (recorded.failed or now.error.type == "SystemExit")
     if recorded.error:
         return False
     return recorded.result is None or now.result is None or recorded.result == now.result
 
 
 def tape_ended(tape: Tape) -> TapeEnded:
+    """Return the error for a replay that has come to the end of a tape that was never closed."""
     return TapeEnded(
         f"The tape of trace {tape.trace_id} stops after {counted(len(tape), 'step')}, and the replay "
         "followed it that far. It was never closed: the process was killed or is still running, or the "
@@ -57,7 +59,7 @@ def tape_ended(tape: Tape) -> TapeEnded:
 
 
 def note_redactions(report: Report, step: Step) -> None:
-    """A placeholder in a result is a difference that the program sees. One in a cookie is only listed."""
+    """List a step that holds a placeholder. In a result, unlike a header, it makes the replay inexact."""
     result = b"".join(step.parts[step.http :]) + (step.error.stored if step.error else b"")
     if has_placeholder(result):
         names = ", ".join(dict.fromkeys(placeholders(result)))

@@ -22,8 +22,10 @@ from otel_replay._api.player import Player
 from otel_replay._api.recorder import Recorder
 from otel_replay._boundary import callsite
 from otel_replay._boundary.tracebacks import users_part
+from otel_replay._data.modes import Match
 from otel_replay._data.text import inert
 from otel_replay._replay import environment
+from otel_replay._report.divergence import Reason
 from otel_replay._storage.export_file import SUFFIX
 from otel_replay._storage.sources.names import parse_trace
 from otel_replay.errors import Diverged, OtelReplayError
@@ -37,7 +39,7 @@ def _names(item: pytest.Function) -> list[str]:
 
 
 def tape_path(item: pytest.Function) -> Path:
-    """tapes/MODULE/TEST.tape.jsonl beside the test's file."""
+    """Return the path of a test's own tape: tapes/MODULE/TEST.tape.jsonl beside its file."""
     name = ".".join(_names(item))
     plain = re.sub(r"[^\w.]+", "-", name, flags=re.ASCII).strip("-")[:_LONGEST_NAME]
     if plain != name:  # parameters may differ only in case, or in what a file's name can't hold
@@ -46,6 +48,8 @@ def tape_path(item: pytest.Function) -> Path:
 
 
 class TapedTest:
+    """One marked test, from its set-up to its end. As a context manager it records or replays the body."""
+
     def __init__(self, item: pytest.Function, marker: pytest.Mark) -> None:
         self._item = item
         self._marker = marker
@@ -57,7 +61,7 @@ class TapedTest:
         self._harness: Player | Recorder | None = None
 
     def prepare(self) -> Player | Recorder:
-        """Called before the first fixture, so that a client which one builds finds a key to start with."""
+        """Return the test's player or recorder. It comes before any fixture, whose client may need a key."""
         if self._harness is None:
             self._harness = self._choose()
             if isinstance(self._harness, Player):
@@ -66,10 +70,11 @@ class TapedTest:
         return self._harness
 
     def _choose(self) -> Player | Recorder:
+        """Make a recorder if the test is to be recorded, and a player if not. Fail it if neither can be."""
         if (
             self._marker.kwargs.keys() - _OPTIONS
             or self._marker.args[1:]
-            or self._options.get("match") == "loose"
+            or self._options.get("match") == Match.LOOSE
         ):
             _fail(
                 f"@pytest.mark.replay takes {', '.join(_OPTIONS)}, and never goes live. "
@@ -94,7 +99,7 @@ class TapedTest:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """The body itself is wrapped, since an async plugin runs it in a context of its own."""
+        """Swap the test's body for a taped one, since an async plugin runs it in a context of its own."""
         self.prepare()
         body = self._item.obj
         self._item.obj = self._wrapped(body)
@@ -104,6 +109,8 @@ class TapedTest:
             self._item.obj = body
 
     def _wrapped(self, body: Callable[..., Any]) -> Callable[..., Any]:
+        """Return `body` with this object entered around it."""
+
         def test(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             with self:
@@ -121,6 +128,7 @@ class TapedTest:
         self.prepare().__enter__()
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        """Save the tape of a recorded test that passed, or fail a replayed test that left its tape."""
         __tracebackhide__ = True
         harness = self.prepare()
         if isinstance(harness, Recorder):
@@ -139,7 +147,7 @@ class TapedTest:
                 _fail(str(harness.report))
             return
         found = failure.divergence if isinstance(failure, Diverged) else None
-        if found is not None and found.reason == "outcome" and isinstance(error, Exception):
+        if found is not None and found.reason is Reason.OUTCOME and isinstance(error, Exception):
             return  # the test's own failure says it better
         if found is not None:
             failure = Diverged(str(dataclasses.replace(found, advice=self._advice())), found)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import shlex
 
+from otel_replay._data.programs import Program, program_of
 from otel_replay._data.text import counted, line
 from otel_replay._storage.sources.names import parse_trace
 from otel_replay._viewer.blocks import Block
 from otel_replay._viewer.story import Entry, Story
 from otel_replay._viewer.values import duration, moment
-from otel_replay.tape import Step, Tape
+from otel_replay.tape import RunKind, Step, Tape
 
 _CAPTIONS = {
     "call": "calls",
@@ -47,7 +48,7 @@ def tokens(used: tuple[int, int] | None) -> str:
 def facts(story: Story) -> list[str]:
     tape = story.tape
     found = [moment(tape.start_ns), duration(tape.end_ns - tape.start_ns), counted(len(tape), "step")]
-    return found + [f"tokens {tokens(story.tokens)}"] * bool(story.tokens)
+    return [*found, f"tokens {tokens(story.tokens)}"] if story.tokens else found
 
 
 def address(tape: Tape, trace: str, source: str | None) -> str:
@@ -57,7 +58,7 @@ def address(tape: Tape, trace: str, source: str | None) -> str:
         words = [trace]
     else:
         # A trace that passes through several services holds a run for each.
-        words = [f"{tape.trace_id}:{tape.run_id}" if name.run or tape.kind == "span" else tape.trace_id]
+        words = [f"{tape.trace_id}:{tape.run_id}" if name.run or tape.kind is RunKind.SPAN else tape.trace_id]
     if source and source != "-" and name.file is None:
         words += ["--from", source.partition("?")[0] if "://" in source else source]
     return shlex.join(re.sub(r"://[^/]*@", "://", word) for word in words)  # a page gets passed around
@@ -68,11 +69,12 @@ def fork_command(tape: Tape, where: str, step: Step) -> str:
 
 
 def _program(tape: Tape) -> tuple[str, str]:
-    """What the user must name. A trace from elsewhere never chooses what runs, so nothing is filled in."""
-    if "request" in tape.notes:
-        return "--entry MODULE:APP", "Put your web application in place of MODULE:APP."
-    if tape.own and tape.command and (not tape.forked_from or "relaunch" in tape.notes):
+    """Return the arguments with which the user has to name the program, and a note that explains them."""
+    program = program_of(tape)
+    if program is Program.KNOWN:
         return "", ""
+    if program is Program.WEB_APPLICATION:
+        return "--entry MODULE:APP", "Put your web application in place of MODULE:APP."
     return "-- COMMAND", "Put your program's command in place of COMMAND."
 
 

@@ -139,7 +139,8 @@ def test_a_suite_without_the_marker_loads_none_of_the_engine(project):
 
         def test_other(tmp_path):
             loaded = {name for name in sys.modules if name.startswith(("otel_replay", "opentelemetry"))}
-            assert loaded == {"otel_replay", "otel_replay.pytest_plugin"}
+            own = {"", ".pytest_plugin", "._report", "._report.listeners"}
+            assert loaded == {"otel_replay" + name for name in own}
         """,
     )
 

@@ -1,0 +1,75 @@
+"""How a replay stands: its report so far, its first error, and whether it has ended."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import NoReturn
+
+from otel_replay._boundary import untracked
+from otel_replay._report import divergence
+from otel_replay._report.divergence import Reason
+from otel_replay._report.report import Report
+from otel_replay.errors import Abort, Diverged, OtelReplayError, Refused
+from otel_replay.tape import Step, Tape
+
+
+class Status:
+    """What every part of one replay reports to, and asks before it goes on.
+
+    `steps` is how many steps the replay is to serve. `wake` releases every task that waits for one.
+    """
+
+    def __init__(self, tape: Tape, steps: int, wake: Callable[[], None]) -> None:
+        self.tape = tape
+        self.error: OtelReplayError | None = None
+        self.run_ended = False  # the recorded run has been judged, though the program may go on
+        self.closed = False  # the replay has been finished, and serves nothing more
+        self.on_error: Callable[[OtelReplayError], None] | None = None
+        self._steps = steps
+        self._wake = wake
+        self._lock = threading.RLock()
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget what has happened so far."""
+        self.report = Report(self.tape.trace_id, self._steps, inexact=list(self.tape.gaps))
+        # By task: a cancellation that came earlier than in the recording, and is raised at its place.
+        self.early_cancellations: dict[str, BaseException] = {}
+
+    def mark_inexact(self, what: str) -> None:
+        """Add a clause to the reasons why the replay is not exact."""
+        if what not in self.report.inexact and not self.run_ended:
+            self.report.inexact.append(what)
+
+    def check(self) -> None:
+        """Raise `Abort` if the replay has failed or been closed."""
+        if self.error is not None:
+            raise Abort(self.error)
+        if self.closed:
+            raise Abort(Refused("The replay that this task or thread belongs to has ended."))
+
+    def fail(self, error: OtelReplayError) -> bool:
+        """Remember the replay's first error and wake all who wait. Return True if this is that error."""
+        with self._lock:
+            if self.error is not None or self.closed:
+                return False
+            self.error = error
+        if isinstance(error, Diverged) and error.divergence is not None:
+            self.report.divergences.append(error.divergence)
+        else:
+            self.report.inexact.append(str(error).partition("\n")[0])
+        self._wake()
+        return True
+
+    def abort(self, error: OtelReplayError) -> NoReturn:
+        """Fail with `error`, and raise it through the program as an `Abort`."""
+        if self.fail(error) and self.on_error:
+            with untracked():
+                self.on_error(error)
+        raise Abort(error) from None
+
+    def diverged(self, reason: Reason, step: Step, site: str, text: str) -> Diverged:
+        """Return the error for a departure at `step` that the sentence `text` explains."""
+        found = divergence.simple(self.tape, reason, step, site, text)
+        return Diverged(str(found), found)
