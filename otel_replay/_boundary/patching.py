@@ -13,12 +13,14 @@ from typing import Any
 
 import wrapt
 
+from otel_replay._boundary import rebinding
 from otel_replay._boundary.faults import Wrapper, afail_open, fail_open
-from otel_replay._boundary.rebinding import Replacement, swap
+from otel_replay._boundary.imports import when_imported
+from otel_replay._boundary.rebinding import Replacement
 from otel_replay._boundary.requirements import Moved
 from otel_replay._boundary.scope import untracked
 
-# By instrumentor, why it is off. Every tape repeats these.
+# By instrumentor, why it is off, or what it can't reach. Every tape repeats these.
 switched_off: dict[str, str] = {}
 
 _ABSENT = object()
@@ -49,7 +51,11 @@ class Patcher:
         *path, name = name.split(".")
         owner = functools.reduce(getattr, path, target)
         found = inspect.getattr_static(owner, name) if isinstance(owner, type) else getattr(owner, name)
-        kind = type(found) if isinstance(found, classmethod | staticmethod) else None
+        # OpenTelemetry's instrumentors take off only a proxy that is outermost, so ours goes beneath theirs.
+        proxies = _proxies(vars(owner).get(name))
+        if proxies:
+            found = proxies[-1].__wrapped__
+        kind = next((kind for kind in (classmethod, staticmethod) if isinstance(found, kind)), None)
         function = found.__func__ if kind else found
         is_method = isinstance(owner, type) and kind is not staticmethod and hasattr(function, "__get__")
         patched = self._patched(function, wrapper, is_method)
@@ -57,9 +63,16 @@ class Patcher:
             is_class = isinstance(owner, type)
             patched.__module__ = owner.__module__ if is_class else owner.__name__
             patched.__qualname__ = f"{owner.__qualname__}.{name}" if is_class else name
-        self.set(owner, name, kind(patched) if kind else patched)
+        value = kind(patched) if kind else patched
+        if proxies:
+            proxies[-1].__wrapped__ = value
+            self.on_undo(lambda: _take_off(owner, name, value, found, found))
+            self.patched.append(f"{_full_name(owner)}.{name}")
+        else:
+            self.set(owner, name, value)
 
     def _patched(self, function: Any, wrapper: Wrapper, is_method: bool) -> Any:
+        """A plain function that looks like `function`, and sends its calls to `wrapper`."""
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(wrapper)
         run = afail_open if is_async else fail_open
 
@@ -117,23 +130,25 @@ class Patcher:
 
     def _set(self, target: Any, name: str, value: Any) -> None:
         previous = vars(target).get(name, _ABSENT)
+        covered = inspect.getattr_static(target, name, _ABSENT) if isinstance(target, type) else previous
         setattr(target, name, value)
-
-        def undo() -> None:
-            if vars(target).get(name) is not value:  # someone else has patched it since
-                return
-            if previous is _ABSENT:
-                delattr(target, name)
-            else:
-                setattr(target, name, previous)
-
-        self.on_undo(undo)
+        self.on_undo(lambda: _take_off(target, name, value, previous, covered))
 
     def rebind(self, *replacements: Replacement) -> None:
-        """Put each replacement wherever its built-in is held, but for the standard library's own names."""
-        swap({id(new.__wrapped__): (new.__wrapped__, new) for new in replacements})
-        self.on_undo(lambda: swap({id(new): (new, new.__wrapped__) for new in replacements}))
-        self.patched += [f"{new.__module__}.{new.__name__}" for new in replacements]
+        """Put each replacement wherever its built-in is held, but for the standard library's own names.
+
+        Inside `rebinding.one_pass`, that happens at the end of the block.
+        """
+        self.on_undo(lambda: rebinding.restore(replacements))
+        rebinding.bind(replacements, self._note_out_of_reach)
+        self.patched += dict.fromkeys(f"{new.__module__}.{new.__name__}" for new in replacements)
+
+    def _note_out_of_reach(self, replacement: Replacement, holder: str) -> None:
+        """Keep runs from being called exact, since nothing shows whether they call what `holder` holds."""
+        name = f"{replacement.__module__}.{replacement.__name__}"
+        gap = f"{name} is not recorded where {holder} has held it since before instrument()"
+        if switched_off.setdefault(self.name, gap) is gap:
+            _log.warning("%s, so no replay will be called exact. Call instrument() earlier.", gap)
 
     def later(self, module: str, install: Callable[[Any, Patcher], None]) -> None:
         """Call `install(module, patcher)` once the program has imported `module`, which may be now.
@@ -151,7 +166,7 @@ class Patcher:
                 if not self.on:  # a nested `later` failed, or another thread undid the rest
                     self.undo()
 
-        wrapt.register_post_import_hook(hook, module)
+        when_imported(module, hook)
 
     def _switch_off(self, module: str, error: Exception) -> None:
         self.on = False
@@ -197,6 +212,31 @@ def prepare_for_replay() -> None:
             _for_replay.popitem()[0]()
 
 
+def _proxies(value: Any) -> list[Any]:
+    """The wrapt function wrappers that `value` consists of, outermost first."""
+    found = []
+    while issubclass(type(value), wrapt.FunctionWrapper):
+        found.append(value)
+        value = value.__wrapped__
+    return found
+
+
+def _take_off(target: Any, name: str, value: Any, previous: Any, covered: Any) -> None:
+    """Undo the patch `value`. `previous` is what `target` itself held, and `covered` may be inherited.
+
+    It stays if other code has patched over it since, unless with wrapt, whose proxies can be pointed past it.
+    """
+    found = vars(target).get(name, _ABSENT)
+    if found is not value:
+        for proxy in _proxies(found):
+            if proxy.__wrapped__ is value and covered is not _ABSENT:
+                proxy.__wrapped__ = covered
+    elif previous is _ABSENT:
+        delattr(target, name)
+    else:
+        setattr(target, name, previous)
+
+
 def _full_name(target: Any) -> str:
     if isinstance(target, types.ModuleType):
         return target.__name__
@@ -204,6 +244,7 @@ def _full_name(target: Any) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
+# `redirect` gives a function the code of one of these, with its wrapper in place of the constant "target".
 def _relay(*args: Any, **kwargs: Any) -> Any:
     call: Any = "target"
     return call(*args, **kwargs)

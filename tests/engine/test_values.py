@@ -28,15 +28,16 @@ def test_names_bound_before_instrument_replay(tmp_path):
         def elapsed(since=monotonic):
             return since()
 
+        class Budget:
+            read = clock.monotonic
+
         def main():
-            class Budget:
-                read = clock.monotonic
             cards = list(range(20))
             shuffle(cards)
             event = Event()
             assert type(now()) is datetime and isinstance(event.at, date)
             assert copy.deepcopy(event) == pickle.loads(pickle.dumps(event)) == event
-            for function in (uuid.uuid4, clock.time, clock.monotonic, module.random, module.choice.__func__):
+            for function in (uuid.uuid4, clock.time, clock.monotonic, Random.random, module.choice.__func__):
                 assert pickle.loads(pickle.dumps(function)) is copy.deepcopy(function) is function
             return (
                 now(), datetime.now(UTC), date.today(), time(), time_ns(), clock.gmtime(), monotonic(),

@@ -2,96 +2,58 @@
 
 from __future__ import annotations
 
-import importlib.util
 import sys
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from types import ModuleType
 from typing import Any
 
-from otel_replay._boundary import Patcher, Replacement, current, read
+from otel_replay._boundary import Patcher, Replacement, fault, read, require
+from otel_replay._boundary.rebinding import builtin
+from otel_replay._instrumentors.runtime import wall_clock
 
-# time-machine's C hooks catch `time.time`, `datetime.now` and their kin even where they were bound
-# long ago, and leave every class as it is. They ask the last traveller on its stack for the time.
-_hooks: Any = importlib.import_module("_time_machine")
-_real_ns: Callable[[], int] = _hooks.original_time_ns
-
-
-def _later_ns(chance: Random, last: int | None) -> int:
-    return (last or 0) + 1_000_000
+_STOPWATCHES = [name + unit for name in ("monotonic", "perf_counter", "process_time") for unit in ("", "_ns")]
 
 
 def _later(chance: Random, last: float | None) -> float:
     return (last or 0.0) + 0.001
 
 
-class _Bystander:
-    """A traveller that lies at the bottom of the stack and goes nowhere."""
-
-    def time_ns(self) -> int:
-        return _real_ns() if current() is None else read("clock", _real_ns(), _later_ns)
-
-
 class _Stopwatch(Replacement):
+    """One of the clocks that only measure elapsed time."""
+
+    reads_values = True
+    # A finaliser may read the clock after Python, on its way out, has emptied this module's globals.
+    _is_finalizing = staticmethod(sys.is_finalizing)
+
     def __init__(self, original: Callable[[], Any]) -> None:
         super().__init__(original, "time")
-        self._stand_in: Any = _later_ns if self.__name__.endswith("_ns") else _later
+        self._stand_in: Any = wall_clock.later_ns if self.__name__.endswith("_ns") else _later
 
     def __call__(self) -> Any:
-        return read(self.__name__, self.__wrapped__(), self._stand_in)
+        actual = self.__wrapped__()
+        try:
+            return read(self.__name__, actual, self._stand_in)
+        except Exception as error:
+            if not self._is_finalizing():
+                fault(error, "a read of the clock")
+            return actual
 
 
-def _unloaded_time_machine() -> Any:
-    """time-machine's module with only its stack, and the rest loaded when someone asks for it.
+def _introduce_to_freezegun(ids: list[int], api: Any, patch: Patcher) -> None:
+    """Have freezegun find the names that are bound to a stopwatch, with our patches on or off.
 
-    Loading it imports pytest and dateutil, which is slow and makes programs think they are under test.
+    Its own references to the real clocks are rebound like any others, but it also keeps their ids.
     """
-    spec = importlib.util.find_spec("time_machine")
-    assert spec is not None and spec.loader is not None
-    loader, module = spec.loader, importlib.util.module_from_spec(spec)
-    names = vars(module)
-    # The hooks import it for each read, which is slow until the spec says that it is ready.
-    vars(spec)["_initializing"] = False
-
-    def load() -> dict[str, Any]:
-        del names["__getattr__"], names["__dir__"]
-        stack, then = names["traveller_stack"], names.pop("_when_loaded")
-        loader.exec_module(module)
-        names["traveller_stack"] = stack
-        for action in then:
-            action()
-        return names
-
-    def missing(name: str) -> Any:
-        if name.startswith("_") or name not in load():
-            raise AttributeError(f"module 'time_machine' has no attribute {name!r}")
-        return names[name]
-
-    names.update(_time_machine=_hooks, traveller_stack=[])  # all that the hooks read
-    names.update(_when_loaded=[], __getattr__=missing, __dir__=lambda: list(load()))
-    return sys.modules.setdefault("time_machine", module)
+    require(api, "_real_time_object_ids")
+    api._real_time_object_ids.update(ids)
 
 
 def install(time: ModuleType, patch: Patcher) -> None:
-    time_machine = sys.modules.get("time_machine") or _unloaded_time_machine()
-    stack, bystander = time_machine.traveller_stack, _Bystander()
-    if not stack:
-        _hooks.patch()
-    stack.insert(0, bystander)
-
-    def remove() -> None:
-        stack.remove(bystander)
-        if not stack:
-            _hooks.unpatch()
-
-    patch.on_undo(remove)
-
-    def share() -> None:
-        """A test's own `travel()` works as before, and what the program sees on the way is recorded."""
-        if bystander in stack:
-            patch.wrap(time_machine.Traveller, "time_ns", lambda now, *_: read("clock", now(), _later_ns))
-            patch.set(time_machine.escape_hatch, "is_travelling", lambda: len(stack) > 1)
-
-    time_machine._when_loaded.append(share) if "_when_loaded" in vars(time_machine) else share()
-    names = [name + unit for name in ("monotonic", "perf_counter", "process_time") for unit in ("", "_ns")]
-    patch.rebind(*(_Stopwatch(getattr(time, name)) for name in names))
+    """Record the wall clock and the stopwatches."""
+    wall_clock.install(patch)
+    stopwatches = [_Stopwatch(builtin(time, name)) for name in _STOPWATCHES]
+    patch.rebind(*stopwatches)
+    ids = [id(clock) for stopwatch in stopwatches for clock in (stopwatch, stopwatch.__wrapped__)]
+    patch.later("freezegun.api", partial(_introduce_to_freezegun, ids))

@@ -20,12 +20,13 @@ _SEAMS = {
 
 
 def install(module: Any, patch: Patcher) -> None:
+    """Leave the run wherever this debugger runs what its user has typed."""
     for seam in _SEAMS[module.__name__]:
         owner, _, name = seam.rpartition(".")
         if hasattr(getattr(module, owner, module), name):  # each IDE has its own fork of pydevd
-            patch.wrap(module, seam, _off_the_tape)
+            patch.wrap(module, seam, _untracked)
 
 
-def _off_the_tape(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+def _untracked(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
     with untracked():
         return wrapped(*args, **kwargs)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
+import functools
+import struct
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -10,112 +13,191 @@ from types import ModuleType
 from typing import Any
 
 from otel_replay import _codec as codec
-from otel_replay._boundary import Patcher, Replacement, Scope, current, read, untracked
+from otel_replay._boundary import (
+    Original,
+    Patcher,
+    Replacement,
+    Scope,
+    current,
+    enter,
+    fail_open,
+    failsafe,
+    leave,
+    read,
+    require,
+    untracked,
+)
 
-_NOT_DRAWS = ("seed", "get_state", "set_state", "spawn")
-_TWISTER_BYTES = 625 * 4
+_NOT_DRAWS = ("seed", "get_state", "set_state", "spawn", "bit_generator")
 
 
 class _Stream:
     """A generator that other tasks, other runs and skipped tools may also draw from.
 
     Each draw reads a value: the whole state, or "" where the task just goes on from its last draw.
+    `get` and `put` read and set the state. `fingerprint` is quick, and changes whenever the state does.
     """
 
-    def __init__(self, get: Callable[[], Any], put: Callable[[Any], None], mark: Callable[[], Any]) -> None:
-        self.get, self.put, self.mark = get, put, mark
-        self.lock = threading.RLock()
-        self.scope: Scope | None = None
-        self.left_at: Any = None
+    def __init__(
+        self, get: Callable[[], Any], put: Callable[[Any], None], fingerprint: Callable[[], Any]
+    ) -> None:
+        self._get, self._put, self._fingerprint = get, put, fingerprint
+        self._lock = threading.RLock()
+        self._scope: Scope | None = None  # which drew last
+        self._left_at: Any = None  # the fingerprint after that draw
         # On replay tasks may take turns in another order, so each gets back the state that it left.
-        self.paused: dict[Scope, Any] = {}
+        self._paused: dict[Scope, Any] = {}
 
-    def draw(self, method: Any, args: Any, kwargs: Any) -> Any:
-        scope = current()
-        if scope is None:
-            return method(*args, **kwargs)
-        with self.lock:
-            actual = (
-                ""
-                if scope is self.scope and self.mark() == self.left_at
-                else codec.dumps(self.get()).decode()
-            )
-            state = read("numpy", actual, lambda *_: "")
-            if scope.session.replaying and scope is not self.scope:
-                self.paused = {other: at for other, at in self.paused.items() if not other.session.ended}
-                if self.scope:
-                    self.paused[self.scope] = self.get()
-                if not state and scope in self.paused:
-                    self.put(self.paused[scope])
+    def draw(self, wrapped: Original, scope: Scope, args: Any, kwargs: Any) -> Any:
+        """Record the generator's state, or on replay restore it, and then call `wrapped`."""
+        with self._lock:
+            goes_on = scope is self._scope and self._fingerprint() == self._left_at
+            actual = "" if goes_on else codec.dumps(self._get()).decode()
+            state = read("numpy", actual, _go_on)
+            if scope.session.replaying and scope is not self._scope:
+                self._switch_to(scope, resume=not state)
             if state and state != actual:
-                self.put(codec.loads(state.encode()))
+                self._put(codec.loads(state.encode()))
+            token = enter(None)  # one method may call another
             try:
-                with untracked():  # one method may call another
-                    return method(*args, **kwargs)
+                return wrapped(*args, **kwargs)
             finally:
-                self.scope, self.left_at = scope, self.mark()
+                leave(token)
+                self._scope, self._left_at = scope, self._fingerprint()
+
+    def _switch_to(self, scope: Scope, resume: bool) -> None:
+        self._paused = {other: at for other, at in self._paused.items() if not other.session.ended}
+        if self._scope:
+            self._paused[self._scope] = self._get()
+        if resume and scope in self._paused:
+            self._put(self._paused[scope])
+
+
+def _go_on(*_: object) -> str:
+    """The stand-in for a state that the tape lacks."""
+    return ""
 
 
 class _Draw(Replacement):
-    stream: _Stream
+    """A function such as `numpy.random.rand`, which is a method of the global generator."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.stream.draw(self.__wrapped__, args, kwargs)
+    reads_values = True
+
+    def __init__(self, original: Any, stream: _Stream) -> None:
+        super().__init__(original, "numpy.random")
+        self.__self__ = original.__self__
+        self._draw = stream.draw
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (scope := current()) is None:
+            return self.__wrapped__(*args, **kwargs)
+        return fail_open(self._draw, self.__wrapped__, scope, args, kwargs)
+
+    # A copy or a pickle takes the generator's state along, so that state is recorded as for a draw.
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        if (scope := current()) is None:
+            return copy.deepcopy(self.__wrapped__, memo)
+        return fail_open(self._draw, copy.deepcopy, scope, (self.__wrapped__, memo), {})
+
+    def __reduce__(self) -> Any:
+        if (scope := current()) is None:
+            return self.__wrapped__.__reduce__()
+        return fail_open(self._draw, self.__wrapped__.__reduce__, scope, (), {})
+
+
+def _twister_size(random: Any) -> int | None:
+    """The size of an MT19937's native state, or None unless a trial shows that it is its public state."""
+    try:
+        bits = random.MT19937(1)
+        bits.random_raw(3)
+        state, address = bits.state["state"], bits.ctypes.state_address
+        expected = state["key"].tobytes() + struct.pack("i", state["pos"])
+    except (AttributeError, KeyError, TypeError):
+        return None
+    lies_in_object = id(bits) <= address <= id(bits) + type(bits).__basicsize__ - len(expected)
+    return len(expected) if lies_in_object and ctypes.string_at(address, len(expected)) == expected else None
 
 
 def _global_stream(random: Any) -> _Stream:
-    def mark() -> Any:
-        bits = random.get_bit_generator()
-        if type(bits) is not random.MT19937:
-            return repr(bits.state)
-        # Its `state` is copied word by word, which takes a hundred times as long as a draw.
-        return ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+    # The public `state` is copied word by word, which takes a hundred times as long as a draw.
+    size = _twister_size(random)
 
-    return _Stream(partial(random.get_state, legacy=False), random.set_state, mark)
+    @functools.lru_cache(1)
+    def memory(bits: Any) -> Any:
+        return (ctypes.c_char * (size or 0)).from_address(bits.ctypes.state_address)
+
+    def fingerprint() -> Any:
+        bits = random.get_bit_generator()
+        return memory(bits).raw if size and type(bits) is random.MT19937 else codec.dumps(bits.state)
+
+    return _Stream(partial(random.get_state, legacy=False), random.set_state, fingerprint)
 
 
 def _generator_class(base: Any) -> Any:
-    def start(self: Any, bits: Any) -> None:
-        base.__init__(self, bits)
-        state = partial(getattr, bits, "state")
-        self._stream = _Stream(state, partial(setattr, bits, "state"), state)
+    """A subclass of numpy's `Generator` that records its draws. Its copies and pickles are plain ones."""
 
-    def drawing(method: Any) -> Any:
-        return lambda *args, **kwargs: args[0]._stream.draw(method, args, kwargs)
+    def start(self: Any, bit_generator: Any) -> None:
+        base.__init__(self, bit_generator)
+        state = partial(getattr, bit_generator, "state")
+        self._stream = None
+        with failsafe("a numpy generator"):
+            self._stream = _Stream(state, partial(setattr, bit_generator, "state"), state)
 
-    names = [name for name in dir(base) if name[0] != "_" and name not in (*_NOT_DRAWS, "bit_generator")]
-    body = {name: drawing(getattr(base, name)) for name in names}
+    def recorded(method: Any) -> Any:
+        @functools.wraps(method)
+        def draw(*args: Any, **kwargs: Any) -> Any:
+            if (scope := current()) is None or args[0]._stream is None:
+                return method(*args, **kwargs)
+            return fail_open(args[0]._stream.draw, method, scope, args, kwargs)
+
+        return draw
+
+    names = [name for name in dir(base) if not name.startswith("_") and name not in _NOT_DRAWS]
+    body = {name: recorded(getattr(base, name)) for name in names}
     return type("Generator", (base,), {**body, "__init__": start, "__module__": base.__module__})
 
 
 class _DefaultRng(Replacement):
-    generator: Any
+    """`numpy.random.default_rng`, whose unseeded generators record their draws."""
+
+    reads_values = True
+
+    def __init__(self, original: Any, generator: type) -> None:
+        super().__init__(original, "numpy.random")
+        self._generator = generator
 
     def __call__(self, seed: Any = None) -> Any:
         if seed is not None:
             return self.__wrapped__(seed)
         # Its state is read at each run's first draw, so it may be older than the run.
         with untracked():
-            return self.generator(self.__wrapped__().bit_generator)
+            made = self.__wrapped__()
+        with failsafe("a numpy generator"):
+            made = self._generator(made.bit_generator)
+        return made
 
 
-def install(module: ModuleType, patch: Patcher) -> None:
-    stream, shared = _global_stream(module), module.mtrand._rand
-    replacements: list[Replacement] = []
-    for name, function in vars(module).items():
-        if getattr(function, "__self__", None) is shared and name not in _NOT_DRAWS:
-            replacements.append(draw := _Draw(function, module.__name__))
-            draw.stream = stream
-    default_rng = _DefaultRng(module.default_rng, module.__name__)
-    default_rng.generator = _generator_class(module.Generator)
-    patch.rebind(default_rng, *replacements)
-
-    # Every other unseeded generator, such as RandomState() or PCG64(), takes its seed from here.
+def _record_seeds(module: Any, patch: Patcher) -> None:
+    """Record where every other unseeded generator, such as RandomState() or PCG64(), takes its seed."""
     randbits = module.bit_generator.randbits
 
     def entropy(bits: int) -> int:
-        return int(
-            read("numpy.seed", hex(randbits(bits)), lambda chance, _: hex(chance.getrandbits(bits))), 16
-        )
+        seed: int = randbits(bits)
+        with failsafe("a numpy generator's seed"):
+            seed = int(read("numpy.seed", hex(seed), lambda chance, _: hex(chance.getrandbits(bits))), 16)
+        return seed
 
     patch.set(module.bit_generator, "randbits", entropy)
+
+
+def install(module: ModuleType, patch: Patcher) -> None:
+    """Record the global generator, those from `default_rng()`, and the seeds of all others."""
+    require(module, "mtrand._rand", "bit_generator.randbits", "get_bit_generator", "Generator.bit_generator")
+    stream = _global_stream(module)
+    draws = [
+        _Draw(function, stream)
+        for name, function in vars(module).items()
+        if getattr(function, "__self__", None) is module.mtrand._rand and name not in _NOT_DRAWS
+    ]
+    patch.rebind(_DefaultRng(module.default_rng, _generator_class(module.Generator)), *draws)
+    _record_seeds(module, patch)

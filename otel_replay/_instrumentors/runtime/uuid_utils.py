@@ -7,5 +7,6 @@ from otel_replay._instrumentors.common.seams import record_ids
 
 
 def install(module: Any, patch: Patcher) -> None:
+    """Record its random and its time-ordered ids."""
     record_ids(patch, module.uuid4, 4)
     record_ids(patch, module.uuid7, 7)
