@@ -100,8 +100,10 @@ def restore(replacements: Iterable[Replacement]) -> None:
     """Put the originals back wherever the replacements are held."""
     with one_pass():
         for replacement in replacements:
-            _batch.binding = [each for each in _batch.binding if each[0] is not replacement]
-            _batch.restoring.append(replacement)
+            others = [each for each in _batch.binding if each[0] is not replacement]
+            if len(others) == len(_batch.binding):
+                _batch.restoring.append(replacement)
+            _batch.binding = others
 
 
 def builtin(module: types.ModuleType, name: str) -> Any:

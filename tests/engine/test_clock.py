@@ -150,3 +150,28 @@ def test_the_clock_runs_whatever_becomes_of_time_machine_and_until_python_has_en
         """
     done = run(tmp_path, source)
     assert (done.stdout, done.stderr) == ("111", "")
+
+
+def test_now_runs_the_constructor_of_a_subclass_whose_replace_is_unchanged(tmp_path):
+    agent = Program(
+        tmp_path,
+        """
+        import datetime
+
+        def main():
+            class Plain(datetime.datetime):
+                pass
+
+            class Stamp(Plain):
+                def __init__(self, *fields):
+                    self.fraction = fields[6]
+
+            stamp = Stamp.now(datetime.UTC)
+            assert stamp.fraction == stamp.microsecond and "replace" not in vars(Plain)
+            return hasattr(stamp.replace(microsecond=1), "fraction"), stamp
+        """,
+    )
+    bare = agent.python("-c", "import agent; print(agent.main())").stdout
+    recorded = agent.record()
+    assert agent.replay() == recorded
+    assert recorded.split()[0] == bare.split()[0]

@@ -9,9 +9,14 @@ from unittest import mock
 
 import pytest
 import wrapt
-from opentelemetry.instrumentation.utils import unwrap
 
 from otel_replay._boundary import Patcher
+
+
+def unwrap(owner, name):
+    """What `uninstrument()` of an OpenTelemetry instrumentor comes down to."""
+    if isinstance(outermost := getattr(owner, name), wrapt.BoundFunctionWrapper):
+        setattr(owner, name, outermost.__wrapped__)
 
 
 def labelled(label):

@@ -79,7 +79,7 @@ if os.environ.get("FREEZE"):
 
 def run(folder, source):
     done = Program(folder, source).python("-W", "error", "agent.py")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout
 
 

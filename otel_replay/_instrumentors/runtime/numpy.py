@@ -139,14 +139,12 @@ def _generator_class(base: Any) -> Any:
     def start(self: Any, bit_generator: Any) -> None:
         base.__init__(self, bit_generator)
         state = partial(getattr, bit_generator, "state")
-        self._stream = None
-        with failsafe("a numpy generator"):
-            self._stream = _Stream(state, partial(setattr, bit_generator, "state"), state)
+        self._stream = _Stream(state, partial(setattr, bit_generator, "state"), state)
 
     def recorded(method: Any) -> Any:
         @functools.wraps(method)
         def draw(*args: Any, **kwargs: Any) -> Any:
-            if (scope := current()) is None or args[0]._stream is None:
+            if (scope := current()) is None:
                 return method(*args, **kwargs)
             return fail_open(args[0]._stream.draw, method, scope, args, kwargs)
 
@@ -167,14 +165,11 @@ class _DefaultRng(Replacement):
         self._generator = generator
 
     def __call__(self, seed: Any = None) -> Any:
-        if seed is not None:
-            return self.__wrapped__(seed)
-        # Its state is read at each run's first draw, so it may be older than the run.
-        with untracked():
-            made = self.__wrapped__()
-        with failsafe("a numpy generator"):
-            made = self._generator(made.bit_generator)
-        return made
+        if seed is None:
+            # Its state is read at each run's first draw, so it may be older than the run.
+            with failsafe("a numpy generator"), untracked():
+                return self._generator(self.__wrapped__().bit_generator)
+        return self.__wrapped__(seed)
 
 
 def _record_seeds(module: Any, patch: Patcher) -> None:

@@ -1,6 +1,6 @@
 """Records `time.time`, `datetime.now` and their kin through time-machine's native hooks.
 
-The hooks catch these even where they were bound long ago, and leave every class as it is. They ask the
+The hooks catch these even where they were bound long ago, and leave `datetime` the class that it is. They ask the
 last traveller in `time_machine.traveller_stack` for the time. From time-machine 3.3 they read the real
 clock if they find none, so that nothing done to that module can break the program's clock.
 """
@@ -22,9 +22,9 @@ from otel_replay._boundary import Patcher, current, failsafe, fault, read, requi
 from otel_replay._boundary.imports import when_imported
 from otel_replay._boundary.rebinding import builtin
 from otel_replay._boundary.requirements import Moved
+from otel_replay._instrumentors.runtime.datetime_subclasses import DATE, DATETIME, Subclasses
 
 _HOOKED = ("time", "time_ns", "gmtime", "localtime", "strftime", "clock_gettime", "clock_gettime_ns")
-_IMMUTABLE = 1 << 8  # a flag that no class has if Python code defined it
 _ADVICE = "install a time-machine from 3.3 to 3.6, or a newer otel-replay"
 
 
@@ -36,7 +36,8 @@ def later_ns(chance: Random, last: int | None) -> int:
 class _RealTime:
     """A traveller that goes nowhere: it tells the real time, and records it."""
 
-    def __init__(self, hooks: Any) -> None:
+    def __init__(self, hooks: Any, subclasses: Subclasses) -> None:
+        self._subclasses = subclasses
         self._behind_hooks: Callable[[], int] = hooks.original_time_ns
         self._time_ns: Callable[[], int] = builtin(time, "time_ns")
 
@@ -46,6 +47,8 @@ class _RealTime:
         except ValueError:  # another thread has just taken the hooks off
             return self._time_ns()
         try:
+            if self._subclasses.direct() != self._subclasses.harmless:
+                self._subclasses.prepare()
             return actual if current() is None else read("clock", actual, later_ns)
         except Exception as error:
             fault(error, "a read of the clock")
@@ -62,7 +65,7 @@ class _Stack(list[Any]):
         return len(self) > 1
 
     def pop(self, index: SupportsIndex = -1) -> Any:
-        if not self:
+        if len(self) < 2:
             raise IndexError("pop from empty list")
         return super().pop(index)
 
@@ -89,7 +92,7 @@ def _install(patch: Patcher) -> None:
         if not time_machine.traveller_stack:
             unpatch()
 
-    real = _RealTime(hooks)
+    real = _RealTime(hooks, Subclasses(patch))
     patch.on_undo(remove)
     time_machine.traveller_stack = _Stack([real, *time_machine.traveller_stack])
     patch.set(hooks, "unpatch", _stay_on)
@@ -118,34 +121,26 @@ def _try_hooks(stack: list[Any], real_ns: Callable[[], int]) -> None:
             told.append(now / 1e9)
             return now
 
-    date, moment = _datetime_classes()
-    subclass: Any = type("Subclass", (moment,), {})
+    class Subclass(DATETIME):  # type: ignore[misc]
+        def replace(self, **changes: Any) -> Any:  # its own, so that `Subclasses` need not watch it
+            return super().replace(**changes)
+
     now = {name: builtin(time, name) for name in ("time", "time_ns", "gmtime", "localtime", "strftime")}
     stack.append(witness := Witness())
     try:
-        for seconds in (now["time"], lambda: now["time_ns"]() / 1e9, lambda: moment.now().timestamp()):
+        for seconds in (now["time"], lambda: now["time_ns"]() / 1e9, lambda: DATETIME.now().timestamp()):
             told.clear()
             seen = seconds()
             if not any(abs(seen - each) < 0.001 for each in told):
                 raise Moved("they gave another time than they were told")
-        for reading in (now["gmtime"], now["localtime"], lambda: now["strftime"]("%Y"), date.today):
+        for reading in (now["gmtime"], now["localtime"], lambda: now["strftime"]("%Y"), DATE.today):
             told.clear()
             if not reading() or not told:
                 raise Moved("they miss a way to read the clock")
-        if type(subclass.now()) is not subclass:
+        if type(Subclass.now()) is not Subclass:
             raise Moved("they ignore subclasses of datetime")
     finally:
         stack.remove(witness)
-
-
-def _datetime_classes() -> tuple[Any, Any]:
-    """The real `date` and `datetime`, whatever stands in their place in their module."""
-
-    def native(base: Any, name: str) -> Any:
-        return next(c for c in base.__subclasses__() if c.__flags__ & _IMMUTABLE and c.__name__ == name)
-
-    date = native(object, "date")
-    return date, native(date, "datetime")
 
 
 def _import_hooks() -> Any:
@@ -155,8 +150,8 @@ def _import_hooks() -> Any:
     """
     if "_time_machine" not in sys.modules:
         with ExitStack() as stack:
-            for name, cls in zip(("date", "datetime"), _datetime_classes(), strict=True):
-                stack.enter_context(_set_for_now(datetime, name, cls))
+            for cls in (DATE, DATETIME):
+                stack.enter_context(_set_for_now(datetime, cls.__name__, cls))
             for name in filter(vars(time).__contains__, _HOOKED):
                 stack.enter_context(_set_for_now(time, name, builtin(time, name)))
             importlib.import_module("_time_machine")
