@@ -144,7 +144,8 @@ def _generator_class(base: Any) -> Any:
     def recorded(method: Any) -> Any:
         @functools.wraps(method)
         def draw(*args: Any, **kwargs: Any) -> Any:
-            if (scope := current()) is None:
+            # A deep copy of a bound method is this function, bound to a plain generator.
+            if (scope := current()) is None or type(args[0]) is base:
                 return method(*args, **kwargs)
             return fail_open(args[0]._stream.draw, method, scope, args, kwargs)
 

@@ -1,6 +1,6 @@
 """Records `time.time`, `datetime.now` and their kin through time-machine's native hooks.
 
-The hooks catch these even where they were bound long ago, and leave `datetime` the class that it is. They ask the
+The hooks catch these even where they were bound long ago, and leave `datetime` as it is. They ask the
 last traveller in `time_machine.traveller_stack` for the time. From time-machine 3.3 they read the real
 clock if they find none, so that nothing done to that module can break the program's clock.
 """
