@@ -5,165 +5,121 @@ from __future__ import annotations
 import asyncio
 import signal
 from asyncio.subprocess import PIPE, Process
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from otel_replay._boundary import RAW, Patcher, aperform, begin
-from otel_replay._instrumentors.processes.child import Child, Feed, children, note_redirection
+from otel_replay._boundary import Original, Patcher, afail_open, begin, fail_open, require, require_parameters
+from otel_replay._instrumentors.processes.async_pipes import LIMIT, Reader, Writer
+from otel_replay._instrumentors.processes.child import (
+    Child,
+    Feed,
+    children,
+    report_redirection,
+    signal_number,
+)
 
-_LIMIT = 2**16
-
-
-class _Reader(asyncio.StreamReader):
-    """A reader that, whenever it runs dry, takes the next chunk from the real one or from the tape."""
-
-    _buffer: bytearray
-
-    def __init__(self, child: Child, label: str, real: Any, limit: int) -> None:
-        super().__init__(limit)
-        self._child, self._real, self._feed = child, real, Feed(child, label)
-
-    async def _wait_for_data(self, _caller: str) -> None:
-        chunk = b""
-        try:
-            while not chunk:  # redaction may have emptied one
-                with self._feed as step:
-                    chunk = await step.apull(self._child.real(self._chunk), RAW)
-        except StopAsyncIteration:
-            self.feed_eof()
-        else:
-            self.feed_data(chunk)
-
-    async def _chunk(self) -> bytes:
-        chunk: bytes = await self._real.read(_LIMIT)
-        if not chunk:
-            raise StopAsyncIteration
-        return chunk
-
-    def set_exception(self, exc: Any) -> None:
-        super().set_exception(exc)
-        if self._real:  # which is the one that a pending read waits on
-            self._real.set_exception(exc)
-
-    def finish(self, rest: bytes) -> bytes:
-        """All that the program has not read, once `communicate` has emptied the real reader."""
-        unread = bytes(self._buffer) + rest
-        self._buffer.clear()
-        self._feed.close()
-        self.feed_eof()
-        return unread
-
-
-class _Writer(asyncio.StreamWriter):
-    def __init__(self, child: Child, real: Any) -> None:
-        self._child, self._real, self._closing = child, real, False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
-
-    def __repr__(self) -> str:
-        return f"<StreamWriter to {self._child.name}>"
-
-    def __del__(self, *_: Any) -> None:
-        pass
-
-    def write(self, data: Any) -> None:
-        self._child.do("stdin", lambda: self._real.write(data), input=bytes(data))
-
-    def writelines(self, data: Iterable[Any]) -> None:
-        self.write(b"".join(data))
-
-    async def drain(self) -> None:
-        await aperform(self._child.call("drain"), self._child.real(lambda: self._real.drain()))
-
-    def can_write_eof(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        self._closing = True
-        if self._real:
-            self._real.close()
-
-    write_eof = close
-
-    def is_closing(self) -> bool:
-        return self._closing
-
-    async def wait_closed(self) -> None:
-        await aperform(self._child.call("close"), self._child.real(lambda: self._real.wait_closed()))
+_SHELL_OPTIONS = ("cmd", "stdin", "stdout", "stderr", "limit")
 
 
 class _Process(Process):
-    stdout: _Reader | None
-    stderr: _Reader | None
+    """Stands in front of the `real` process. One from the tape has none."""
 
     def __init__(self, child: Child, real: Any, pid: int, options: dict[str, Any]) -> None:
         self._child, self._real, self.pid = child, real, pid
         self._returncode: int | None = None
         self._polls = Feed(child, "poll")
         self._transport = real._transport if real else _NoTransport()
-        self.stdin = _Writer(child, real and real.stdin) if options.get("stdin") == PIPE else None
-        for label in ("stdout", "stderr"):
-            reader = partial(
-                _Reader, child, label, real and getattr(real, label), options.get("limit", _LIMIT)
-            )
-            setattr(self, label, reader() if options.get(label) == PIPE else None)
+        self.stdin = Writer(child, real and real.stdin) if options.get("stdin") == PIPE else None
+        self._readers = self.stdout, self.stderr = [
+            Reader(child, label, real and getattr(real, label), options.get("limit", LIMIT))
+            if options.get(label) == PIPE
+            else None
+            for label in ("stdout", "stderr")
+        ]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_real"), name)
 
     def __repr__(self) -> str:
         return f"<Process {self.pid}>"
 
-    def _ended(self, returncode: int | None) -> Any:
-        self._returncode = returncode
-        if returncode is not None:
-            self._polls.close()
-        return returncode
-
     @property
-    def returncode(self) -> int | None:
-        if self._returncode is None:
-            with self._polls as step:
-                self._ended(step.pull(self._child.real(lambda: self._real.returncode)))
-        return self._returncode
+    def returncode(self) -> Any:
+        return fail_open(_poll, partial(getattr, self._real, "returncode"), self, (), {})
 
     async def wait(self) -> Any:
-        if self._returncode is None:
-            self._ended(await aperform(self._child.call("wait"), self._child.real(lambda: self._real.wait())))
-        return self._returncode
+        return await afail_open(_wait, self._real and self._real.wait, self, (), {})
 
     async def communicate(self, input: Any = None) -> Any:
-        async def communicate() -> dict[str, Any]:
-            stdout, stderr = await self._real.communicate(input)
-            return {"returncode": self._real.returncode, "stdout": stdout, "stderr": stderr}
-
-        result = await aperform(self._child.call("communicate", input=input), self._child.real(communicate))
-        self._ended(result["returncode"])
-        return (
-            self.stdout and self.stdout.finish(result["stdout"]),
-            self.stderr and self.stderr.finish(result["stderr"]),
+        outputs = list(
+            await afail_open(_communicate, self._real and self._real.communicate, self, (input,), {})
         )
+        for at, reader in enumerate(self._readers):
+            if reader:  # it may hold what it took from the real reader, and the program has not read
+                outputs[at] = bytes(reader._buffer) + outputs[at]
+                reader._buffer.clear()
+                reader.feed_eof()
+        return tuple(outputs)
 
     def send_signal(self, signal: int) -> None:
-        self._child.do("signal", lambda: self._real.send_signal(signal), signal=int(signal))
+        fail_open(_send_signal, self._real and self._real.send_signal, self, (signal,), {})
 
     def terminate(self) -> None:
-        self.send_signal(signal.SIGTERM)
+        fail_open(_send_signal, self._real and self._real.send_signal, self, (signal.SIGTERM,), {})
 
     def kill(self) -> None:
-        self._child.do("kill", lambda: self._real.kill())
+        fail_open(_kill, self._real and self._real.kill, self, (), {})
 
 
 class _NoTransport:
-    """Programs close a process's private transport to silence a warning at exit."""
+    """Stands for a process's private transport, which programs close to silence a warning at exit."""
 
     def close(self) -> None:
         pass
 
 
-async def _create(shell: bool, original: Any, *args: Any, **kwargs: Any) -> Process:
-    options = (
-        dict(zip(("cmd", "stdin", "stdout", "stderr", "limit"), args if shell else (), strict=False)) | kwargs
-    )
+def _set_returncode(process: _Process, returncode: int | None) -> None:
+    process._returncode = returncode
+    if returncode is not None:
+        process._polls.close()
+
+
+def _poll(wrapped: Original, process: _Process, _args: Any, _kwargs: Any) -> int | None:
+    if process._returncode is None:
+        with process._polls as step:
+            _set_returncode(process, step.pull(process._child.if_real(wrapped)))
+    return process._returncode
+
+
+async def _wait(wrapped: Original, process: _Process, _args: Any, _kwargs: Any) -> int | None:
+    if process._returncode is None:
+        _set_returncode(process, await process._child.aperform("wait", wrapped))
+    return process._returncode
+
+
+async def _communicate(wrapped: Original, process: _Process, args: Any, _kwargs: Any) -> tuple[Any, Any]:
+    async def communicate() -> dict[str, Any]:
+        stdout, stderr = await wrapped(*args)
+        return {"returncode": process._real.returncode, "stdout": stdout, "stderr": stderr}
+
+    result = await process._child.aperform("communicate", communicate, input=args[0])
+    _set_returncode(process, result["returncode"])
+    for reader in filter(None, process._readers):
+        reader._feed.close()
+    return result["stdout"], result["stderr"]
+
+
+def _send_signal(wrapped: Original, process: _Process, args: Any, _kwargs: Any) -> None:
+    process._child.perform("signal", partial(wrapped, *args), signal=signal_number(args[0]))
+
+
+def _kill(wrapped: Original, process: _Process, _args: Any, _kwargs: Any) -> None:
+    process._child.perform("kill", wrapped)
+
+
+async def _create(shell: bool, original: Original, /, *args: Any, **kwargs: Any) -> Process:
+    """Start a process as a step. With `shell`, the arguments are those of `create_subprocess_shell`."""
+    options = dict(zip(_SHELL_OPTIONS, args if shell else (), strict=False)) | kwargs
     child, real = Child(options.get("cmd", args or [options.get("program")])), None
 
     async def start() -> int:
@@ -173,12 +129,16 @@ async def _create(shell: bool, original: Any, *args: Any, **kwargs: Any) -> Proc
 
     pid = await begin(child.call("start")).apull(start, last=True)
     if real is None:
-        child.recorded = True
-        note_redirection(options)
+        child.from_tape = True
+        report_redirection(options)
     children[pid] = child
     return _Process(child, real, pid, options)
 
 
 def install(patch: Patcher) -> None:
+    """Patch the two functions with which asyncio starts a process."""
+    require(asyncio.StreamReader, "_wait_for_data", "_buffer")
+    require(Process, "_transport")
+    require_parameters(asyncio.subprocess.create_subprocess_shell, *_SHELL_OPTIONS)
     patch.intercept(asyncio.subprocess.create_subprocess_exec, partial(_create, False))
     patch.intercept(asyncio.subprocess.create_subprocess_shell, partial(_create, True))

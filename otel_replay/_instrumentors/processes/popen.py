@@ -1,7 +1,4 @@
-"""`Popen`: the start, each pipe, each write and the end of a process are steps of their own.
-
-Pipes are recorded below their buffers, so any way of reading one replays, with the real file types.
-"""
+"""`Popen`: the start, each pipe, each write and the end of a process are steps of their own."""
 
 from __future__ import annotations
 
@@ -9,106 +6,39 @@ import inspect
 import io
 import subprocess
 import sys
+import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from otel_replay._boundary import RAW, Patcher, begin, current, untracked
-from otel_replay._instrumentors.common.uncaptured import refuse
-from otel_replay._instrumentors.processes.child import Child, Feed, children, note_redirection
+from otel_replay._boundary import Original, Patcher, begin, current, require, untracked
+from otel_replay._instrumentors.processes.child import (
+    Child,
+    Feed,
+    children,
+    report_redirection,
+    signal_number,
+)
+from otel_replay._instrumentors.processes.pipes import recorded_stream
 
 _OPTIONS = list(inspect.signature(subprocess.Popen).parameters)
-_CHUNK = 65536
+_PIPES = ("stdin", "stdout", "stderr")
 
 
-class _Pipe(io.RawIOBase):
-    def __init__(self, child: Child, label: str, real: Any) -> None:
-        self.child, self.label, self.real = child, label, real
-        self.feed = Feed(child, label)
-        self.left = b""
-        self.ended = False
-        self.name = getattr(real, "name", label)
-        self.mode = "wb" if label == "stdin" else "rb"
+@dataclass(slots=True)
+class _State:
+    """What is kept on a `Popen`, as `_replay_state`."""
 
-    def readable(self) -> bool:
-        return self.label != "stdin"
-
-    def writable(self) -> bool:
-        return self.label == "stdin"
-
-    def fileno(self) -> int:
-        if self.real is None:
-            refuse(f"reads or writes on the file descriptor of {self.child.name!r}'s {self.label}")
-        return int(self.real.fileno())
-
-    def readinto(self, buffer: Any) -> Any:
-        if current() is None and self.real is not None and not self.left:
-            return self.real.readinto(buffer)
-        while not (self.left or self.ended):
-            try:
-                with self.feed as step:
-                    # Redaction may empty a chunk, or make it longer than was asked for.
-                    self.left = step.pull(self.child.real(partial(self._chunk, len(buffer))), RAW)
-            except StopIteration:
-                self.ended = True
-            except BlockingIOError:
-                return None
-        size = min(len(buffer), len(self.left))
-        buffer[:size], self.left = self.left[:size], self.left[size:]
-        return size
-
-    def readall(self) -> bytes:
-        return b"".join(iter(lambda: self.read(_CHUNK) or b"", b""))
-
-    def _chunk(self, size: int) -> bytes:
-        chunk: bytes | None = self.real.read(size)
-        if not chunk:
-            raise BlockingIOError if chunk is None else StopIteration
-        return chunk
-
-    def write(self, data: Any) -> Any:
-        if self.real is None and current() is None:
-            return len(data)
-
-        def unwritten() -> int | None:
-            written = self.real.write(data)
-            return None if written is None else len(data) - int(written)
-
-        # The rest, not the count: on replay the data may hold a placeholder of another length.
-        rest = self.child.do("stdin", unwritten, input=bytes(data))
-        return None if rest is None else len(data) - rest
-
-    def close(self) -> None:
-        self.feed.close()
-        super().close()
-        if self.real is not None:
-            self.real.close()
+    child: Child
+    polls: Feed
 
 
-def _is_text(options: dict[str, Any]) -> bool:
-    return any(options.get(name) for name in ("text", "universal_newlines", "encoding", "errors"))
-
-
-def _reopened(child: Child, label: str, stream: Any, options: dict[str, Any]) -> Any:
-    """The stack of buffers that Popen builds, on top of our pipe."""
-    while hasattr(stream, "detach"):
-        stream = stream.detach()
-    stream = _Pipe(child, label, stream)
-    size = options.get("bufsize")
-    if size != 0:
-        buffered = io.BufferedWriter if label == "stdin" else io.BufferedReader
-        stream = buffered(stream, size if size and size > 1 else io.DEFAULT_BUFFER_SIZE)
-    if _is_text(options):
-        encoding = options.get("encoding") or ("utf-8" if sys.flags.utf8_mode else "locale")
-        eager = label == "stdin"
-        stream = io.TextIOWrapper(stream, encoding, options.get("errors"), None, eager and size == 1, eager)
-    return stream
-
-
-def _start(wrapped: Any, process: Any, args: Any, kwargs: Any) -> None:
+def _start(wrapped: Original, process: Any, args: Any, kwargs: Any) -> None:
     options = dict(zip(_OPTIONS, args, strict=False)) | kwargs
-    if "args" not in options or _for_asyncio():
-        return wrapped(*args, **kwargs)  # type: ignore[no-any-return]
+    if "args" not in options or _is_for_asyncio():
+        wrapped(*args, **kwargs)
+        return
     child = Child(options["args"])
 
     def start() -> Any:
@@ -118,101 +48,126 @@ def _start(wrapped: Any, process: Any, args: Any, kwargs: Any) -> None:
     step = begin(child.call("start"))
     pid = step.pull(start, last=True)
     if not step.live:
-        child.recorded = True
-        note_redirection(options)
-        vars(process).update(args=options["args"], pid=pid, returncode=None, _sigint_wait_secs=0)
-        vars(process).update({name: options.get(name) for name in ("encoding", "errors")})
-        process.text_mode = _is_text(options)
-    process._replay_child = children[pid] = child
-    process._replay_polls = Feed(child, "poll")
-    for label in ("stdin", "stdout", "stderr"):
-        piped = options.get(label) == subprocess.PIPE
-        setattr(process, label, _reopened(child, label, vars(process).get(label), options) if piped else None)
+        child.from_tape = True
+        report_redirection(options)
+        _set_up_without_process(process, pid, options)
+    children[pid] = child
+    process._replay_state = _State(child, Feed(child, "poll"))
+    for label in _PIPES:
+        if options.get(label) == subprocess.PIPE:
+            setattr(process, label, recorded_stream(child, label, getattr(process, label), options))
 
 
-def _for_asyncio() -> bool:
-    """An event loop's own Popen is polled at moments of its choosing. Its process is recorded higher up."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("wrapt"):
+def _set_up_without_process(process: Any, pid: int, options: dict[str, Any]) -> None:
+    """Give a `Popen` the attributes that its `__init__` would have."""
+    process._waitpid_lock = threading.Lock()
+    encoding, errors = options.get("encoding"), options.get("errors")
+    vars(process).update(
+        dict.fromkeys((*_PIPES, "returncode")),
+        args=options["args"],
+        pid=pid,
+        encoding=encoding,
+        errors=errors,
+        pipesize=options.get("pipesize", -1),
+        text_mode=encoding or errors or options.get("text") or options.get("universal_newlines"),
+        _sigint_wait_secs=0,
+    )
+
+
+def _is_for_asyncio() -> bool:
+    """Tell whether an event loop is making this `Popen`. Such a process is recorded higher up."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("otel_replay.", "wrapt")):
         frame = frame.f_back
     return str(frame.f_globals.get("__name__")).startswith("asyncio.")
 
 
-def _is_ours(process: Any) -> bool:
-    child = vars(process).get("_replay_child")
-    return child is not None and (child.recorded or current() is not None)
+def _state_of(process: Any) -> _State | None:
+    """Return the state of a process whose calls are steps now, or can't be made for real."""
+    state: _State | None = vars(process).get("_replay_state")
+    return state if state and (state.child.from_tape or current()) else None
 
 
-def _poll(wrapped: Any, process: Any, args: Any, kwargs: Any) -> Any:
-    if not _is_ours(process) or process.returncode is not None:
-        return wrapped(*args, **kwargs) if process._child_created else process.returncode
-    with process._replay_polls as step:
-        return _ended(process, step.pull(process._replay_child.real(wrapped)))
-
-
-def _wait(wrapped: Any, process: Any, args: Any, kwargs: Any) -> Any:
-    if not _is_ours(process):
+def _poll(wrapped: Original, process: Any, args: Any, kwargs: Any) -> Any:
+    state = _state_of(process)
+    if state is None or args or kwargs:
         return wrapped(*args, **kwargs)
-    if process.returncode is not None:
-        return process.returncode
-    return _ended(process, process._replay_child.do("wait", partial(wrapped, *args, **kwargs)))
+    if process.returncode is None:
+        with state.polls as step:
+            _set_returncode(process, state, step.pull(state.child.if_real(wrapped)))
+    return process.returncode
 
 
-def _ended(process: Any, returncode: int | None) -> int | None:
+def _wait(wrapped: Original, process: Any, args: Any, kwargs: Any) -> Any:
+    state = _state_of(process)
+    if state is None:
+        return wrapped(*args, **kwargs)
+    if process.returncode is None:
+        _set_returncode(process, state, state.child.perform("wait", partial(wrapped, *args, **kwargs)))
+    return process.returncode
+
+
+def _set_returncode(process: Any, state: _State, returncode: int | None) -> None:
     if returncode is not None:
         process.returncode = returncode
-        process._replay_polls.close()
-    return returncode
+        state.polls.close()
 
 
-def _communicate(wrapped: Any, process: Any, args: Any, kwargs: Any) -> Any:
-    if not _is_ours(process):
+def _communicate(wrapped: Original, process: Any, args: Any, kwargs: Any) -> Any:
+    state = _state_of(process)
+    if state is None:
         return wrapped(*args, **kwargs)
+    live = False
 
     def communicate() -> dict[str, Any]:
+        nonlocal live
+        live = True
         stdout, stderr = wrapped(*args, **kwargs)
         return {"returncode": process.returncode, "stdout": stdout, "stderr": stderr}
 
     try:
-        result = process._replay_child.do(
+        result = state.child.perform(
             "communicate", communicate, input=args[0] if args else kwargs.get("input")
         )
     except subprocess.TimeoutExpired:
-        if process._replay_child.recorded:
+        if state.child.from_tape:
             _close(process.stdin)
         raise
-    _close(process.stdin, process.stdout, process.stderr)
-    _ended(process, result["returncode"])
+    if not live:
+        _close(process.stdin, process.stdout, process.stderr)
+    _set_returncode(process, state, result["returncode"])
     return result["stdout"], result["stderr"]
 
 
 def _close(*streams: Any) -> None:
+    """Close the pipes that a real `communicate` would have."""
     with untracked():
         for stream in filter(None, streams):
             with suppress(BrokenPipeError):
                 stream.close()
 
 
-def _send_signal(wrapped: Any, process: Any, args: Any, kwargs: Any) -> Any:
-    if not _is_ours(process):
-        return wrapped(*args, **kwargs)
-
-    def send() -> int | None:
+def _send_signal(wrapped: Original, process: Any, args: Any, kwargs: Any) -> None:
+    state = _state_of(process)
+    if state is None or not (args or "sig" in kwargs):
         wrapped(*args, **kwargs)
-        return process.returncode  # type: ignore[no-any-return]
+        return
+
+    def send() -> Any:
+        wrapped(*args, **kwargs)
+        return process.returncode
 
     if process.returncode is None:
-        _ended(
-            process, process._replay_child.do("signal", send, signal=int(args[0] if args else kwargs["sig"]))
-        )
+        signal = signal_number(args[0] if args else kwargs["sig"])
+        _set_returncode(process, state, state.child.perform("signal", send, signal=signal))
 
 
 def install(patch: Patcher) -> None:
-    for name, wrapper in [
-        ("__init__", _start),
-        ("poll", _poll),
-        ("wait", _wait),
-        ("communicate", _communicate),
-        ("send_signal", _send_signal),
-    ]:
-        patch.wrap(subprocess.Popen, name, wrapper)
+    """Patch the methods of `Popen` that reach the process."""
+    require(subprocess.Popen, "_child_created", "_sigint_wait_secs", "_waitpid_lock")
+    require(io.FileIO, "_dealloc_warn")
+    patch.wrap(subprocess.Popen, "__init__", _start)
+    patch.wrap(subprocess.Popen, "poll", _poll)
+    patch.wrap(subprocess.Popen, "wait", _wait)
+    patch.wrap(subprocess.Popen, "communicate", _communicate)
+    patch.wrap(subprocess.Popen, "send_signal", _send_signal)

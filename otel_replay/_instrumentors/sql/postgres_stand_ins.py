@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from otel_replay._instrumentors.common.uncaptured import refuse
-from otel_replay._instrumentors.sql import statements
+from otel_replay._instrumentors.sql import postgres_answers, statements
 
 IDLE, ACTIVE, INTRANS, INERROR, UNKNOWN = range(5)
 _OK, _BAD = 0, 1
 TUPLES_OK = 2
-_SERVER = b"postgres server"
-_SETTINGS = ("TimeZone", "client_encoding", "DateStyle", "server_version", "standard_conforming_strings")
 
 # What SQLAlchemy asks on its first connection, for an engine that connected before instrument().
 _USUAL_ANSWERS = {
@@ -22,16 +21,8 @@ _USUAL_ANSWERS = {
 }
 
 
-def remember_server(pgconn: Any) -> None:
-    if statements.remembers(_SERVER):
-        return
-    settings = {name: pgconn.parameter_status(name.encode()) for name in _SETTINGS}
-    names = ("server_version", "host", "port", "db", "user", "_encoding")
-    statements.remember(_SERVER, {name: getattr(pgconn, name) for name in names} | {"settings": settings})
-
-
 class Offline:
-    """Takes a PGconn's place. `real` is the one that it hides, or `connect` opens one."""
+    """Takes a PGconn's place. `real` is the one that it hides, or `connect` opens one at `address`."""
 
     status, transaction_status, pipeline_status, backend_pid = _OK, IDLE, 0, 0
     server_version, _encoding, used_gssapi = 170000, "utf-8", False
@@ -40,14 +31,20 @@ class Offline:
     info = ()
     notice_handler = notify_handler = None
 
-    def __init__(self, real: Any = None, connect: Any = None) -> None:
-        self.real, self.connect = real, connect
+    def __init__(
+        self,
+        real: Any = None,
+        connect: Callable[[], Any] | None = None,
+        address: postgres_answers.Address | None = None,
+    ) -> None:
+        self.real, self.connect, self.address = real, connect, address or {}
         if real is not None:
+            self.address = postgres_answers.address_of(real) if real.status == _OK else {}
             self.transaction_status = real.transaction_status
         self.settings: dict[str, bytes] = {}
         # Housekeeping statements that a real connection would have had, such as SET search_path.
         self.skipped: list[Any] = []
-        server = statements.recall(_SERVER) or {}
+        server = postgres_answers.recall(self.address, postgres_answers.SERVER) or {}
         vars(self).update(
             {name: server[name] for name in server if name == "settings" or hasattr(Offline, name)}
         )
@@ -59,6 +56,7 @@ class Offline:
         self.real.notice_handler, self.real.notify_handler = self.notice_handler, self.notify_handler
 
     def set_state(self, state: int) -> None:
+        """Take on the transaction status that a statement left in the recording."""
         self.transaction_status = state
         self.status = _BAD if state == UNKNOWN else _OK
 
@@ -82,6 +80,7 @@ class Offline:
         refuse(f"psycopg's use of PGconn.{name}")
 
     def usual_answer(self, sql: str) -> dict[str, Any]:
+        """Return the outcome of a housekeeping query that the tape has no answer to."""
         version = f"PostgreSQL {self.server_version // 10000}.{self.server_version % 10000}"
         answer = version if sql == "select pg_catalog.version()" else _USUAL_ANSWERS.get(sql)
         result = {"status": TUPLES_OK, "tag": b"", "count": 0, "columns": [], "rows": []}
@@ -91,7 +90,7 @@ class Offline:
 
 
 def stored(result: Any, cursor: Any) -> dict[str, Any]:
-    """A PGresult, with its rows as the Python values that this cursor's loaders give."""
+    """Describe a PGresult, with its rows as the Python values that this cursor's loaders give."""
     fields = range(result.nfields)
     facts = {
         "status": int(result.status),
@@ -111,7 +110,7 @@ def stored(result: Any, cursor: Any) -> dict[str, Any]:
 
 
 class Result:
-    """Takes a PGresult's place."""
+    """Takes a PGresult's place, given what `stored` kept of one."""
 
     def __init__(self, facts: dict[str, Any]) -> None:
         self.status, self.command_status, self.command_tuples = facts["status"], facts["tag"], facts["count"]
@@ -132,7 +131,7 @@ class Result:
 
 
 class Loader:
-    """Takes the place of a cursor's Transformer."""
+    """Takes the place of a cursor's Transformer, and gives the rows of a `Result`."""
 
     def set_pgresult(self, result: Any, **_: Any) -> None:
         self.result = result

@@ -3,58 +3,72 @@
 from __future__ import annotations
 
 import contextvars
-import gc
 import sqlite3
-from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
 
-from otel_replay._boundary import Patcher, Replacement, Role, classify, replaying
-from otel_replay._instrumentors.common.uncaptured import refuse
+from otel_replay._boundary import (
+    Original,
+    Patcher,
+    Replacement,
+    Role,
+    classify,
+    fail_open,
+    require_parameters,
+)
+from otel_replay._instrumentors.sql import sqlite_unreached
+from otel_replay._instrumentors.sql.connections import Connecting
 from otel_replay._instrumentors.sql.sqlite_connection import Connection, mixed
-from otel_replay._instrumentors.sql.statements import Connecting
-from otel_replay.errors import Abort
 
-_FACTORY = 4  # its place among the arguments after the database
+_FACTORY = 5  # its place among the arguments of `connect`
 
 
 class _Connect(Replacement):
-    def __call__(self, database: Any, *args: Any, **kwargs: Any) -> Any:
-        positional = len(args) > _FACTORY
-        factory = args[_FACTORY] if positional else kwargs.get("factory", sqlite3.Connection)
-        if not isinstance(factory, type):
-            return _watched(self.__wrapped__(database, *args, **kwargs))
-        if positional:
-            args = (*args[:_FACTORY], mixed(factory, Connection), *args[_FACTORY + 1 :])
-        else:
-            kwargs["factory"] = mixed(factory, Connection)
-        with Connecting():
-            return self.__wrapped__(database, *args, **kwargs)
+    """Takes the place of `sqlite3.connect`."""
+
+    on = True  # a name that still holds it after `uninstrument()` gives plain connections
+    watching = False  # the process has replayed, so connections that are out of our reach are watched
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not self.on:
+            return self.__wrapped__(*args, **kwargs)
+        return fail_open(_connect, self.__wrapped__, self, args, kwargs)
+
+    def start_watching(self, patch: Patcher) -> None:
+        self.watching = True
+        sqlite_unreached.watch_all(patch)
 
 
-def _watched(connection: sqlite3.Connection) -> sqlite3.Connection:
-    """Keep a replay from running statements on a connection that is out of our reach."""
+def _connect(wrapped: Original, connect: _Connect, args: Any, kwargs: Any) -> Any:
+    positional = len(args) > _FACTORY
+    factory = args[_FACTORY] if positional else kwargs.get("factory", sqlite3.Connection)
+    if not (isinstance(factory, type) and issubclass(factory, sqlite3.Connection)):
+        made = wrapped(*args, **kwargs)
+        if connect.watching and isinstance(made, sqlite3.Connection) and not isinstance(made, Connection):
+            sqlite_unreached.watch(made)
+        return made
+    theirs: type = factory
+    if positional:
+        args = (*args[:_FACTORY], mixed(theirs, Connection), *args[_FACTORY + 1 :])
+    else:
+        kwargs = kwargs | {"factory": mixed(theirs, Connection)}
+    with Connecting():
+        return wrapped(*args, **kwargs)
 
-    def on_statement(_sql: str) -> None:
-        if replaying():
-            connection.interrupt()
-            # SQLite would swallow the error. The replay remembers it.
-            with suppress(Abort):
-                refuse("a statement on a sqlite3 connection that was opened before instrument()")
 
-    with suppress(sqlite3.ProgrammingError):  # closed, or another thread's
-        connection.set_trace_callback(on_statement)
-    return connection
-
-
-def _in_callers_context(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
-    # aiosqlite runs each call on the connection's thread, which may be older than the run.
+def _in_callers_context(wrapped: Original, _instance: Any, args: Any, kwargs: Any) -> Any:
+    """Have aiosqlite's thread, which may be older than the run, call a function in the caller's context."""
+    if not args:
+        return wrapped(**kwargs)
     return wrapped(partial(contextvars.copy_context().run, args[0]), *args[1:], **kwargs)
 
 
 def install(module: ModuleType, patch: Patcher) -> None:
+    """Patch `module`, which is sqlite3 or aiosqlite."""
     if module.__name__ == "aiosqlite":
+        require_parameters(module.Connection.__init__, "connector")
+        require_parameters(module.Connection._execute, "fn")
         classify(Role.QUIET, "aiosqlite")
         patch.wrap(module, "Connection.__init__", _in_callers_context)
         patch.wrap(module, "Connection._execute", _in_callers_context)
@@ -63,6 +77,5 @@ def install(module: ModuleType, patch: Patcher) -> None:
     patch.rebind(connect)
     # Only now, or rebinding would also replace the original that this keeps for undoing.
     patch.set(module.dbapi2, "connect", connect)
-    for holder in gc.get_referrers(sqlite3.Connection):
-        if type(holder) is sqlite3.Connection:
-            _watched(holder)
+    patch.on_undo(partial(setattr, connect, "on", False))
+    patch.for_replay(connect.start_watching)

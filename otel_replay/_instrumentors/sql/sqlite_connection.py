@@ -1,4 +1,4 @@
-"""A sqlite3 connection and cursor whose statements are steps.
+"""A sqlite3 connection whose statements are steps.
 
 On replay the connection underneath is an empty one in memory. It never runs the program's statements,
 but keeps the driver's own behaviour: its attributes, its errors once closed, and `sqlite3.Row`.
@@ -6,297 +6,182 @@ but keeps the driver's own behaviour: its attributes, its errors once closed, an
 
 from __future__ import annotations
 
-import itertools
 import sqlite3
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cached_property, lru_cache, wraps
 from typing import Any
 
-from otel_replay._boundary import OpenStep, begin, current, replaying
+from otel_replay._boundary import Original, current, fail_open, replaying
+from otel_replay._boundary.faults import Wrapper
 from otel_replay._instrumentors.common.uncaptured import refuse
-from otel_replay._instrumentors.sql import statements
+from otel_replay._instrumentors.sql.connections import report_failed_commit
+from otel_replay._instrumentors.sql.housekeeping import in_housekeeping
+from otel_replay._instrumentors.sql.sqlite_cursor import WRAPPERS, Cursor, Execution
+from otel_replay._instrumentors.sql.sqlite_state import ConnectionState
+from otel_replay._instrumentors.sql.statements import statement
 
-_Cursor: Any = sqlite3.Cursor
 _Connection: Any = sqlite3.Connection
-# Rows are read in batches that double, so a program that wants few rows of many is not slowed.
-_FIRST_BATCH, _LARGEST_BATCH = 2, 4096
 
 
-@cache
+@lru_cache(maxsize=256)
 def mixed(theirs: type, ours: type) -> type:
-    """The program's own subclass, with ours between it and the driver's type."""
-    if issubclass(ours, theirs) or issubclass(theirs, ours):
-        return ours if issubclass(ours, theirs) else theirs
-    return type(theirs.__name__, (theirs, ours), {"__module__": theirs.__module__})
+    """Return the program's own subclass, with ours between it and the driver's type."""
+    if issubclass(ours, theirs):
+        return ours
+    if issubclass(theirs, ours):
+        return theirs
+    names = {"__module__": theirs.__module__, "__qualname__": theirs.__qualname__}
+    return type(theirs.__name__, (theirs, ours), names)
 
 
-class _Rows:
-    """One statement's step: what executing it gave, batches of rows, and then its end or its error."""
-
-    def __init__(self, step: OpenStep) -> None:
-        self.step = step
-        self.ready: deque[Any] = deque()
-        self.facts: dict[str, Any] = {"more": False}
-        self.batch = _FIRST_BATCH
-        self.ending: BaseException = StopIteration()
-        self.error: Exception | None = None
-
-    def pull(self, cursor: Cursor, execute: Callable[[], Any] | None = None) -> None:
-        self.facts = self.step.pull(partial(self._read, cursor, execute))
-        stored = self.facts.pop("rows", ())
-        if not self.step.live:
-            self.ready.extend(map(statements.unlabelled, stored))
-        cursor.connection._pending = self.facts["in_transaction"]
-        if not self.facts["more"]:
-            try:
-                self.step.pull(statements.raising(self.ending))
-            except StopIteration:
-                pass
-            except Exception as error:
-                self.error = error
-
-    def _read(self, cursor: Any, execute: Callable[[], Any] | None) -> dict[str, Any]:
-        facts: dict[str, Any] = {"more": False}
-        rows: list[Any] = []
-        factory = cursor.row_factory
-        try:
-            if execute:
-                execute()
-                facts["columns"] = [column[0] for column in cursor.description or ()]
-            cursor.row_factory = None
-            rows.extend(itertools.islice(iter(partial(_Cursor.fetchone, cursor), None), self.batch))
-            facts["more"] = len(rows) == self.batch
-        except Exception as error:
-            self.ending = error
-        finally:
-            cursor.row_factory = factory
-        self.batch = min(2 * self.batch, _LARGEST_BATCH)
-        if rows:
-            self.ready.extend(rows)
-            facts["rows"] = statements.labelled([column[0] for column in cursor.description], rows)
-        return facts | {
-            "rowcount": _Cursor.rowcount.__get__(cursor),
-            "lastrowid": _Cursor.lastrowid.__get__(cursor),
-            "in_transaction": cursor.connection.in_transaction,
-        }
+def _open(wrapped: Original, connection: Connection, args: Any, kwargs: Any) -> None:
+    if not replaying() or not (args or "database" in kwargs):
+        wrapped(*args, **kwargs)
+        return
+    wrapped(":memory:", *args[1:], **{name: kwargs[name] for name in kwargs if name != "database"})
+    connection._replay_state.open_real = lambda real: _Connection.__init__(real, *args, **kwargs)
 
 
-class Cursor(_Cursor):  # type: ignore[misc]
-    _rows: _Rows | None = None
+def _cursor(wrapped: Original, _connection: Connection, args: Any, kwargs: Any) -> Any:
+    given = [*args, *kwargs.values()]
+    if len(given) == 1 and isinstance(given[0], type) and issubclass(given[0], sqlite3.Cursor):
+        return wrapped(mixed(given[0], Cursor))
+    return wrapped(*args, **kwargs)
 
-    def execute(self, sql: str, parameters: Any = (), /) -> Any:
-        return self._run(_Cursor.execute, sql, parameters)
 
-    def executemany(self, sql: str, parameters: Any, /) -> Any:
-        return self._run(_Cursor.executemany, sql, list(parameters) if current() else parameters)
+def _commit(wrapped: Original, connection: Connection, args: Any, _kwargs: Any) -> None:
+    scope = current()
+    if scope and connection._replay_state.transaction.commit_is_step():
+        cursor = wrapped.also(_Connection.cursor, connection, Cursor)
+        Execution(scope, cursor, wrapped).run(statement("COMMIT"), *args)
+        return
+    try:
+        if _end_quietly(connection, _Connection.commit):
+            wrapped(*args)
+    except sqlite3.DatabaseError as error:
+        if not isinstance(error, sqlite3.ProgrammingError):  # a replay meets that one too
+            report_failed_commit()
+        raise
 
-    def executescript(self, sql: str, /) -> Any:
-        return self._run(_Cursor.executescript, sql)
 
-    def _run(self, method: Any, sql: str, *parameters: Any) -> Any:
-        self._leave()
-        connection = self.connection
+def _rollback(wrapped: Original, connection: Connection, args: Any, _kwargs: Any) -> None:
+    if _end_quietly(connection, _Connection.rollback):
+        wrapped(*args)
 
-        def execute() -> Any:
-            connection._go_live()
-            return method(self, sql, *parameters)
 
-        if statements.in_housekeeping() and replaying():
-            if connection._open:
-                connection._setup.append(lambda: method(_Cursor(connection), sql, *parameters))
-            return self._describe([])
-        if current() is None or statements.in_housekeeping() or type(sql) is not str:
-            return execute()
-        self._rows = rows = _Rows(
-            begin(statements.statement(sql, *parameters, many=method is _Cursor.executemany))
-        )
-        rows.pull(self, execute)
-        connection._transaction.after_statement(rows.facts["in_transaction"], rows.step.live)
-        if "columns" not in rows.facts:
-            self._raise(rows)
-        return self if rows.step.live else self._describe(rows.facts["columns"])
+def _end_quietly(connection: Connection, end: Callable[[Any], object]) -> bool:
+    """End a transaction without a step. Return True if the driver is to be told."""
+    state = connection._replay_state
+    if in_housekeeping():
+        state.when_live(end)
+    if real := state.transaction.end_quietly():
+        state.in_transaction = False
+        return real
+    # The driver raises here if the connection is closed. From Python 3.12 it may open the next transaction.
+    state.in_transaction = getattr(connection, "autocommit", None) is False
+    _Connection.cursor(connection)
+    return False
 
-    def _describe(self, columns: list[str]) -> Any:
-        # Only a query can set `description` where sqlite3.Row reads it. This one touches no table.
-        names = ",".join('0 AS "{}"'.format(name.replace('"', '""')) for name in columns)
-        return _Cursor.execute(self, f"SELECT {names} WHERE 0" if names else "")
 
-    def _raise(self, rows: _Rows) -> None:
-        error, rows.error = rows.error, None
-        if error:
-            raise error
+def _exit(wrapped: Original, connection: Connection, args: Any, kwargs: Any) -> bool:
+    if any(detail is not None for detail in args):
+        _rollback(wrapped, connection, args, kwargs)
+        return False
+    try:
+        _commit(wrapped, connection, args, kwargs)
+    except sqlite3.Error:
+        with suppress(sqlite3.Error):
+            if _end_quietly(connection, _Connection.rollback):
+                _Connection.rollback(connection)
+        raise
+    return False
 
-    def _leave(self) -> None:
-        rows, self._rows = self._rows, None
-        if rows:
-            rows.step.close()
 
-    def __next__(self) -> Any:
-        rows = self._rows
-        if rows is None:
-            return _Cursor.__next__(self)
-        if not rows.ready and rows.facts["more"]:
-            rows.pull(self)
-        if not rows.ready:
-            self._check()
-            self._raise(rows)
-            raise StopIteration
-        row = rows.ready.popleft()
-        return row if self.row_factory is None else self.row_factory(self, row)
+def _in_transaction(wrapped: Original, connection: Connection, _args: Any, _kwargs: Any) -> Any:
+    actual = wrapped()
+    return connection._replay_state.in_transaction if replaying() else actual
 
-    def _check(self) -> None:
-        """Once it has no rows left, have the driver raise its errors for a closed or misused cursor."""
-        if self._rows and not self._rows.facts["more"]:
-            _Cursor.fetchone(self)
 
-    def _rest(self) -> Iterator[Any]:
-        self._check()
-        return iter(partial(Cursor.__next__, self), self)
+def _set_up(wrapped: Original, connection: Connection, args: Any, kwargs: Any) -> Any:
+    """Make a call that the real connection will need too, if a replay opens one."""
+    result, method = wrapped(*args, **kwargs), getattr(_Connection, wrapped.__name__)
+    connection._replay_state.when_live(lambda real: method(real, *args, **kwargs))
+    return result
 
-    def fetchone(self) -> Any:
-        return next(self._rest(), None) if self._rows else _Cursor.fetchone(self)
 
-    def fetchmany(self, size: int | None = None) -> Any:
-        size = self.arraysize if size is None else size
-        if self._rows is None:
-            return _Cursor.fetchmany(self, size)
-        return list(itertools.islice(self._rest(), size if size > 0 else None))
+def _not_on_tape(wrapped: Original, connection: Connection, args: Any, kwargs: Any) -> Any:
+    if replaying():
+        refuse(f"sqlite3's Connection.{wrapped.__name__}()")
+    connection._replay_state.go_live(connection, wrapped)
+    return wrapped(*args, **kwargs)
 
-    def fetchall(self) -> Any:
-        if self._rows is None:
-            return _Cursor.fetchall(self)
-        rows, found = self._rows, []
-        rows.batch = _LARGEST_BATCH
-        for row in self._rest():
-            found.append(row)
-            if self.row_factory is None:
-                found += rows.ready
-                rows.ready.clear()
-        return found
 
-    @property
-    def rowcount(self) -> Any:
-        return self._rows.facts["rowcount"] if self._rows else super().rowcount
+def _method(name: str, wrapper: Wrapper) -> Any:
+    """Return a method that sends the driver's method of that name through `wrapper`, failing open."""
+    native = getattr(_Connection, name)
 
-    @property
-    def lastrowid(self) -> Any:
-        return self._rows.facts["lastrowid"] if self._rows else super().lastrowid
+    @wraps(native)
+    def method(self: Connection, /, *args: Any, **kwargs: Any) -> Any:
+        return fail_open(wrapper, native.__get__(self, type(self)), self, args, kwargs)
 
-    def close(self) -> None:
-        if rows := self._rows:
-            rows.step.close()
-            rows.ready.clear()
-            rows.facts["more"] = False
-        super().close()
+    return method
 
-    def __del__(self) -> None:
-        self._leave()
+
+def _on_new_cursor(name: str) -> Any:
+    """Return a method that runs a statement on a new cursor, as the driver's method of that name does."""
+    native, wrapper = getattr(sqlite3.Cursor, name), WRAPPERS[name]
+
+    @wraps(getattr(_Connection, name))
+    def method(self: Connection, /, *args: Any, **kwargs: Any) -> Any:
+        cursor = _Connection.cursor(self, Cursor)
+        return fail_open(wrapper, native.__get__(cursor, Cursor), cursor, args, kwargs)
+
+    return method
 
 
 class Connection(_Connection):  # type: ignore[misc]
-    # What would open the real database, as long as a replay has not needed it.
-    _open: Callable[[], None] | None = None
-    # Whether the tape says that a transaction is open.
-    _pending = False
+    """Gives cursors whose statements are steps, and decides which commits are."""
 
-    def __init__(self, database: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(":memory:" if replaying() else database, *args, **kwargs)
-        self._transaction = statements.Transaction()
-        self._setup: list[Callable[[], Any]] = []
-        if replaying():
-            self._open = partial(_Connection.__init__, self, database, *args, **kwargs)
+    __init__ = _method("__init__", _open)
+    execute = _on_new_cursor("execute")
+    executemany = _on_new_cursor("executemany")
+    executescript = _on_new_cursor("executescript")
 
-    def _go_live(self) -> None:
-        """A statement is to run for real after all: in a fork, or once the replay is over."""
-        self._pending = False
-        if self._open:
-            kept = {name: getattr(self, name) for name in ("row_factory", "text_factory", "isolation_level")}
-            attributes = dict(vars(self))
-            self._open()  # which clears them all
-            self.__dict__.update(attributes, _open=None)
-            for name, value in kept.items():
-                setattr(self, name, value)
-            while self._setup:
-                self._setup.pop(0)()
+    @cached_property
+    def _replay_state(self) -> ConnectionState:
+        return ConnectionState()
 
-    def cursor(self, factory: Any = _Cursor) -> Any:
-        return super().cursor(mixed(factory, Cursor) if isinstance(factory, type) else factory)
+    def cursor(self, /, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs:
+            return fail_open(_cursor, super().cursor, self, args, kwargs)
+        return super().cursor(Cursor)
 
-    def execute(self, *args: Any) -> Any:
-        return Connection.cursor(self).execute(*args)
+    def commit(self) -> Any:
+        return fail_open(_commit, super().commit, self, (), {})
 
-    def executemany(self, *args: Any) -> Any:
-        return Connection.cursor(self).executemany(*args)
+    def rollback(self) -> Any:
+        return fail_open(_rollback, super().rollback, self, (), {})
 
-    def executescript(self, *args: Any) -> Any:
-        return Connection.cursor(self).executescript(*args)
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> Any:
+        return fail_open(_exit, super().__exit__, self, (kind, error, traceback), {})
 
     @property
     def in_transaction(self) -> Any:
-        return self._pending if replaying() else super().in_transaction
-
-    def commit(self) -> None:
-        if self._transaction.commit_is_step():
-            Connection.cursor(self)._run(lambda *_: _Connection.commit(self), "COMMIT")
-            return
-        try:
-            self._end_quietly(_Connection.commit)
-        except sqlite3.DatabaseError:
-            statements.mark_failed_commit()
-            raise
-
-    def rollback(self) -> None:
-        self._end_quietly(_Connection.rollback)
-
-    def _end_quietly(self, end: Any) -> None:
-        self._pending = False
-        if self._open and statements.in_housekeeping():
-            self._setup.append(partial(end, self))
-        if self._transaction.end_quietly():
-            end(self)
-
-    def __exit__(self, error_type: Any, *_: Any) -> Any:
-        if error_type is not None:
-            Connection.rollback(self)
-            return False
-        try:
-            Connection.commit(self)
-        except sqlite3.Error:
-            with suppress(sqlite3.Error):
-                Connection.rollback(self)
-            raise
-        return False
+        return fail_open(_in_transaction, lambda: _Connection.in_transaction.__get__(self), self, (), {})
 
 
-def _repeated_when_live(name: str) -> Any:
-    def method(self: Connection, *args: Any, **kwargs: Any) -> Any:
-        action = partial(getattr(_Connection, name), self, *args, **kwargs)
-        if self._open:
-            self._setup.append(action)
-        return action()
+_OTHER_METHODS: dict[Wrapper, tuple[str, ...]] = {
+    _set_up: (
+        *("create_function", "create_aggregate", "create_window_function", "create_collation"),
+        *("set_authorizer", "set_progress_handler", "set_trace_callback", "setconfig", "setlimit"),
+        *("enable_load_extension", "load_extension"),
+    ),
+    _not_on_tape: ("backup", "blobopen", "serialize", "deserialize"),
+}
+for _wrapper, _names in _OTHER_METHODS.items():
+    for _name in _names:
+        if hasattr(_Connection, _name):  # which depends on how Python and SQLite were built
+            setattr(Connection, _name, _method(_name, _wrapper))
 
-    return method
-
-
-def _not_on_tape(name: str) -> Any:
-    def method(self: Connection, *args: Any, **kwargs: Any) -> Any:
-        if replaying():
-            refuse(f"sqlite3's Connection.{name}()")
-        self._go_live()
-        return getattr(_Connection, name)(self, *args, **kwargs)
-
-    return method
-
-
-for _names, _make in [
-    ("create_function create_aggregate create_window_function create_collation", _repeated_when_live),
-    ("set_authorizer enable_load_extension load_extension", _repeated_when_live),
-    ("backup blobopen serialize deserialize", _not_on_tape),
-]:
-    for _name in _names.split():
-        if hasattr(_Connection, _name):
-            setattr(Connection, _name, _make(_name))
-
-Connection.__module__ = Cursor.__module__ = "sqlite3"
+Connection.__module__ = "sqlite3"

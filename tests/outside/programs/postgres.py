@@ -5,6 +5,7 @@ import datetime
 import decimal
 import functools
 import os
+import time
 from typing import ClassVar
 
 import psycopg
@@ -16,6 +17,8 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool
 from sqlalchemy import orm
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+
+import otel_replay
 
 URL = os.environ["DATABASE_URL"]
 ALCHEMY_URL = URL.replace("postgresql:", "postgresql+psycopg:")
@@ -36,6 +39,11 @@ class User(Base):
 @functools.cache
 def engine():
     return sa.create_engine(ALCHEMY_URL, pool_pre_ping=True)
+
+
+@functools.cache
+def other_engine():
+    return sa.create_engine(sa.make_url(ALCHEMY_URL).set(database="other"))
 
 
 def configure(db):
@@ -60,6 +68,10 @@ def warm_up():
     Base.metadata.create_all(engine())
     shared().execute("INSERT INTO users (name, password) VALUES ('ann', 'tulip-meadow')")
     pool().wait()
+    shared().execute("DROP DATABASE IF EXISTS other")
+    shared().execute("CREATE DATABASE other")
+    shared().execute("ALTER DATABASE other SET search_path = pg_catalog")
+    other_engine().connect().close()
 
 
 def case_reads_and_writes():
@@ -190,3 +202,67 @@ async def case_async_sqlalchemy():
         names = (await session.scalars(sa.select(User.name).order_by(User.id))).all()
     await made.dispose()
     return names
+
+
+def case_two_databases_answer_housekeeping_each_for_itself():
+    seen = []
+    for made in (other_engine(), engine()):
+        with made.connect() as db:
+            seen += [db.scalar(sa.text("SELECT 1")), db.dialect.default_schema_name]
+            seen.append(db.connection.driver_connection.info.dbname)
+    return seen
+
+
+@otel_replay.tool
+def double(n):
+    return 2 * n
+
+
+def reused_rows(error=None):
+    row = {"profile": Jsonb({})}
+    for n in range(3):
+        row["profile"].obj["n"] = shared().execute("SELECT %s", [double(n)]).fetchone()[0]
+        row["at"] = time.time()
+        yield row
+    if error:
+        raise error
+
+
+CREATE = "CREATE TEMP TABLE t (profile jsonb, at float)"
+INSERT = "INSERT INTO t VALUES (%(profile)s, %(at)s)"
+
+
+def case_generators_of_parameters():
+    mine, seen = LookupError("no fourth row"), []
+    with psycopg.connect(URL) as db:
+        db.execute(CREATE).executemany(INSERT, reused_rows())
+        try:
+            db.cursor().executemany(INSERT, reused_rows(mine))
+        except LookupError as error:
+            seen += [error is mine, db.info.transaction_status]
+        rows = iter([{"profile": None, "at": 1}, {}, "left"])
+        try:
+            db.cursor().executemany(INSERT, rows)
+        except psycopg.ProgrammingError as error:
+            seen += [error, list(rows)]
+        return seen, db.execute("SELECT profile FROM t").fetchall()
+
+
+async def case_async_generators_of_parameters():
+    async with await psycopg.AsyncConnection.connect(URL) as db:
+        cursor = await db.execute(CREATE)
+        await cursor.executemany(INSERT, reused_rows())
+        try:
+            await cursor.executemany(INSERT, reused_rows(LookupError()))
+        except LookupError:
+            return await (await db.execute("SELECT profile FROM t")).fetchall()
+
+
+def case_misuse():
+    db, seen = psycopg.connect(URL), []
+    for act in (lambda: db.execute(5), lambda: db.cursor().executemany("SELECT 1", 5), db.close, db.commit):
+        try:
+            act()
+        except (TypeError, psycopg.Error) as error:
+            seen.append(type(error))
+    return seen

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -126,3 +127,44 @@ async def case_async_kill():
     except TimeoutError:
         process.kill()
     return await process.wait()
+
+
+def case_attributes_and_errors():
+    process, seen = Popen(sh("cat"), stdin=PIPE, stdout=PIPE, bufsize=0), []
+    stdin, stdout = process.stdin, process.stdout
+    for act in (
+        lambda: (process.pipesize, process.text_mode, stdin.mode, stdout.closefd, stdout.seekable()),
+        lambda: pickle.dumps(process),
+        lambda: pickle.dumps(stdout),
+        lambda: stdin.write("text"),
+        lambda: stdin.write(memoryview(b"abcd").cast("H")),
+        lambda: stdout.read(0),
+        lambda: process.send_signal("no signal"),
+        process.communicate,
+        lambda: stdout.read(1),
+        stdout.fileno,
+    ):
+        try:
+            seen.append(act())
+        except (TypeError, ValueError) as error:
+            seen.append(error)
+    return seen
+
+
+def case_a_write_larger_than_the_buffer_needs_no_flush():
+    with Popen(sh("head -c 3"), stdin=PIPE, stdout=PIPE) as process:
+        process.stdin.write(b"a" * 5000)
+        if sys.version_info >= (3, 14):  # whose buffers are larger
+            process.stdin.flush()
+        return process.stdout.read()
+
+
+async def case_async_streams_know_that_the_process_has_gone():
+    process = await asyncio.create_subprocess_exec(*sh("true"), stdin=PIPE, stdout=PIPE)
+    await process.wait()
+    while not (process.stdout.at_eof() and process.stdin.is_closing()):
+        await asyncio.sleep(0.01)
+    try:
+        process.terminate()
+    except ProcessLookupError as error:
+        return error, await process.stdout.read()
