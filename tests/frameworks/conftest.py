@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -43,6 +44,7 @@ class Program:
         environ = env_for(
             env,
             OTEL_REPLAY_STORE=folder / "store",
+            OTEL_REPLAY_FAULTS="raise",
             OPENAI_BASE_URL=provider.env["OPENAI_BASE_URL"],
             OPENAI_API_BASE=provider.env["OPENAI_BASE_URL"],
             PROVIDER_URL=provider.url,
@@ -142,8 +144,11 @@ def program(request, tmp_path_factory):
             reply.headers["connection"] = "close"
         return reply
 
-    with Provider(handle) as provider:
+    with Provider(handle) as provider, socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{refusing.getsockname()[1]}"
+        proxies = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "127.0.0.1"}
         where = getattr(request, "param", None) or request.module.PROGRAM
-        program = Program(*where, tmp_path_factory.mktemp("program"), provider)
+        program = Program(*where, tmp_path_factory.mktemp("program"), provider, **proxies)
         yield program
         program.close()

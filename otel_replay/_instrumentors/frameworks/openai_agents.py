@@ -1,109 +1,149 @@
-"""The OpenAI Agents SDK's local tools. Hand-offs are no tools, and hosted tools are the model's."""
+"""Makes steps of the OpenAI Agents SDK's local tools. Its hosted tools are part of the model's step."""
 
 from __future__ import annotations
 
-import functools
 import json
 import sys
-from collections.abc import Callable
 from typing import Any
 
-from otel_replay._boundary import Patcher
-from otel_replay._instrumentors.common.seams import interpose
-from otel_replay._instrumentors.common.tool_steps import (
-    ToolRun,
-    describe,
-    effect,
-    failsafe,
-    is_step,
-    mark_inexact,
-    owners,
-    repeat,
-)
+from otel_replay._boundary import Patcher, failsafe, require, require_parameters
+from otel_replay._boundary.requirements import Moved
+from otel_replay._instrumentors.common.seams import Detour, interpose
+from otel_replay._instrumentors.common.tool_effects import Effect, Handle, mark_inexact, offer
+from otel_replay._instrumentors.common.tool_runs import ToolRun
+from otel_replay._instrumentors.common.tool_steps import describe, describe_with, is_step
 
 
-def install(module: Any, patch: Patcher) -> None:
-    tools, actions = sys.modules["agents.tool"], module
-    invoker = tools._FailureHandlingFunctionToolInvoker
+def install(actions: Any, patch: Patcher) -> None:
+    """Patch `agents.run_internal.tool_actions`, and the modules of tools and agents that it has imported."""
+    tools = sys.modules["agents.tool"]
+    _install_function_tools(tools, patch)
+    _watch_agent_tools(sys.modules["agents.agent"], patch)
+    interpose(patch, tools.CustomTool, "on_invoke_tool", actions.CustomToolAction.execute, _custom_tool)
+    interpose(patch, tools.ShellTool, "executor", actions.ShellAction.execute, _executor)
+    interpose(patch, tools.LocalShellTool, "executor", actions.LocalShellAction.execute, _executor)
+    interpose(patch, tools.ApplyPatchTool, "editor", actions.ApplyPatchAction.execute, _Editor)
+    require_parameters(actions.ComputerAction._execute_action_and_capture, "computer", "tool_call")
+    patch.wrap(actions.ComputerAction, "_execute_action_and_capture", _use_computer)
 
-    def plain(tool: Any, invoke: Any) -> Any:
-        return invoke if isinstance(invoke, invoker) else _function(tool, invoke, invoke)
+
+def _install_function_tools(tools: Any, patch: Patcher) -> None:
+    """A decorated tool's step lies inside the SDK's failure handler, which thus sees a replayed exception."""
+    handler = tools._FailureHandlingFunctionToolInvoker
+    require(handler, "_function_tool", "_get_wrapped_callable")
+    require(tools.FunctionTool, "_mcp_server_ref", "_is_agent_tool")
+
+    def handwritten(tool: Any, invoke: Any) -> Any:
+        return invoke if isinstance(invoke, handler) else _function_tool(tool, invoke, invoke)
 
     def decorated(instance: Any, invoke: Any) -> Any:
-        # Inside the failure handler, so that it sees the recorded exception.
-        return _function(instance._function_tool, invoke, instance._get_wrapped_callable())
+        return _function_tool(instance._function_tool, invoke, instance._get_wrapped_callable())
 
-    def executor(tool: Any, execute: Any) -> Any:
-        def call(request: Any) -> Any:
-            arguments = {"action": request.data.action}
-            return _describe(tool.name, arguments, execute, request.ctx_wrapper).arun(execute, request)
+    interpose(patch, handler, "_invoke_tool_impl", handler.__call__, decorated)
+    reader = tools._invoke_function_tool_with_metadata
+    interpose(patch, tools.FunctionTool, "on_invoke_tool", reader, handwritten)
 
-        return call
 
-    def computer(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-        if not is_step(args[0]):
+def _watch_agent_tools(agents: Any, patch: Patcher) -> None:
+    """Note that an `as_tool` agent paused for an approval, which a replay that skips it can't repeat."""
+    if "on_stream" not in agents.Agent.as_tool.__code__.co_cellvars:
+        raise Moved("Agent.as_tool no longer keeps on_stream in a closure")
+    require_parameters(agents.record_agent_tool_run_result, "tool_call")
+
+    def miss(_call: Any, name: str) -> None:
+        mark_inexact(f"the approval that {name} waited for (step into it)")
+
+    def pause(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        with paused.happening(paused.owners(args[0]), args[0].name):
             return wrapped(*args, **kwargs)
-        arguments = args[1].model_dump(include={"action", "actions"}, exclude_none=True)
-        return describe("computer", arguments, None).arun(wrapped, *args, **kwargs)
 
-    def pause(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-        with effect(owners("Call.paused", args[0]), "Call.paused", args[0].name):
-            return wrapped(*args, **kwargs)
-
-    interpose(patch, invoker, "_invoke_tool_impl", invoker.__call__, decorated)
-    interpose(patch, tools.FunctionTool, "on_invoke_tool", tools._invoke_function_tool_with_metadata, plain)
-    interpose(patch, tools.CustomTool, "on_invoke_tool", actions.CustomToolAction.execute, plain)
-    interpose(patch, tools.ShellTool, "executor", actions.ShellAction.execute, executor)
-    interpose(patch, tools.LocalShellTool, "executor", actions.LocalShellAction.execute, executor)
-    interpose(patch, tools.ApplyPatchTool, "editor", actions.ApplyPatchAction.execute, _Editor)
-    patch.wrap(actions.ComputerAction, "_execute_action_and_capture", computer)
-    patch.wrap(sys.modules["agents.agent"], "record_agent_tool_run_result", pause)
-    repeat("Call.paused", lambda _, name: mark_inexact(f"the approval that {name} waited for (step into it)"))
+    paused = Effect(Handle.OPENAI_AGENTS_CALL, "paused", miss)
+    offer(patch, paused)
+    patch.wrap(agents, "record_agent_tool_run_result", pause)
 
 
-@failsafe
-def _describe(name: str, arguments: dict[str, Any], function: Any, ctx: Any) -> ToolRun:
-    shared = {f"ctx.{part}": getattr(ctx, part, None) for part in ("context", "usage")}
-    return describe(
-        name, arguments, function, shared=shared, handles={"Call": getattr(ctx, "tool_call", None)}
-    )
+def _function_tool(tool: Any, invoke: Any, function: Any) -> Any:
+    """What the SDK is to call in place of `invoke`, which runs the user's `function`."""
+    if tool._mcp_server_ref is not None:  # the request to the server is the step
+        return invoke
 
-
-def _function(tool: Any, invoke: Any, function: Any) -> Callable[..., Any]:
-    if getattr(tool, "_mcp_server_ref", None) is not None:  # the call to the server is the step
-        return invoke  # type: ignore[no-any-return]
-
-    @functools.wraps(invoke)
-    async def call(ctx: Any, text: str) -> Any:
-        try:
-            arguments = json.loads(text)
-        except (TypeError, ValueError):
-            arguments = None
-        step = _describe(tool.name, arguments if type(arguments) is dict else {"input": text}, function, ctx)
-        result = await step.arun(invoke, ctx, text)
-        if not step.ran and getattr(tool, "_is_agent_tool", False) and _streams(invoke):
+    async def call(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        run = describe_with(_describe_input, tool, function, *args, **kwargs)
+        result = await run.arun(wrapped, *args, **kwargs)
+        if run.skipped and tool._is_agent_tool and _streams(invoke):
             mark_inexact(f"the events that {tool.name} streamed (step into it to get them)")
         return result
 
-    return call
+    return Detour(invoke, call)
 
 
 def _streams(invoke: Any) -> bool:
-    cells = dict(zip(invoke.__code__.co_freevars, invoke.__closure__, strict=True))
+    """Whether the agent that `invoke` runs was made a tool with an `on_stream` callback."""
+    cells = dict(zip(invoke.__code__.co_freevars, invoke.__closure__ or (), strict=True))
     return "on_stream" in cells and cells["on_stream"].cell_contents is not None
+
+
+def _custom_tool(tool: Any, invoke: Any) -> Detour:
+    async def call(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        run = describe_with(_describe_input, tool, invoke, *args, **kwargs)
+        return await run.arun(wrapped, *args, **kwargs)
+
+    return Detour(invoke, call)
+
+
+def _executor(tool: Any, execute: Any) -> Detour:
+    def describe_request(request: Any) -> ToolRun:
+        return _describe(tool.name, {"action": request.data.action}, execute, request.ctx_wrapper)
+
+    async def call(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        return await describe_with(describe_request, *args, **kwargs).arun(wrapped, *args, **kwargs)
+
+    return Detour(execute, call)
 
 
 class _Editor:
     """The apply_patch editor, with each of its operations as a step."""
 
     def __init__(self, tool: Any, editor: Any) -> None:
-        self._name, self._editor = tool.name, editor
+        self._tool, self._editor = tool, editor
 
-    def __getattr__(self, method: str) -> Callable[[Any], Any]:
+    def __getattr__(self, method: str) -> Any:
         edit = getattr(self._editor, method)
+        with failsafe("a call of a tool"):
+            return Detour(edit, _edit, self._tool)
+        return edit
 
-        def call(operation: Any) -> Any:
-            arguments = {name: getattr(operation, name, None) for name in ("type", "path", "diff", "move_to")}
-            return _describe(self._name, arguments, edit, operation.ctx_wrapper).arun(edit, operation)
 
-        return call
+async def _edit(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    run = describe_with(_describe_edit, tool, wrapped.function, *args, **kwargs)
+    return await run.arun(wrapped, *args, **kwargs)
+
+
+async def _use_computer(wrapped: Any, _cls: Any, args: Any, kwargs: Any) -> Any:
+    if not is_step(args[0]):
+        return await wrapped(*args, **kwargs)
+    return await describe_with(_describe_computer, *args, **kwargs).arun(wrapped, *args, **kwargs)
+
+
+def _describe_input(tool: Any, function: Any, ctx: Any, text: str) -> ToolRun:
+    """Describe a call whose arguments are the model's text, which is usually a JSON object."""
+    try:
+        arguments = json.loads(text)
+    except (TypeError, ValueError):
+        arguments = None
+    return _describe(tool.name, arguments if type(arguments) is dict else {"input": text}, function, ctx)
+
+
+def _describe_edit(tool: Any, edit: Any, operation: Any) -> ToolRun:
+    arguments = {name: getattr(operation, name, None) for name in ("type", "path", "diff", "move_to")}
+    return _describe(tool.name, arguments, edit, operation.ctx_wrapper)
+
+
+def _describe_computer(computer: Any, tool_call: Any) -> ToolRun:
+    return describe("computer", tool_call.model_dump(include={"action", "actions"}, exclude_none=True), None)
+
+
+def _describe(name: str, arguments: dict[str, Any], function: Any, ctx: Any) -> ToolRun:
+    shared = {f"ctx.{part}": getattr(ctx, part, None) for part in ("context", "usage")}
+    handles = {Handle.OPENAI_AGENTS_CALL: getattr(ctx, "tool_call", None)}  # only a function tool has one
+    return describe(name, arguments, function, shared=shared, handles=handles)
