@@ -84,3 +84,18 @@ def test_a_fork_asks_the_model_again_and_runs_no_tool(program):
 def test_a_divergence_ends_a_stream(program):
     program.diverges("parallel_stream")
     program.diverges("events")
+
+
+def test_a_tool_that_cannot_be_described_is_still_a_step_and_the_error_is_not_quoted(program):
+    recorded, replayed = program.record("undescribed"), program.replay("undescribed")
+    assert (program.steps("undescribed"), recorded["acts"]) == (["tool unknown"], ["pay"])
+    assert (replayed["result"], replayed["acts"], replayed["exact"]) == (recorded["result"], [], False)
+    assert "could not be recorded (LookupError)" in replayed["report"]
+    assert "swordfish" not in replayed["report"]
+
+
+def test_a_generator_that_a_tool_hands_to_its_store_is_left_for_the_store(program):
+    recorded, replayed = program.record("generated_operations"), program.replay("generated_operations")
+    assert recorded["acts"] == ["receipt"]
+    assert "receipt-" in recorded["result"]
+    assert (replayed["acts"], replayed["exact"]) == ([], False)

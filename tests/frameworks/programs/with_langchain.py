@@ -12,6 +12,7 @@ from langchain_core.tracers import LangChainTracer
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
+from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from langsmith import Client
@@ -180,3 +181,35 @@ def lookalike():
 @scenario
 def streamed_then_marked():
     return list(agent(stock).stream(ask(), stream_mode=["custom", "updates"])), marked()
+
+
+@scenario
+def undescribed():
+    class Hints(dict):
+        def get(self, *args):
+            raise LookupError("the password is swordfish")
+
+    @tool
+    def pay() -> str:
+        """Pay."""
+        return act("pay")
+
+    os.environ.pop("OTEL_REPLAY_FAULTS", None)  # as in production
+    pay.metadata = {"mcp": Hints()}
+    return pay.invoke({})
+
+
+@scenario
+def generated_operations():
+    def operations():
+        yield PutOp(("receipts",), "last", {"number": act("receipt")})
+
+    @tool
+    def pay(runtime: ToolRuntime) -> str:
+        """Pay."""
+        runtime.store.batch(operations())
+        return "paid"
+
+    store = InMemoryStore()
+    agent(pay, store=store).invoke(ask())
+    return store.get(("receipts",), "last")

@@ -41,8 +41,9 @@ def main():
     store, basket, thread = InMemoryStore(), Basket(), {"configurable": {"thread_id": "1"}}
     shop = graph(store=store, checkpointer=InMemorySaver())
     call = AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "1"}])
-    paused = shop.invoke({"messages": [call]}, thread, context=basket)["__interrupt__"][0].value
-    streamed = list(shop.stream(Command(resume="yes"), thread, context=basket, stream_mode="custom"))
+    options = {"context": basket, "durability": "sync"}
+    paused = shop.invoke({"messages": [call]}, thread, **options)["__interrupt__"][0].value
+    streamed = list(shop.stream(Command(resume="yes"), thread, stream_mode="custom", **options))
     answer = shop.get_state(thread).values["messages"][-1].content
     return paused, streamed, answer, basket, store.get(("receipts",), "last").value
 
