@@ -6,9 +6,53 @@ for the run's own code, and names a tool's body otherwise, as "s7" does for the 
 
 from __future__ import annotations
 
+import re
 import zlib
+from enum import StrEnum
 
 _LONGEST_NAME = 80
+
+
+class Label(StrEnum):
+    """What a job or sync point is. In a name it follows the package that made it, as in "openai.sleep".
+
+    An asyncio task's label is that package alone. The user's own code has "" for a package.
+    """
+
+    JOB = "job"  # a thread, or a piece of work for a pool
+    EXECUTOR = "executor"  # an event loop hears that a job has ended
+    CALLBACK = "callback"  # an event loop calls what another thread gave it
+    SLEEP = "sleep"  # a sleep ends
+    TIMER = "timer"  # any other timer of an event loop fires
+    TIMEOUT = "timeout"  # a thread's wait runs out
+    GET = "get"  # a thread takes an item from a queue
+    PUT = "put"  # a thread adds one
+    WOKE = "woke"  # a thread's wait for futures ends
+
+    def made_by(self, package: str) -> str:
+        """The label that `child_name` takes."""
+        return package + "." + self
+
+
+_FROM_A_THREAD = re.compile(rf"\.{Label.EXECUTOR}#\d+$|\.{Label.JOB}#\d+(/[^/]*)?$")
+
+
+def depends_on_thread(name: str) -> bool:
+    """Whether a task or sync point comes about only as another thread gets on, not by an event loop.
+
+    That holds for a job, for what lies directly in one, and for a loop's hearing of its end.
+    """
+    return _FROM_A_THREAD.search(name) is not None
+
+
+def start_of(job: str) -> str:
+    """The sync point at which a job starts to run."""
+    return f"{job}/start"
+
+
+def end_of(job: str) -> str:
+    """The sync point at which a job returns or raises."""
+    return f"{job}/end"
 
 
 def root_of(name: str) -> str:

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from otel_replay._boundary import Patcher, untracked
 from otel_replay._boundary.patching import switched_off
-from otel_replay._instrumentors.table import TRIGGERS
+from otel_replay._instrumentors.table import PARTS, TRIGGERS
 from otel_replay.errors import UsageError
 
 ENTRY_POINTS = "otel_replay.instrumentors"
 
-patchers: dict[str, Patcher] = {}  # by instrumentor
+patchers: dict[str, Patcher] = {}  # by instrumentor, or part of one
 
 _lock = threading.RLock()
 _excluded: frozenset[str] | None = None  # None while nothing is installed
@@ -48,9 +48,7 @@ def install(excluded: frozenset[str] | None = None) -> None:
             if name in excluded:
                 _remove(name)
             elif name not in patchers:
-                patcher = patchers[name] = Patcher(name)
-                for trigger in instrumentor.triggers:
-                    patcher.later(trigger, functools.partial(_apply, instrumentor.module))
+                _add(name, instrumentor)
         _excluded = excluded
 
 
@@ -68,12 +66,30 @@ def _known() -> dict[str, _Instrumentor]:
     """By name. An entry point's name is also the module that it patches."""
     from importlib.metadata import entry_points
 
-    known = {
-        path.rpartition(".")[2]: _Instrumentor(f"{__package__}.{path}", triggers)
-        for path, triggers in TRIGGERS.items()
-    }
     added = entry_points(group=ENTRY_POINTS)
-    return known | {point.name: _Instrumentor(point.module, [point.name]) for point in added}
+    return _ours(TRIGGERS) | {point.name: _Instrumentor(point.module, [point.name]) for point in added}
+
+
+def _ours(table: dict[str, list[str]]) -> dict[str, _Instrumentor]:
+    return {
+        path.rpartition(".")[2]: _Instrumentor(f"{__package__}.{path}", triggers)
+        for path, triggers in table.items()
+    }
+
+
+def _parts(name: str) -> dict[str, _Instrumentor]:
+    return _ours(PARTS.get(name, {}))
+
+
+def _add(name: str, instrumentor: _Instrumentor) -> Patcher:
+    """Have an instrumentor and its parts installed as their modules are imported."""
+    patcher = patchers[name] = Patcher(name)
+    for trigger in instrumentor.triggers:
+        patcher.later(trigger, functools.partial(_apply, instrumentor.module))
+    for part_name, part in _parts(name).items():
+        if patcher.on:
+            patcher.on_undo(_add(part_name, part).undo)
+    return patcher
 
 
 def _apply(source: str, module: ModuleType, patcher: Patcher) -> None:
@@ -81,6 +97,8 @@ def _apply(source: str, module: ModuleType, patcher: Patcher) -> None:
 
 
 def _remove(name: str) -> None:
+    for part_name in _parts(name):
+        _remove(part_name)
     switched_off.pop(name, None)
     if patcher := patchers.pop(name, None):
         patcher.undo()

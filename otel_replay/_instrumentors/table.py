@@ -9,7 +9,7 @@ TRIGGERS = {
     "runtime.input": ["builtins", "getpass"],
     "runtime.numpy": ["numpy.random"],
     "runtime.uuid_utils": ["uuid_utils.compat"],
-    "concurrency.asyncio": ["asyncio", "uvloop", "anyio.to_thread", "anyio._backends._asyncio"],
+    "concurrency.asyncio": ["asyncio"],
     "concurrency.threads": ["threading", "concurrent.futures.thread"],
     "http.httpx": ["httpx", "httpx2"],
     "http.aiohttp": ["aiohttp"],
@@ -54,4 +54,13 @@ TRIGGERS = {
     "sql.psycopg": ["psycopg", "psycopg_pool"],
     "sql.sqlalchemy": ["sqlalchemy"],
     "processes.subprocess": ["subprocess", "asyncio.subprocess"],
+}
+
+# By instrumentor, its parts for other libraries, in the same form. A part that fails goes off alone.
+# It is also off whenever its instrumentor is, and `exclude=` does not take its name.
+PARTS = {
+    "asyncio": {
+        "concurrency.uvloop": ["uvloop"],
+        "concurrency.anyio": ["anyio.to_thread", "anyio._backends._asyncio"],
+    },
 }

@@ -1,4 +1,7 @@
-"""Which of several futures were done, and in what order a set gave them: that depends on addresses."""
+"""Records which of several futures a wait found done, and in what order a set gave them.
+
+A set's order depends on addresses, so it differs from one process to the next.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,11 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from otel_replay._boundary import Scope, current, starter
+from otel_replay._boundary.faults import Wrapper
 
 T = TypeVar("T")
 
-SLICE = 0.05
+SLICE = 0.05  # seconds that a replay waits before it looks again whether to go on waiting
 
 # The task or job behind each future, which has the same name on replay.
 names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
@@ -36,6 +40,13 @@ class OrderedSet(set[T]):
         super().remove(member)
         self._order.pop(member, None)
 
+    def clear(self) -> None:
+        super().clear()
+        self._order.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (list(self),)
+
     def __iter__(self) -> Iterator[T]:
         # The other operations of a set pass `_order` by.
         known = [member for member in self._order if member in self]
@@ -48,15 +59,30 @@ class OrderedSet(set[T]):
         raise KeyError("pop from an empty set")
 
 
+def keeping_order(*fields: str) -> Wrapper:
+    """A wrapper for a task group's `__init__`, which makes the sets in these fields `OrderedSet`s.
+
+    A group cancels its tasks in the order of a set. Any order is valid, and this one is repeatable.
+    """
+
+    def init(wrapped: Any, group: Any, args: Any, kwargs: Any) -> None:
+        wrapped(*args, **kwargs)
+        if current() is not None:
+            for name in fields:
+                setattr(group, name, OrderedSet(getattr(group, name)))
+
+    return init
+
+
 def in_order(futures: Iterable[T]) -> list[T]:
-    """The same order in every process, even for a set."""
+    """Each of `futures` once, in the same order in every process, even if they come in a set."""
     if isinstance(futures, set | frozenset):
         return sorted(futures, key=lambda future: names.get(future, ""))
     return list(dict.fromkeys(futures))
 
 
 def decided(kind: str, actual: T) -> T:
-    """`actual`, or on replay what it was for the function that waits."""
+    """Record `actual` as a value that the waiting function read. On replay, return the recorded one."""
     scope = current()
     waiter = scope and starter()
     if not scope or not waiter or not waiter.records_reads:
@@ -65,14 +91,14 @@ def decided(kind: str, actual: T) -> T:
 
 
 def chosen(kind: str, futures: list[T], groups: list[list[T]]) -> list[list[T]]:
-    """`groups` of `futures` as they were in the recording."""
+    """Record how a wait divided `futures` into `groups`. On replay, divide them as the recording did."""
     places = {id(future): place for place, future in enumerate(futures)}
     actual = [[places[id(future)] for future in group] for group in groups]
     recorded = decided(kind, actual)
     try:
         if sorted(chain(*recorded)) == sorted(chain(*actual)) and len(recorded) == len(actual):
             return [[futures[place] for place in group] for group in recorded]
-    except TypeError:
+    except TypeError:  # the tape holds something else here
         pass
     return groups
 
@@ -90,4 +116,5 @@ def patience(scope: Scope, futures: list[Any]) -> Iterator[list[Any]]:
 
 
 def as_recorded(scope: Scope, members: set[T], order: list[T]) -> set[T]:
+    """The set that the program gets: its own while recording, and on replay one in the recorded order."""
     return OrderedSet(order) if scope.session.replaying else members

@@ -3,129 +3,68 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 import time
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
-from weakref import WeakSet
 
-from otel_replay._boundary import (
-    Abort,
-    Patcher,
-    Replacement,
-    Scope,
-    current,
-    enter,
-    leave,
-    scope_in,
-    starter,
-)
-from otel_replay._instrumentors.concurrency import thread_waits as waits
-from otel_replay._instrumentors.concurrency.choices import names
+from otel_replay._boundary import Abort, Patcher, Replacement, current, failsafe, require
+from otel_replay._data.tasks import Label
+from otel_replay._instrumentors.concurrency import future_waits, pools, thread_waits
+from otel_replay._instrumentors.concurrency.jobs import Job
+from otel_replay._instrumentors.concurrency.points import sync_point
 
-# Their threads outlive the job that they were started for.
+# The modules whose threads outlive the job that they were started for.
 _POOLS = ("concurrent.futures.", "anyio.", "multiprocessing.pool")
 
 
-class Job:
-    """Work that `parent` hands to another thread."""
-
-    def __init__(self, parent: Scope, shared: bool = False) -> None:
-        owner = None if shared else starter()
-        # A job often runs in a copy of the starter's context, which may hold an ancestor's scope.
-        self.holders = {parent, scope_in(None) or parent}
-        self.scope = parent.child(f"{owner.package}.job") if owner else parent.session.background
-        self.ordered = owner is not None and owner.records_waits
-        self.taped = False  # the tape says whether and when it starts
-        if self.scope and self.ordered:
-            parent.session.expect(self.scope, f"{self.scope.task}/end")
-            self.taped = parent.session.expect(self.scope, f"{self.scope.task}/start")
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        scope, thread = self.scope, threading.get_ident()
-        token = enter(scope)
-        if scope and self.ordered:
-            for holder in self.holders:
-                holder.jobs[thread] = scope
-            scope.session.reach(scope, f"{scope.task}/start")
-        try:
-            yield
-        finally:
-            if scope and self.ordered:
-                for holder in self.holders:
-                    holder.jobs.pop(thread, None)
-                scope.session.reach(scope, f"{scope.task}/end")
-            leave(token)
-
-    def ended(self, _: object = None) -> None:
-        if self.scope and self.ordered:
-            self.scope.session.rest(self.scope, ended=True)
-
-
-def _start(wrapped: Any, thread: threading.Thread, args: Any, kwargs: Any) -> Any:
+def _start(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
+    """Start a thread as a job, by shadowing its `run` method until the new thread has looked that up."""
     scope = current()
-    if scope is None or thread.ident is not None:
+    if scope is None or getattr(thread, "_ident", True) is not None:  # `start` is going to refuse
         return wrapped(*args, **kwargs)
-    target = getattr(thread, "_target", None) or thread.run
-    job, run = Job(scope, str(getattr(target, "__module__", "")).startswith(_POOLS)), thread.run
-    own = vars(thread).get("run")
+    run, attributes = thread.run, vars(thread)
+    own_run = {"run": run} if "run" in attributes else {}
+    module = getattr(attributes.get("_target") or run, "__module__", "")
+    job = Job(scope, serves_process=str(module).startswith(_POOLS))
 
-    def bound() -> None:
-        vars(thread).pop("run") if own is None else vars(thread).update(run=own)
-        try:
-            # The replay reports it where it ends; a traceback from each thread would only repeat it.
-            with contextlib.suppress(Abort), job.running():
-                run()
-        finally:
-            job.ended()
+    def run_as_job() -> None:
+        attributes.pop("run", None)
+        attributes.update(own_run)
+        # The replay reports it where it ends; a traceback from each thread would only repeat it.
+        with contextlib.suppress(Abort):
+            job.run_and_retire(run)
 
-    vars(thread)["run"] = bound
-    return wrapped(*args, **kwargs)
-
-
-def _submit(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
-    scope = current()
-    if scope is None or not args:
+    attributes["run"] = run_as_job
+    try:
         return wrapped(*args, **kwargs)
-    job, function = Job(scope), args[0]
-
-    def bound(*args: Any, **kwargs: Any) -> Any:
-        with job.running():
-            return function(*args, **kwargs)
-
-    submit = functools.partial(wrapped, bound, *args[1:], **kwargs)
-    if job.taped and job.scope:
-        future = waits.submit_as_recorded(scope, f"{job.scope.task}/start", pool, submit)
-    else:
-        future = submit()
-    if job.scope and job.ordered:
-        names[future] = job.scope.task
-        if scope.session.replaying:
-            future.add_done_callback(job.ended)
-            vars(pool).setdefault(waits.JOBS, WeakSet()).add(future)
-    return future
+    except RuntimeError:  # no thread could be started, and the program may try again
+        attributes.pop("run", None)
+        attributes.update(own_run)
+        raise
 
 
 class _Sleep(Replacement):
+    """Takes the place of `time.sleep`. A sleep that is on the tape takes no time on replay."""
+
     def __call__(self, seconds: float, /) -> None:
-        scope = current()
-        owner = scope and starter()
-        if not scope or not owner or not owner.records_waits:
-            return self.__wrapped__(seconds)  # type: ignore[no-any-return]
-        point = scope.name(f"{owner.package}.sleep")
-        taped = scope.session.expect(scope, point)
-        self.__wrapped__(min(seconds, 0) if taped else seconds)
-        scope.session.reach(scope, point)
+        point = None
+        if scope := current():
+            with failsafe("a sleep"):
+                point = sync_point(scope, Label.SLEEP)
+        self.__wrapped__(min(seconds, 0) if point and point.taped else seconds)
+        if point:
+            with failsafe("a sleep"):
+                point.reach()
 
 
 def install(module: ModuleType, patch: Patcher) -> None:
+    """Patch `threading`, or `concurrent.futures.thread`."""
     if module is threading:
+        require(threading.Thread, "_target", "_ident")
         patch.wrap(threading.Thread, "start", _start)
         patch.rebind(_Sleep(time.sleep, "time"))
-        waits.install_for_threads(patch)
+        thread_waits.install(patch)
     else:
-        patch.wrap(module.ThreadPoolExecutor, "submit", _submit)
-        waits.install_for_futures(patch, module.ThreadPoolExecutor)
+        pools.install(module.ThreadPoolExecutor, patch)
+        future_waits.install(patch)

@@ -1,0 +1,70 @@
+"""Work that a run hands to another thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from threading import get_ident
+from typing import Any, TypeVar
+
+from otel_replay._boundary import Scope, enter, failsafe, leave, scope_in, starter
+from otel_replay._data.tasks import Label, end_of, start_of
+from otel_replay._instrumentors.concurrency.points import SyncPoint
+
+T = TypeVar("T")
+
+
+class Job:
+    """A function that another thread is to run as a task of `parent`'s run.
+
+    It gets the run's background scope instead if it `serves_process`, or if housekeeping starts it.
+    `start` is None unless its start and end have places in the run's order.
+    """
+
+    def __init__(self, parent: Scope, serves_process: bool = False) -> None:
+        owner = None if serves_process else starter()
+        self._session = parent.session
+        # A job often runs in a copy of the starter's context, which may hold an ancestor's scope.
+        self._holders = {parent, scope_in(None) or parent}
+        self.scope = parent.child(Label.JOB.made_by(owner.package)) if owner else parent.session.background
+        self.start: SyncPoint | None = None
+        self._end: SyncPoint | None = None
+        if self.scope and owner and owner.records_waits:
+            self._end = SyncPoint(self.scope, end_of(self.scope.task))
+            self.start = SyncPoint(self.scope, start_of(self.scope.task))
+
+    def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Call `function` as this job, on the thread that is to run it."""
+        token = enter(self.scope)
+        try:
+            with failsafe("the start of a job", self._session):
+                self._begin()
+            return function(*args, **kwargs)
+        finally:
+            with failsafe("the end of a job", self._session):
+                self._finish()
+            leave(token)
+
+    def run_and_retire(self, function: Callable[..., T], /, *args: Any) -> T:
+        """`run`, for a job that has no future whose callbacks are still to come."""
+        try:
+            return self.run(function, *args)
+        finally:
+            with failsafe("the end of a job", self._session):
+                self.retire()
+
+    def retire(self) -> None:
+        """Tell a replay that nothing more will come of this job."""
+        if self.start:
+            self._session.rest(self.start.scope, ended=True)
+
+    def _begin(self) -> None:
+        if self.start:
+            for holder in self._holders:
+                holder.jobs[get_ident()] = self.start.scope
+            self.start.reach()
+
+    def _finish(self) -> None:
+        if self._end:
+            for holder in self._holders:
+                holder.jobs.pop(get_ident(), None)
+            self._end.reach()
