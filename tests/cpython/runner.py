@@ -35,6 +35,11 @@ def each_test(suite):
         yield from each_test(member) if isinstance(member, unittest.TestSuite) else [member]
 
 
+def starts_processes(test):
+    """Whether this is one of `concurrent.futures`' tests for a pool of processes, which we don't patch."""
+    return type(test).__name__.startswith("ProcessPool")
+
+
 def main(mode, output, *modules):
     sys.addaudithook(stay_on_loopback)
     support.use_resources, support.verbose = [], 0
@@ -45,9 +50,8 @@ def main(mode, output, *modules):
         otel_replay.instrument()
         run = otel_replay.record("cpython")
     loader = unittest.TestLoader()
-    suite = unittest.TestSuite(
-        loader.loadTestsFromModule(importlib.import_module(f"test.{m}")) for m in modules
-    )
+    loaded = (loader.loadTestsFromModule(importlib.import_module(f"test.{name}")) for name in modules)
+    suite = unittest.TestSuite(test for test in each_test(loaded) if not starts_processes(test))
     outcomes = dict.fromkeys((test.id() for test in each_test(suite)), "passed")
     result = unittest.TestResult()
     with run:

@@ -27,7 +27,7 @@ async def _run_sync(original: Any, /, func: Any, *args: Any, **kwargs: Any) -> A
     cancelled = False
     try:
         with untracked():
-            return await original(job.run_and_retire, func, *args, **kwargs)
+            return await original(job.run, func, *args, **kwargs)
     except (asyncio.CancelledError, GeneratorExit):
         cancelled = True
         raise

@@ -17,12 +17,13 @@ class Job:
     """A function that another thread is to run as a task of `parent`'s run.
 
     It gets the run's background scope instead if it `serves_process`, or if housekeeping starts it.
-    `start` is None unless its start and end have places in the run's order.
+    `start` is None unless its start and end have places in the run's order. A job that `has_future`
+    is retired by that future's last callback, and any other as it ends.
     """
 
-    def __init__(self, parent: Scope, serves_process: bool = False) -> None:
+    def __init__(self, parent: Scope, serves_process: bool = False, has_future: bool = False) -> None:
         owner = None if serves_process else starter()
-        self._session = parent.session
+        self._session, self._has_future = parent.session, has_future
         # A job often runs in a copy of the starter's context, which may hold an ancestor's scope.
         self._holders = {parent, scope_in(None) or parent}
         self.scope = parent.child(Label.JOB.made_by(owner.package)) if owner else parent.session.background
@@ -44,14 +45,6 @@ class Job:
                 self._finish()
             leave(token)
 
-    def run_and_retire(self, function: Callable[..., T], /, *args: Any) -> T:
-        """`run`, for a job that has no future whose callbacks are still to come."""
-        try:
-            return self.run(function, *args)
-        finally:
-            with failsafe("the end of a job", self._session):
-                self.retire()
-
     def retire(self) -> None:
         """Tell a replay that nothing more will come of this job."""
         if self.start:
@@ -68,3 +61,5 @@ class Job:
             for holder in self._holders:
                 holder.jobs.pop(get_ident(), None)
             self._end.reach()
+        if not self._has_future:
+            self.retire()

@@ -28,7 +28,7 @@ def _submit(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     if _uses_interpreters(pool):
         _leaving_the_interpreter(scope)
         return wrapped(*args, **kwargs)
-    job = Job(scope)
+    job = Job(scope, has_future=True)
     submit = functools.partial(wrapped, job.run, *args, **kwargs)
     if job.start is None:
         return submit()

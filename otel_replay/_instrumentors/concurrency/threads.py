@@ -33,7 +33,7 @@ def _start(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
         attributes.update(own_run)
         # The replay reports it where it ends; a traceback from each thread would only repeat it.
         with contextlib.suppress(Abort):
-            job.run_and_retire(run)
+            job.run(run)
 
     attributes["run"] = run_as_job
     try:
