@@ -144,6 +144,12 @@ async def streams():
     return log
 
 
+async def eager_tasks():
+    """From Python 3.12, a task may run inside the call that creates it."""
+    asyncio.get_running_loop().set_task_factory(getattr(asyncio, "eager_task_factory", None))
+    return await gather(), await first_completed(), await task_group()
+
+
 def on_uvloop():
     return uvloop.run(wait_for()), uvloop.run(first_completed())
 

@@ -19,6 +19,7 @@ RACES = [
     "thread_pool",
     "threads",
     "streams",
+    "eager_tasks",
     "on_uvloop",
 ]
 
@@ -54,13 +55,24 @@ def machine(request):
         hog.wait()
 
 
-def test_every_race_replays_exactly_in_100_of_100_recordings(tmp_path, machine):
-    racing = Program(tmp_path, "")
-    shutil.copy(Path(__file__).with_name("racing.py"), tmp_path)
-    recorded = racing.python("racing.py", "record", *RACES)
+def assert_races_replay(folder, rounds):
+    racing = Program(folder, "")
+    shutil.copy(Path(__file__).with_name("racing.py"), folder)
+    recorded = racing.python("racing.py", "record", *RACES, ROUNDS=str(rounds))
     assert recorded.returncode == 0, recorded.stderr
     replayed = racing.python("racing.py", "replay", *RACES)
-    assert replayed.stdout.splitlines() == [f"{name}: 100 of 100" for name in RACES], replayed.stderr
+    assert replayed.stdout.splitlines() == [f"{name}: {rounds} of {rounds}" for name in RACES], (
+        replayed.stderr
+    )
+
+
+def test_every_race_replays_exactly(tmp_path):
+    assert_races_replay(tmp_path, rounds=10)
+
+
+@pytest.mark.full
+def test_every_race_replays_exactly_in_100_of_100_recordings(tmp_path, machine):
+    assert_races_replay(tmp_path, rounds=100)
 
 
 def test_the_call_started_second_wins_and_a_timeout_fires_again(tmp_path):

@@ -13,8 +13,6 @@ from otel_replay._instrumentors.concurrency.choices import keeping_order
 from otel_replay._instrumentors.concurrency.jobs import Job
 from otel_replay._instrumentors.concurrency.points import sync_point
 
-_TIMEOUT_CALLBACK = "CancelScope._timeout"
-
 
 async def _run_sync(original: Any, /, func: Any, *args: Any, **kwargs: Any) -> Any:
     """Run `func` as a job, and hear of its end at a sync point."""
@@ -46,8 +44,8 @@ def install(module: ModuleType, patch: Patcher) -> None:
         require_parameters(module.run_sync, "func")
         patch.intercept(module.run_sync, _run_sync)
         return
-    require(module, _TIMEOUT_CALLBACK)
-    require(module.CancelScope, "_deadline", "_tasks", "_child_scopes")
+    require(module.CancelScope, "_timeout", "_deadline", "_tasks", "_child_scopes")
     patch.wrap(module.CancelScope, "__init__", keeping_order("_tasks", "_child_scopes"))
-    timers.make_due[_TIMEOUT_CALLBACK] = _move_deadline
-    patch.on_undo(lambda: timers.make_due.pop(_TIMEOUT_CALLBACK, None))
+    timeout = module.CancelScope._timeout.__qualname__
+    timers.make_due[timeout] = _move_deadline
+    patch.on_undo(lambda: timers.make_due.pop(timeout, None))
