@@ -5,23 +5,29 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from otel_replay._redaction import Rules
 from otel_replay._storage.store import Store
 from otel_replay.errors import UsageError
+
+Keep = Literal["all", "failures"]
 
 _UNITS = {"": 1, "B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 
 
 @dataclass(slots=True)
 class Settings:
+    """How runs are recorded and where they go. Open runs share the process's one object."""
+
     tracer_provider: Any  # None for the global one, whenever that is set
     store: Store
-    keep: str  # "all" or "failures"
+    keep: Keep
     rules: Rules
     store_cap: int = 10**9  # bytes
-    every_step: bool = False  # the store gets each step at once, even where there is an exporter
+    under_command: bool = (
+        False  # `otel-replay run` records this process, so the store keeps exported runs too
+    )
 
 
 _current: Settings | None = None
@@ -43,18 +49,15 @@ def configure(
     if _current is None:
         _current = chosen
     else:  # in place, for the process's run, which is already open
-        for name in ("tracer_provider", "store", "keep", "store_cap"):
-            setattr(_current, name, getattr(chosen, name))
+        _current.tracer_provider, _current.keep = chosen.tracer_provider, chosen.keep
+        _current.store, _current.store_cap = chosen.store, chosen.store_cap
         _current.rules.scrubbers = chosen.rules.scrubbers
     return _current
 
 
 def settings() -> Settings:
+    """Return the process's settings, which come from the environment until `configure` is called."""
     return _current or configure()
-
-
-def store_every_step() -> None:
-    settings().every_step = True
 
 
 def _store(store: object) -> Store:
@@ -68,14 +71,14 @@ def _store(store: object) -> Store:
     return opened
 
 
-def _keep(keep: object) -> str:
+def _keep(keep: object) -> Keep:
     name = "keep"
     if keep is None:
         name = "OTEL_REPLAY_KEEP"
         keep = os.environ.get(name, "").strip().lower() or "all"
     if keep not in ("all", "failures"):
         raise UsageError(f'{name} must be "all" or "failures", not {keep!r}.')
-    return str(keep)
+    return "all" if keep == "all" else "failures"
 
 
 def _store_cap() -> int:

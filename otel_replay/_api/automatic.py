@@ -11,9 +11,11 @@ class Instrumentor:
     """Has the methods of OpenTelemetry's `BaseInstrumentor`, whose package we don't depend on."""
 
     def instrumentation_dependencies(self) -> tuple[str, ...]:
+        """Name the packages that must be installed first, of which there are none."""
         return ()
 
     def instrument(self, **options: object) -> None:
+        """Start recording. A bad setting is logged, not raised."""
         from otel_replay._api.instrument import instrument
 
         try:
@@ -22,6 +24,7 @@ class Instrumentor:
             logging.getLogger("otel_replay").error("otel-replay is not recording. %s", error)
 
     def uninstrument(self, **options: object) -> None:
+        """Stop recording."""
         from otel_replay._api.instrument import uninstrument
 
         uninstrument()

@@ -1,4 +1,4 @@
-"""`instrument()`: puts each instrumentor on its library, once the program has imported that."""
+"""`instrument()` and `uninstrument()`, which switch recording on and off for the whole process."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from otel_replay._boundary import Patcher, callsite, current
+from otel_replay._deliver import delivery
 from otel_replay._instrumentors import registry
 from otel_replay._runs import process_run, span_runs
 from otel_replay._settings import configure
@@ -47,16 +48,20 @@ def instrument(
 
 
 def uninstrument() -> None:
-    """End the process's run, and take off every patch."""
+    """End the process's run, export what waits, and take off every patch, hook and thread.
+
+    It may wait a few seconds for a collector that does not answer. `instrument()` works again afterwards.
+    """
     with _lock:
         while _run_patchers:
             _run_patchers.pop().undo()
+        delivery.shut_down()
         registry.uninstall()
         if guard := sys.modules.get("otel_replay._guard.guard"):
             guard.uninstall()
 
 
 def current_trace_id() -> str | None:
-    """The trace id of the run that is being recorded or replayed, for logs and error pages."""
+    """Return the trace id of the run that is being recorded or replayed, or None outside every run."""
     scope = current()
     return scope.session.trace_id if scope else None

@@ -43,10 +43,12 @@ _LONGEST_SCRIPT = 1 << 20
 
 
 def shown(command: Sequence[str]) -> str:
+    """Return the command as it would be typed, on one line of limited length."""
     return line(shlex.join(command), 400)
 
 
 def check_found(command: Sequence[str]) -> None:
+    """Raise `UsageError` unless the command's program exists and can be executed."""
     if shutil.which(command[0]):
         return
     if command[0].endswith(".py"):
@@ -95,13 +97,15 @@ def _texts(command: Sequence[str], seen: set[str]) -> Iterator[str]:
         words.append(word)
         yield word
         yield from _script(shutil.which(word) or word, seen)
-        yield from _scripts(word, seen) if " " in word else ()
+        if " " in word:
+            yield from _scripts(word, seen)
         if word.endswith(".py") or (_interpreter(word) and os.path.basename(word) not in _LAUNCHERS):
             break
     yield " ".join(words) + " "
 
 
 def _scripts(text: str, seen: set[str], folder: str = "") -> Iterator[str]:
+    """Yield the texts of the scripts that the shell code in `text` names."""
     for word in dict.fromkeys(re.findall(r"[\w./+-]+", text)):
         # A script names its neighbour as "$(dirname "$0")/next.sh".
         nearby = (word, os.path.join(folder, word.lstrip("/")))
@@ -109,6 +113,7 @@ def _scripts(text: str, seen: set[str], folder: str = "") -> Iterator[str]:
 
 
 def _script(path: str, seen: set[str]) -> Iterator[str]:
+    """Yield a file's `#!` line and, for a shell script, its text and that of the scripts that it names."""
     name = os.path.basename(path)
     if not os.path.isfile(path) or os.path.realpath(path) in seen or _is_python(name) or name in _LAUNCHERS:
         return

@@ -8,18 +8,21 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
+from otel_replay._cli import verdicts
 from otel_replay._data.text import inert
 from otel_replay.errors import UsageError
 
 _BOOT = os.path.join(os.path.dirname(__file__), "boot")
+_PLAN_VARIABLE = "OTEL_REPLAY_BOOT"
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 _PASSED_ON = (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 def say(text: str) -> None:
-    """The program's stdout is its own, so all that we say goes to stderr, even if it has replaced that."""
+    """Write a line to the process's real stderr, after what the program has printed so far."""
     with suppress(OSError, ValueError, AttributeError):  # closed, or None
         sys.stdout.flush()
     with suppress(OSError):
@@ -27,6 +30,7 @@ def say(text: str) -> None:
 
 
 def announce(trace_id: str) -> None:
+    """Say that a run was recorded, and how to replay it."""
     say(f"recorded. To run it again from the tape: otel-replay replay {trace_id}")
 
 
@@ -34,10 +38,11 @@ def environment(plan: dict[str, Any], hash_seed: str) -> dict[str, str]:
     """The environment in which Python hands `plan` to `child.start`."""
     path = os.pathsep.join(filter(None, [_BOOT, os.environ.get("PYTHONPATH")]))
     seed = {"PYTHONHASHSEED": hash_seed} if is_seed(hash_seed) else {}
-    return {**os.environ, **seed, "PYTHONPATH": path, "OTEL_REPLAY_BOOT": json.dumps(plan)}
+    return {**os.environ, **seed, "PYTHONPATH": path, _PLAN_VARIABLE: json.dumps(plan)}
 
 
 def is_seed(text: str) -> bool:
+    """Whether `text` is a value of PYTHONHASHSEED that fixes the seed."""
     return text.isascii() and text.isdigit() and len(text) <= 10 and int(text) < 2**32
 
 
@@ -54,7 +59,10 @@ def become(command: Sequence[str], env: dict[str, str]) -> NoReturn:
 
 
 def supervise(command: Sequence[str], env: dict[str, str]) -> int:
-    """Run the program, passing signals on to it. Returns its status, negative if a signal ended it."""
+    """Run the program, passing signals on to it. Return its status, negative if a signal ended it.
+
+    A replay's verdict that had to assume an exit status is checked against the real one.
+    """
     import subprocess
 
     def pass_on(number: int, _frame: object) -> None:
@@ -69,7 +77,10 @@ def supervise(command: Sequence[str], env: dict[str, str]) -> int:
     for name in _PASSED_ON:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), pass_on)
-    return process.wait()
+    status = process.wait()
+    if folder := json.loads(env[_PLAN_VARIABLE]).get("folder"):
+        verdicts.check_assumed_status(Path(folder), process.pid, status)
+    return status
 
 
 def end_as(status: int) -> NoReturn:

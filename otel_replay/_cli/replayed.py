@@ -12,18 +12,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
+from otel_replay import _codec as codec
 from otel_replay._api.player import Player
 from otel_replay._boundary import process_scope, untracked
 from otel_replay._boundary.tracebacks import users_part
 from otel_replay._cli.launch import say
-from otel_replay._exit.hooks import at_process_end
+from otel_replay._cli.verdicts import Verdict
+from otel_replay._exit import hooks
+from otel_replay._exit import status as exit_status
 from otel_replay.errors import Abort, Diverged, OtelReplayError
-from otel_replay.tape import Step
+from otel_replay.tape import Note, RunKind, Step
 
 _GRACE = 3  # seconds for the program to clean up after a divergence, before it is ended
 
 
 class ReplayedProcess:
+    """Replays a tape in every thread of this process, as the command's `plan` says."""
+
     current: ClassVar[ReplayedProcess | None] = None
 
     def __init__(self, plan: dict[str, Any]) -> None:
@@ -32,20 +37,23 @@ class ReplayedProcess:
         replace = {int(step): result for step, result in replaced.items()}
         self.player = Player(self._folder / "tape.jsonl", replace=replace, **plan["options"])
         self.player.quiet = True
-        self.player.tape.notes["relaunch"] = b"true"  # a fork's command is this process's, so it can be rerun
+        self.player.tape.notes[Note.RELAUNCH] = b"true"  # a fork's command is this process's own
+        self._loose = bool(replace) or plan["options"]["match"] != "strict"
         self._pdb: bool = plan["pdb"]
         self._breaks: list[int] = plan["break_at"]
         self._debugged: object = None
         self._pid = os.getpid()
         self._ending = threading.RLock()
         self._finished = False
+        self._assumed_status: int | None = None
 
     def start(self) -> None:
+        """Start the replay. It is judged when the process ends."""
         ReplayedProcess.current = self
         self.player.on_step, self.player.on_error = self._on_step, self._on_error
         self.player.on_failure = self._on_failure
         self._shorten_tracebacks()
-        at_process_end(self._finish)
+        hooks.at_process_end(self._finish)
         self.player.start(process=True)
 
     def stop(self, text: str, status: int) -> NoReturn:
@@ -54,6 +62,7 @@ class ReplayedProcess:
         _exit(status)
 
     def _on_step(self, step: Step) -> None:
+        exit_status.look_at_program()
         if step.number in self._breaks:
             say(f"before step {step.number} of {len(self.player.tape)}: {step.label}")
             _debugger().stop(self._quit)
@@ -85,7 +94,7 @@ class ReplayedProcess:
         _exit(1)
 
     def _end_soon(self) -> None:
-        """A server, or a loop that catches everything, would otherwise go on for ever."""
+        """End the process after a divergence, since a server or a loop that catches all would go on."""
         with untracked():
             time.sleep(_GRACE)
             self._finish(None)
@@ -101,7 +110,7 @@ class ReplayedProcess:
             # If another thread is ending the process, the main one is still running the program.
             player.holds_process = threading.get_ident() != threading.main_thread().ident
             try:
-                player.finish(error)
+                player.finish(self._comparable(error))
             except OtelReplayError as verdict:
                 found = verdict.divergence if isinstance(verdict, Diverged) else None
                 idle = found and found.reason in ("unused", "outcome") and not player.report.served
@@ -109,10 +118,36 @@ class ReplayedProcess:
             else:
                 self._write(str(player.report), None, bool(player.report.served or player.report.live))
 
+    def _comparable(self, ending: BaseException | None) -> BaseException | None:
+        """Return the ending to judge, so that a status which was not seen causes no divergence.
+
+        If it is the replay's that was not seen, the recorded one is assumed, and the command checks that.
+        """
+        tape = self.player.tape
+        if tape.kind not in (RunKind.PROCESS, RunKind.COMMAND) or tape.outcome is None:
+            return ending
+        failure = tape.outcome.error
+        if failure is not None and failure.type != "SystemExit":
+            return ending
+        if failure is not None and failure.message == str(exit_status.unknown()):
+            # The tape has a gap that says so.
+            return exit_status.unknown() if isinstance(ending, SystemExit | None) else ending
+        if not exit_status.is_unknown(ending) or self._departs():
+            return ending
+        recorded = None if failure is None else codec.loads(failure.stored, partial=True)
+        if failure is not None and not isinstance(recorded, SystemExit):
+            return ending
+        self._assumed_status = exit_status.number(recorded)
+        return recorded
+
+    def _departs(self) -> bool:
+        """Whether this replay was allowed to end in another way than the recording."""
+        return self._loose or bool(self.player.report.live)
+
     def _explained(self, error: OtelReplayError) -> str:
         report, tape = self.player.report, self.player.tape
         lines = [] if error is self._debugged else [str(error)]
-        if isinstance(error, Diverged) and tape.kind == "block" and not (report.served or _by_entry()):
+        if isinstance(error, Diverged) and tape.kind is RunKind.BLOCK and not (report.served or _by_entry()):
             lines.append("If the program makes other calls before this run, start at the run with --entry.")
         if report.saved_as:
             said = getattr(error, "divergence", None)
@@ -122,19 +157,21 @@ class ReplayedProcess:
 
     def _write(self, text: str, status: int | None, involved: bool = True) -> None:
         with untracked():
-            verdict = {"text": text, "status": status, "involved": involved}
-            (self._folder / f"{self._pid}.verdict").write_text(json.dumps(verdict))
+            Verdict(text, status, involved, self._assumed_status).write(self._folder, self._pid)
 
     def _shorten_tracebacks(self) -> None:
-        """The verdict explains an Abort, and a replayed exception is shown where the program met it."""
+        """Print no Abort, which the verdict explains, and show other exceptions without our frames."""
         main, threads = sys.excepthook, threading.excepthook
 
         def in_main(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
             if not _is_abort(error):
                 main(kind, error.with_traceback(users_part(traceback)), error.__traceback__)
 
-        sys.excepthook = in_main
-        threading.excepthook = lambda raised: None if _is_abort(raised.exc_value) else threads(raised)
+        def in_thread(raised: threading.ExceptHookArgs) -> None:
+            if not _is_abort(raised.exc_value):
+                threads(raised)
+
+        sys.excepthook, threading.excepthook = in_main, in_thread
 
 
 def _is_abort(error: BaseException | None) -> bool:
@@ -160,4 +197,4 @@ def _exit(status: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError, AttributeError):
             stream.flush()
-    os._exit(status)
+    hooks.exit_now(status)

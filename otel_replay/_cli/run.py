@@ -44,7 +44,7 @@ def command(program: tuple[str, ...]) -> None:
         if Path(folder, "refused").exists():  # the program's process has said why
             launch.end_as(UsageError.exit_status)
         traces = [path.read_text() for path in sorted(Path(folder).glob("*.started"), key=os.path.getmtime)]
-    for trace_id in _without_bystanders(traces):
+    for trace_id in _drop_empty_runs(traces):
         launch.announce(trace_id)
     if not traces:
         why = commands.hazard(program) or "it started no Python that loaded otel-replay"
@@ -52,8 +52,8 @@ def command(program: tuple[str, ...]) -> None:
     launch.end_as(status if traces else status or UsageError.exit_status)
 
 
-def _without_bystanders(traces: list[str]) -> list[str]:
-    """A script may start Python for odd jobs too. Their empty runs would hide the agent's from `last`."""
+def _drop_empty_runs(traces: list[str]) -> list[str]:
+    """Delete the empty runs of a script's other Pythons, which would hide the agent's. Return the rest."""
     if len(traces) < 2:
         return traces
     from otel_replay._storage.sources.files import Files

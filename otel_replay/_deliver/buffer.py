@@ -1,145 +1,161 @@
-"""All of one run's spans so far: in memory while they are few and unwanted, otherwise in the store."""
+"""Holds all of one run's spans so far: in the run's file, or in memory while that can't be written."""
 
 from __future__ import annotations
 
 import itertools
 import threading
-import weakref
-from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, ClassVar
 
 from otel_replay._data.spans import Span
-from otel_replay._deliver.worker import warn_once, weigh
-from otel_replay._exit import hooks
-from otel_replay._settings import Settings
-from otel_replay._storage.store import RunFile, State, otlp_lines
+from otel_replay._deliver.log import warn_of, warn_once
+from otel_replay._deliver.worker import weigh
+from otel_replay._storage.otlp_json import otlp_lines
+from otel_replay._storage.store import RunFile, State, Store
 from otel_replay._wire import is_tape
 
-MOST_A_RUN = 2 << 20  # bytes in memory
+# Bytes that may wait in memory for a store that can't be written.
+MOST_A_RUN = 2 << 20
 MOST_IN_ALL = 64 << 20
 
-_in_memory: weakref.WeakSet[SpanBuffer] = weakref.WeakSet()
-_added = 0  # to memory, since all of it was last added up
-_crowded = False
+_LARGE_FILE = 8 << 20
 
 
 class SpanBuffer:
-    """No method raises for a full or read-only disk."""
+    """One run's spans. Any thread may call it, and no method raises for a full or read-only disk.
 
-    def __init__(self, settings: Settings, start_ns: int, trace_id: str, run_id: str) -> None:
-        self._store, self._cap = settings.store, settings.store_cap
-        self._file = RunFile(self._store, start_ns, trace_id, run_id)
+    `cap` is the store's, in bytes.
+    """
+
+    # By each buffer's id. One dict, since summing its values is safe while other threads change it.
+    _bytes_in_memory: ClassVar[dict[int, int]] = {}
+
+    def __init__(self, store: Store, cap: int, start_ns: int, trace_id: str, run_id: str) -> None:
+        self._store, self._cap = store, cap
+        self._file = RunFile(store, start_ns, trace_id, run_id)
         self._lock = threading.RLock()
-        self._spans: list[Span] = []
-        self._bytes = 0
+        self._unwritten: list[Span] = []
         self._state: State = "open"
-        self._discarded = self._failing = self._broken = False
-        self.rescuing = False  # an exporter lost some of it, so the store is to have it all
+        self._write_failed = False
+        self._cut_short = False  # it takes no more spans, since a tape with a hole could not be replayed
+        self._export_failed = False
+        self._removed = False
+
+    def __del__(self) -> None:
+        self._bytes_in_memory.pop(id(self), None)
 
     @property
     def large(self) -> bool:
-        """Too much to read back in one go."""
-        return self._file.size > 4 * MOST_A_RUN
+        """Whether the spans are too many to read back in one go."""
+        return self._file.size > _LARGE_FILE
 
-    def add(self, spans: list[Span], write: bool) -> None:
+    def add(self, spans: list[Span]) -> None:
+        """Write spans to the store. If that fails they wait in memory, and past its limits the run is cut."""
         with self._lock:
-            self._spans += spans
-            if (write or self._file.path or self.rescuing) and not self._failing:
+            if self._cut_short:
+                return
+            self._unwritten += spans
+            if not self._write_failed:
                 self.write()
-            elif self._overflows(sum(map(weigh, spans))):
+            if self._write_failed and self._overflows(spans):
                 self.write()
-                # The file ends here, since a tape with a gap could not be replayed at all.
-                if self._failing:
-                    self._broken = True
-                    self.write()
+                self._cut_short |= self._write_failed
+                self._forget_unwritten()
 
     def hold(self, spans: list[Span]) -> None:
-        """In memory however large: a replay's own recording is no larger than the tape that it holds."""
+        """Keep spans in memory, however many, until the next write."""
         with self._lock:
-            self._spans += spans
+            self._unwritten += spans
 
     def write(self) -> None:
+        """Try to write the spans that are in memory."""
         with self._lock:
-            if not self._spans:
+            if not self._unwritten:
                 return
             try:
-                if not self._broken:
-                    self._append(self._spans)
-                self._spans, self._bytes, self._failing = [], 0, False
+                if not self._cut_short:
+                    self._file.append(otlp_lines(self._unwritten), self._state)
             except OSError as error:
-                _complain(self._store.folder, error)
-                self._failing = True
+                self._write_failed = True
+                return self._warn(error)
+            self._write_failed = False
+            self._forget_unwritten()
+            if self._file.size > self._cap:  # one endless run must not fill the disk
+                self._cut_short = True
+                warn_once(
+                    "A run outgrew the store's cap, and is cut short there. Raise OTEL_REPLAY_STORE_SIZE."
+                )
 
     def close(self, spans: list[Span], state: State) -> None:
+        """Write the run's last spans, and leave its file in the store under the name for `state`."""
         with self._lock:
             self._state = state
-            self._spans += spans
+            self._unwritten += spans
             self.write()
-            self._spans = []
-            self._tidy(self._file.size)
+            self._forget_unwritten()
+            self._settle(self._file.size)
 
-    def discard(self) -> None:
+    def discard(self, last_spans: Sequence[Span] = ()) -> None:
+        """Remove a successful run from the store. If its export has failed, close it there instead."""
         with self._lock:
-            self._spans, self._bytes, self._state, self._discarded = [], 0, "ok", True
+            if self._export_failed:
+                return self.close(list(last_spans), "ok")
+            self._forget_unwritten()
+            self._state, self._removed = "ok", True
             try:
                 self._file.remove()
             except OSError as error:
-                _complain(self._store.folder, error)
+                self._warn(error)
 
-    def rescue(self, spans: list[Span]) -> None:
-        """Store spans that could not be exported. The courier's thread calls this too."""
-        if not any(is_tape(name) for span in spans for name in span.attributes):
+    def keep_unexported(self, spans: list[Span]) -> None:
+        """See that the store has these spans of the run, which could not be exported."""
+        if not any(map(has_tape, spans)):
             return
         with self._lock:
-            self.rescuing = True
-            if self._discarded:  # otherwise they are here already
-                self._spans += spans
-            self.write()
-            if self._discarded:
-                self._spans = []
-                self._tidy(sum(map(weigh, spans)))
+            self._export_failed = True
+            if self._removed:
+                self._unwritten += spans
+                self.write()
+                self._forget_unwritten()
+                self._settle(sum(map(weigh, spans)))
 
     def spans(self) -> Iterator[Span]:
-        """Those so far. The ones in the store are read when asked for, even if the file is renamed first."""
+        """Return the spans so far. Those in the file are read when asked for, even if it is renamed first."""
         with self._lock:
-            held = list(self._spans)
+            unwritten = list(self._unwritten)
             if not self._file.path:
-                return iter(held)
+                return iter(unwritten)
             try:
-                return itertools.chain(_read(open(self._file.path, "rb"), self._file.size), held)
+                return itertools.chain(_read(open(self._file.path, "rb"), self._file.size), unwritten)
             except OSError as error:
-                _complain(self._store.folder, error)
-                return iter(held)
+                self._warn(error)
+                return iter(unwritten)
 
-    def _append(self, spans: list[Span]) -> None:
-        self._file.append(otlp_lines(spans), self._state)
-        if self._file.size > self._cap:  # one endless run must not fill the disk
-            self._broken = True
-            warn_once("A run outgrew the store's cap, and is cut short there. Raise OTEL_REPLAY_STORE_SIZE.")
+    def _overflows(self, added: list[Span]) -> bool:
+        in_memory = self._bytes_in_memory
+        size = in_memory[id(self)] = in_memory.get(id(self), 0) + sum(map(weigh, added))
+        return size > MOST_A_RUN or sum(in_memory.values()) > MOST_IN_ALL
 
-    def _overflows(self, size: int) -> bool:
-        global _added, _crowded
-        if not self._bytes:
-            _in_memory.add(self)
-        self._bytes += size
-        _added += size
-        if _added > MOST_IN_ALL // 16:
-            _added = 0
-            _crowded = sum(buffer._bytes for buffer in _all_in_memory()) > MOST_IN_ALL
-        return _crowded or self._bytes > MOST_A_RUN
+    def _forget_unwritten(self) -> None:
+        self._unwritten = []
+        self._bytes_in_memory.pop(id(self), None)
 
-    def _tidy(self, written: int) -> None:
+    def _settle(self, written: int) -> None:
         try:
             self._file.settle(self._state)
             if self._file.path:
                 self._store.tend(self._cap, written)
         except OSError as error:
-            _complain(self._store.folder, error)
+            self._warn(error)
+
+    def _warn(self, error: OSError) -> None:
+        message = "Could not write to the store, %s: %s. Runs are not being saved there."
+        warn_of(error, message, self._store.folder, error.strerror)
 
 
-def _all_in_memory() -> list[SpanBuffer]:
-    return [buffer for reference in list(_in_memory.data) if (buffer := reference())]  # type: ignore[attr-defined]
+def has_tape(span: Span) -> bool:
+    """Whether the span carries a piece of a tape."""
+    return any(map(is_tape, span.attributes))
 
 
 def _read(file: BinaryIO, size: int) -> Iterator[Span]:
@@ -147,10 +163,3 @@ def _read(file: BinaryIO, size: int) -> Iterator[Span]:
 
     with file:
         yield from Reader("the store", None).spans(lambda most: file.read(min(most, size - file.tell())))
-
-
-def _complain(folder: Path, error: OSError) -> None:
-    warn_once("Could not write to the store, %s: %s. Runs are not being saved there.", folder, error.strerror)
-
-
-hooks.after_fork(_in_memory.clear)

@@ -1,123 +1,159 @@
-"""Which way spans leave: through the user's provider, by an OTLP exporter of our own, or not at all."""
+"""Finds the way that spans leave: through the user's provider, by an exporter of our own, or not at all."""
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
-from otel_replay._deliver.worker import warn_once
-from otel_replay._exit import hooks
+from otel_replay._boundary import Patcher, failsafe
+from otel_replay._boundary.requirements import Moved
+from otel_replay._deliver import environment
+from otel_replay._deliver.environment import OtlpTarget
+from otel_replay._deliver.log import warn_of, warn_once
 from otel_replay._settings import Settings
 
 if TYPE_CHECKING:
-    from otel_replay._deliver.exporters import Route
+    from otel_replay._deliver.route import Route
+    from otel_replay._deliver.user_provider import UserProviderRoute
 
-before_shutdown: list[Callable[[], None]] = []  # of a user's provider
+# Each is called when a user's provider is about to shut down, while it can still export.
+before_provider_shutdown: list[Callable[[], None]] = []
 
-_lock = threading.RLock()
-_routes: dict[object, Route | None] = {}
-_unused: list[object] = []
+
+class _Routes:
+    """The routes that this process has set up."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.patch = Patcher("export")
+        self.own: dict[OtlpTarget, Route | None] = {}
+        # By the provider's id. Its hooked processor keeps a route alive, so the two are freed together.
+        self.by_provider: weakref.WeakValueDictionary[int, UserProviderRoute] = weakref.WeakValueDictionary()
+        self.latest: UserProviderRoute | None = None
+        self.unusable_provider: object = None
+
+    def all(self) -> list[Route]:
+        found = [*self.own.values(), *(reference() for reference in self.by_provider.valuerefs())]
+        return [route for route in found if route is not None]
+
+
+_routes = _Routes()
+_inherited: list[Route] = []  # from before a fork: freeing one would cut the parent's connection too
 
 
 def provider(settings: Settings) -> Any:
-    """The user's provider, if they have set one. Imports nothing that they didn't."""
+    """Return the user's tracer provider, or None if they have set none. It imports nothing."""
     if settings.tracer_provider is not None:
         return settings.tracer_provider
-    return getattr(sys.modules.get("opentelemetry.trace"), "_TRACER_PROVIDER", None)
-
-
-def find(settings: Settings) -> Route | None:
-    """Looked up for each span, since a provider or its exporter may be set at any time."""
-    users = provider(settings)
-    if users is not None and (route := _route(id(users), users)) and route.exports:
-        return route
-    variables = os.environ._data  # type: ignore[attr-defined]  # much quicker than asking os.environ
-    for name in _OTLP:
-        if name in variables:
-            return _route((protocol, _otlp("ENDPOINT")), None) if (protocol := otlp_protocol()) else None
-    return None
-
-
-_OTLP = [
-    os.environ.encodekey(name)
-    for name in ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
-]
-
-
-def otlp_protocol() -> str:
-    """What the environment asks of an exporter: "grpc", "http", or "" for none."""
-    exporters, endpoint = _variable("OTEL_TRACES_EXPORTER").lower(), _otlp("ENDPOINT")
-    if _variable("OTEL_SDK_DISABLED").lower() == "true" or not (
-        "otlp" in exporters if exporters else endpoint
-    ):
-        return ""
-    # The standard's default is HTTP and this SDK's is gRPC, so users rely on either. The port tells.
-    grpc = "grpc" in exporters or endpoint.rstrip("/").endswith(":4317")
-    protocol = _otlp("PROTOCOL").lower() or ("grpc" if grpc else "http/protobuf")
-    if protocol not in ("grpc", "http/protobuf", "http/json"):
-        warn_once("OTEL_EXPORTER_OTLP_PROTOCOL is %r, not grpc or http/protobuf. Using the store.", protocol)
-        return ""
-    return protocol.partition("/")[0]
-
-
-def service(settings: Settings) -> str:
-    resource = getattr(provider(settings), "resource", None)
-    if resource is not None:
-        return str(resource.attributes.get("service.name", ""))
-    pairs = (pair.partition("=") for pair in _variable("OTEL_RESOURCE_ATTRIBUTES").split(","))
-    named = next((unquote(value.strip()) for key, _, value in pairs if key.strip() == "service.name"), "")
-    return _variable("OTEL_SERVICE_NAME") or named
-
-
-def flush(certain: bool) -> None:
-    """Before the process dies. Unless that is `certain`, the program is not kept waiting for long."""
-    for route in filter(None, list(_routes.values())):
-        if route.exports or not route.idle:
-            route.flush(last=True) if certain else route.flush(patience=1)
-
-
-def _route(key: Any, users: Any) -> Route | None:
-    if key not in _routes:
-        with _lock:
-            if key not in _routes:
-                _routes[key] = _make(key, users)
-    return _routes[key]
-
-
-def _make(key: Any, users: Any) -> Route | None:
-    from otel_replay._deliver import exporters
-
-    _unused.append(users)  # so that its id stays its own
-    try:
-        route = exporters.Private(key[0]) if users is None else exporters.Users(users, before_shutdown)
-    except Exception as error:
-        warn_once("Could not set up the export of spans (%r). Using the store.", error)
+    api = sys.modules.get("opentelemetry.trace")
+    if api is None:
         return None
-    hooks.watch()
-    hooks.watch_sigterm()
-    return route
+    try:
+        return api._TRACER_PROVIDER  # the public function would load one that the environment names
+    except AttributeError:
+        if not hasattr(api, "get_tracer_provider"):  # it is still being imported
+            return None
+        found = api.get_tracer_provider()
+        return None if isinstance(found, api.ProxyTracerProvider) else found
 
 
-def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
+def find(settings: Settings, otlp_target: Callable[[], OtlpTarget | None]) -> Route | None:
+    """Return the route that spans take now, or None if they go to the store alone.
+
+    `otlp_target` is asked only if the user's provider exports nothing.
+    """
+    routes, users = _routes, provider(settings)
+    if users is not None:
+        if users is routes.unusable_provider:
+            return None
+        try:
+            route = routes.latest
+            if route is None or route.provider is not users:
+                route = routes.latest = _through_provider(routes, users)
+            if route.has_destination():
+                return route
+        except Exception as error:
+            _warn_unusable(error)
+            routes.unusable_provider = users
+            return None
+    if (target := otlp_target()) is None:
+        return None
+    return routes.own[target] if target in routes.own else _through_own_exporter(routes, target)
 
 
-def _otlp(name: str) -> str:
-    return _variable(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or _variable(f"OTEL_EXPORTER_OTLP_{name}")
+def service_name(settings: Settings) -> str:
+    """Return the name of the service that this process's spans belong to, or ""."""
+    resource = getattr(provider(settings), "resource", None)
+    return (
+        environment.service_name() if resource is None else str(resource.attributes.get("service.name", ""))
+    )
 
 
-def _in_forked_child() -> None:
-    """What waits is the parent's to send, and closing its connections here would cut them there too."""
-    global _lock
-    _lock = threading.RLock()
-    for route in filter(None, _routes.values()):
-        route.disown()
-        _unused.append(route)
-    _routes.clear()
+def flush() -> None:
+    """Export all that waits, for the process is about to end. What does not leave goes to the store."""
+    for route in _routes.all():
+        with failsafe("the export of spans"):
+            route.flush(last=True)
 
 
-hooks.after_fork(_in_forked_child)
+def close() -> None:
+    """Export all that waits, end the threads and take off the hooks. A later span sets up a new route."""
+    global _routes
+    routes, _routes = _routes, _Routes()
+    for route in routes.all():
+        with failsafe("the export of spans"):
+            route.close()
+        route.unhook()
+    routes.patch.undo()
+
+
+def leave_to_parent() -> None:
+    """In a forked child, give up the routes without touching them: what waits is the parent's to send."""
+    global _routes
+    routes, _routes = _routes, _Routes()
+    _routes.patch = routes.patch
+    for route in routes.all():
+        _inherited.append(route)
+        route.unhook()
+
+
+def _through_provider(routes: _Routes, users: object) -> UserProviderRoute:
+    from otel_replay._deliver.user_provider import UserProviderRoute
+
+    with routes.lock:
+        route = routes.by_provider.get(id(users))
+        if route is None:
+            route = routes.by_provider[id(users)] = UserProviderRoute(users, routes.patch, _before_shutdown)
+        return route
+
+
+def _through_own_exporter(routes: _Routes, target: OtlpTarget) -> Route | None:
+    with routes.lock:
+        if target not in routes.own:
+            try:
+                from otel_replay._deliver.own_exporter import OwnExporterRoute
+
+                routes.own[target] = OwnExporterRoute(target.transport, routes.patch)
+            except Exception as error:
+                _warn_unusable(error)
+                routes.own[target] = None
+        return routes.own[target]
+
+
+def _before_shutdown() -> None:
+    for action in list(before_provider_shutdown):
+        action()
+
+
+def _warn_unusable(error: Exception) -> None:
+    if isinstance(error, Moved):
+        warn_once(
+            "This release of the OpenTelemetry SDK is not supported (%s), so no tape is exported. Runs go to "
+            "the local store. Upgrade otel-replay, or go back to an earlier SDK.",
+            error,
+        )
+    else:
+        warn_of(error, "Could not set up the export of spans (%r). Using the store.", error)

@@ -1,178 +1,124 @@
-"""How this process ends: by returning, an exception, `sys.exit`, `os._exit` or SIGTERM."""
+"""Calls back when this process ends or forks. Its hooks are in place only while there is a callback.
+
+No signal is handled: a Python handler would keep SIGTERM waiting for as long as C code runs.
+"""
 
 from __future__ import annotations
 
 import atexit
-import functools
-import gc
-import logging
 import os
-import signal
-import sys
 import threading
 from collections.abc import Callable
-from types import FrameType
 from typing import Any, NoReturn
 
-from otel_replay._boundary import Patcher, untracked
+from otel_replay._boundary import Patcher, Replacement, failsafe, untracked
+from otel_replay._exit import status
 
-Callback = Callable[[BaseException | None], None]
+EndCallback = Callable[[BaseException | None], None]
 
-_callbacks: list[Callback] = []
-_savers: list[Callable[[bool], None]] = []
-_patch = Patcher("exit")
-_watching = False
-_handler: Callable[[int, FrameType | None], None] | None = None
-_before_ours: Any = None
-_exit: SystemExit | None = None
-over = False  # the savers have run for the last time
-
-
-def at_process_end(callback: Callback) -> None:
-    """Call `callback` once, with the exception that ends the process: SystemExit, another, or None."""
-    if callback not in _callbacks:
-        _callbacks.append(callback)
-    watch()
+_at_end: list[EndCallback] = []
+_before_exit: list[Callable[[], None]] = []
+_after_fork: list[Callable[[], None]] = []
+_patch: Patcher | None = None
+_fork_hook_registered = False  # Python can't unregister it, so there is only ever one
+_finished = False
 
 
-def before_death(save: Callable[[bool], None]) -> None:
-    """Call `save(certain)` after those callbacks, and on a SIGTERM, which the program may survive."""
-    _savers.append(save)
+def at_process_end(callback: EndCallback) -> None:
+    """Call `callback` once, with the exception that ends the process or None. The latest is called first."""
+    _add(_at_end, callback)
+    status.watch()
 
 
-def forget(callback: Callback) -> None:
-    """Take back a callback. With the last one, the patches come off."""
-    global _patch, _watching
-    if callback in _callbacks:
-        _callbacks.remove(callback)
-    if not _callbacks:
-        _release_sigterm()
+def before_exit(callback: Callable[[], None]) -> None:
+    """Call `callback` as the process ends, after those of `at_process_end`."""
+    _add(_before_exit, callback)
+
+
+def after_fork(callback: Callable[[], None]) -> None:
+    """Call `callback` in each forked child, after those that were given earlier."""
+    _add(_after_fork, callback)
+
+
+def forget(callback: Callable[..., None]) -> None:
+    """Take back a callback of any kind. With the last one, the hooks come off."""
+    global _patch
+    for callbacks in _at_end, _before_exit, _after_fork:
+        if callback in callbacks:
+            callbacks.remove(callback)
+    if not _at_end:
+        status.unwatch()
+    if _patch and not (_at_end or _before_exit or _after_fork):
         _patch.undo()
-        _patch = Patcher("exit")
-        _watching = False
+        _patch = None
 
 
-def exiting() -> bool:
+def is_exiting() -> bool:
     """Whether the program's own code has ended, and exit handlers are running."""
     return not threading.main_thread().is_alive()
 
 
-def error() -> BaseException | None:
-    """While `exiting`, what ended the program."""
-    traceback = getattr(sys, "last_traceback", None)
-    # Test runners and the interactive prompt leave exceptions there too, which ended nothing.
-    if traceback and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1"):
-        return _exit or sys.last_value
-    return _exit
+def has_finished() -> bool:
+    """Whether it is too late to count on the callbacks, so that what is to be sent must be sent now."""
+    return _finished
 
 
-def watch() -> None:
-    global _watching
-    if not _watching:
-        _watching = True
-        _watch_exit_status()
-        _watch_os_exit()
+def exit_now(code: int) -> NoReturn:
+    """End the process at once, without the callbacks."""
+    _at_end.clear()
+    _before_exit.clear()
+    os._exit(code)
+
+
+def _add(callbacks: list[Any], callback: Callable[..., None]) -> None:
+    global _patch, _fork_hook_registered, _finished
+    if callback not in callbacks:
+        callbacks.append(callback)
+    if _patch is None:
+        _patch = Patcher("exit")
+        _finished = is_exiting()  # Python does not call an exit handler that another one registers
+        atexit.register(_at_exit)
+        _patch.on_undo(lambda: atexit.unregister(_at_exit))
+        _patch.set(os, "_exit", _OsExit(os._exit, "os"))
+    if not _fork_hook_registered and hasattr(os, "register_at_fork"):
+        _fork_hook_registered = True
+        os.register_at_fork(after_in_child=_in_forked_child)
+
+
+class _OsExit(Replacement):
+    """`os._exit`, by which the children of `multiprocessing` end, past every exit handler."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given = [*args, *kwargs.values()]
+        try:
+            if len(given) == 1 and isinstance(given[0], int):
+                with untracked(), failsafe("the end of the process"):
+                    _finish(SystemExit(given[0]) if given[0] else None)
+        finally:
+            self.__wrapped__(*args, **kwargs)
+
+
+def _at_exit() -> None:
+    with untracked():
+        ending: BaseException | None = status.unknown()
+        with failsafe("the exit status"):
+            ending = status.ending()
+        with failsafe("the end of the process"):
+            _finish(ending)
 
 
 def _finish(ending: BaseException | None) -> None:
-    global over
-    while _callbacks:
-        _safely(_callbacks.pop(), ending)
-    over = True
-    for save in _savers:
-        _safely(save, True)
+    global _finished
+    while _at_end:
+        with failsafe("the end of the process's run"):
+            _at_end.pop()(ending)
+    _finished = True
+    for callback in list(_before_exit):
+        with failsafe("the last spans"):
+            callback()
 
 
-def _safely(action: Callable[[Any], None], argument: object) -> None:
-    with untracked():
-        try:
-            action(argument)
-        except Exception:
-            logging.getLogger("otel_replay").warning("Could not save what was recorded.", exc_info=True)
-
-
-def _watch_exit_status() -> None:
-    """Python tells no hook of its exit status. But it reads it from `code`, with no frame on the stack."""
-    members = gc.get_referents(SystemExit.__dict__)[0]
-    code, real_exit = members["code"], sys.exit
-
-    def read(raised: SystemExit) -> Any:
-        global _exit
-        if sys._getframe().f_back is None and threading.current_thread() is threading.main_thread():
-            _exit = raised
-        return code.__get__(raised)
-
-    def replace(descriptor: object) -> None:
-        previous = members["code"]  # alive until the cache has let go of it
-        members["code"] = descriptor
-        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
-        del previous
-
-    replace(property(read, code.__set__, code.__delete__, code.__doc__))
-    _patch.on_undo(lambda: replace(code))
-
-    @functools.wraps(real_exit)
-    def exit(status: Any = None, /) -> NoReturn:
-        try:
-            real_exit(status)
-        except SystemExit:
-            raise
-
-    if sys.version_info < (3, 12):  # it makes the exception object only if some handler sees it
-        _patch.set(sys, "exit", exit)
-
-
-def _watch_os_exit() -> None:
-    """multiprocessing's children end this way, past every exit handler."""
-    real_exit = os._exit
-
-    @functools.wraps(real_exit)
-    def _exit(status: int) -> NoReturn:
-        try:
-            if not sys._getframe(1).f_globals.get("__name__", "").startswith("otel_replay."):
-                _finish(SystemExit(status) if status else None)
-        finally:
-            real_exit(status)
-
-    _patch.set(os, "_exit", _exit)
-
-
-def watch_sigterm() -> None:
-    """Only where spans can wait in memory: a handler delays the signal while C code holds the main thread."""
-    global _handler, _before_ours
-    if _handler or threading.current_thread() is not threading.main_thread():
-        return
-    previous = signal.getsignal(signal.SIGTERM)
-    if previous is None or previous == signal.SIG_IGN:  # None is a handler written in C
-        return
-
-    def handler(number: int, frame: FrameType | None) -> None:
-        # A later handler that calls the one before it does not expect the default action.
-        fatal = not callable(previous) and signal.getsignal(number) is handler
-        for save in _savers:
-            _safely(save, fatal)
-        if callable(previous):
-            previous(number, frame)
-        elif fatal:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-
-    _handler, _before_ours = handler, previous
-    signal.signal(signal.SIGTERM, handler)
-
-
-def _release_sigterm() -> None:
-    global _handler
-    if _handler and threading.current_thread() is threading.main_thread():
-        if signal.getsignal(signal.SIGTERM) is _handler:
-            signal.signal(signal.SIGTERM, _before_ours)
-        _handler = None
-
-
-def after_fork(action: Callable[[], None]) -> None:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=action)
-
-
-after_fork(_release_sigterm)
-atexit.register(lambda: _finish(error()))
+def _in_forked_child() -> None:
+    for callback in list(_after_fork):
+        with failsafe("a forked process"):
+            callback()

@@ -1,65 +1,70 @@
-"""The runs that `instrument()` alone gives: the process's own, and one for each outermost span."""
+"""The run that lasts as long as the process, and holds all that no block or span does."""
 
 from __future__ import annotations
 
-import dataclasses
 import sys
 from collections.abc import Callable
+from types import TracebackType
 from typing import Any
 
-from otel_replay._boundary import Patcher, process_scope, set_process_scope
+from otel_replay._boundary import Patcher, failsafe, process_scope, set_process_scope, untracked
 from otel_replay._deliver import routes
 from otel_replay._deliver.delivery import Delivery
-from otel_replay._exit import hooks as ending
+from otel_replay._exit import hooks, status
 from otel_replay._instrumentors import registry
 from otel_replay._record.session import Recording
 from otel_replay._runs import opening
-from otel_replay._settings import settings, store_every_step
+from otel_replay._settings import settings
 from otel_replay.errors import UsageError
+from otel_replay.tape import RunKind
 
 
 def install(patch: Patcher) -> None:
-    if _open() is None:
-        _start("process")
-        patch.on_undo(_stop)
-    if routes.otlp_protocol():
-        ending.watch_sigterm()
+    """Start the process's run for `instrument()`, unless it has one. Undoing `patch` ends that run."""
+    if _open_run() is None and _start(RunKind.PROCESS):
+        _hook(patch)
 
 
-def start_process_run(kind: str, command: list[str] | None = None) -> Recording:
-    """Record all of this process as one run, step by step into the store, for `otel-replay run`."""
-    store_every_step()
+def start_command_run(command: list[str]) -> Recording:
+    """Record all of this process as one run, for `otel-replay run`."""
+    settings().under_command = True
     registry.install()
-    recording = _start(kind)
+    recording = _start(RunKind.COMMAND)
     if recording is None:
         raise UsageError("This process is already being recorded or replayed.")
-    recording.emitter.header.command = command or []
-    if routes.otlp_protocol():
-        ending.watch_sigterm()
+    recording.emitter.header.command = command
+    _hook(Patcher("the command's run"))
     return recording
 
 
-def _open() -> Recording | None:
+def _open_run() -> Recording | None:
     scope = process_scope()
     session = scope.session if scope else None
     return session if isinstance(session, Recording) and not session.ended else None
 
 
-def _start(kind: str) -> Recording | None:
+def _start(kind: RunKind) -> Recording | None:
     def make() -> Recording:
         delivery = Delivery(settings(), whole_process=True)
-        return Recording(_program(), kind, delivery, settings(), implicit=kind == "process")
+        return Recording(_program_name(), kind, delivery, settings(), kind is RunKind.PROCESS)
 
-    recording = opening.start_process(make)
-    if recording:
-        ending.at_process_end(_close)
-        if not isinstance(sys.excepthook, _Noting):
-            sys.excepthook = _Noting(sys.excepthook)
-    return recording
+    return opening.start_process(make)
 
 
-def _program() -> str:
-    """The script's or module's name. Under `otel-replay run`, sys.argv is not set yet."""
+def _hook(patch: Patcher) -> None:
+    """Follow the process's exit, its forks and its provider's shutdown, until `patch` is undone."""
+    hooks.at_process_end(_close)
+    patch.on_undo(lambda: hooks.forget(_close))
+    hooks.after_fork(_restart_in_forked_child)
+    patch.on_undo(lambda: hooks.forget(_restart_in_forked_child))
+    routes.before_provider_shutdown.append(_close_before_provider_shutdown)
+    patch.on_undo(lambda: routes.before_provider_shutdown.remove(_close_before_provider_shutdown))
+    patch.set(sys, "excepthook", _noting_failure(sys.excepthook, patch))
+    patch.on_undo(_stop)
+
+
+def _program_name() -> str:
+    """Return the script's or module's name. Under `otel-replay run`, `sys.argv` is not set yet."""
     words = iter(sys.orig_argv[1:])
     for word in words:
         if word == "-c":
@@ -71,51 +76,51 @@ def _program() -> str:
     return "python"
 
 
-@dataclasses.dataclass
-class _Noting:
-    """An excepthook. The run stays open for other threads, but its note has to be in the traceback."""
+def _noting_failure(previous: Callable[..., Any], patch: Patcher) -> Callable[..., None]:
+    """Return an excepthook that adds the note on how to replay before the traceback is printed.
 
-    previous: Callable[..., Any]
+    The run stays open, since other threads may go on.
+    """
 
-    def __call__(self, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-        if recording := _open():
-            recording.fail(error)
-        self.previous(kind, error, traceback)
+    def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        with untracked(), failsafe("the process's failure"):
+            if patch.on and (recording := _open_run()):
+                recording.fail(error)
+        previous(kind, error, trace)
+
+    return excepthook
 
 
 def _close(error: BaseException | None) -> None:
-    if recording := _open():
+    if recording := _open_run():
+        if status.is_unknown(error):
+            recording.mark_inexact("the process's exit status could not be seen (sys.exit shows it)")
         recording.close(error)
 
 
 def _stop() -> None:
-    if _open():
+    with failsafe("the end of the process's run"):
         _close(None)
+    scope = process_scope()
+    if scope and isinstance(scope.session, Recording):
         set_process_scope(None)
-    ending.forget(_close)
-    if isinstance(sys.excepthook, _Noting):
-        sys.excepthook = sys.excepthook.previous
 
 
-def _before_shutdown() -> None:
-    """The user's provider is about to shut down: the last moment at which it can carry the run's end."""
-    recording = _open()
+def _close_before_provider_shutdown() -> None:
+    """End the run while the user's provider can still export its end. Later calls go in a new run."""
+    recording = _open_run()
     if recording is None or recording.emitter.dormant:
         return
-    if ending.exiting():
-        recording.close(ending.error())
-    elif recording.kind == "process" and (sys.exception() or recording.delivery.exporting):
-        recording.close(sys.exception())
-        _start("process")
+    if hooks.is_exiting():
+        _close(status.ending())
+    elif recording.kind is RunKind.PROCESS and (sys.exception() or recording.delivery.exporting):
+        _close(sys.exception())
+        _start(RunKind.PROCESS)
 
 
-def _in_forked_child() -> None:
-    """By now the parent's runs are abandoned."""
+def _restart_in_forked_child() -> None:
+    """Leave the process's run to the parent, and give the child one of its own."""
     scope = process_scope()
     if scope and isinstance(scope.session, Recording):
         scope.session.abandon()
-        _start("process")
-
-
-routes.before_shutdown.append(_before_shutdown)
-ending.after_fork(_in_forked_child)
+        _start(RunKind.PROCESS)

@@ -7,21 +7,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-import orjson
+from otel_replay._storage.otlp_json import otlp_line, otlp_lines
 
-from otel_replay._data.spans import Span
+__all__ = ["Entry", "RunFile", "State", "Store", "otlp_line", "otlp_lines"]
 
 # A run stays "open" if its process is killed. A "kept" one succeeded, but the program called keep().
 State = Literal["open", "ok", "kept", "failed"]
 
-SCOPE = "otel_replay"
 _NAME = re.compile(r"\d{20}-([0-9a-f]{32})-([0-9a-f]{16})\.(open|ok|kept|failed)\.jsonl")
-_TRACE_AT = 21
+_TRACE_AT = 21  # where the trace id starts in a name
 _APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _LEAST = 16 * 1024  # what a file counts for at least, so that the cap limits their number too
 _CHECKS = 50  # while a whole cap is written
@@ -29,6 +28,8 @@ _KEPT = 0.8  # of the cap, which leaves room for what comes before the next chec
 
 
 class Entry(NamedTuple):
+    """What the name of a run's file tells about the run."""
+
     path: Path
     trace_id: str
     run_id: str
@@ -116,14 +117,17 @@ class RunFile:
             os.close(descriptor)
 
     def settle(self, state: State) -> None:
+        """Rename the file, if there is one, to say how its run ended."""
         path = f"{self._stem}.{state}.jsonl"
         if self.path and path != self.path:
             os.replace(self.path, path)
             self.path = path
 
     def remove(self) -> None:
+        """Delete the file, if there is one. A later `append` starts a new one."""
         if self.path:
-            Path(self.path).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(self.path)
             self.path, self.size = "", 0
 
     def _create(self, state: State) -> int:
@@ -135,67 +139,3 @@ class RunFile:
             descriptor = os.open(path, _APPEND | os.O_CREAT, 0o600)
         self.path = path
         return descriptor
-
-
-def otlp_lines(spans: list[Span], each: int = 16) -> bytes:
-    """`spans` on lines short enough to be read one at a time."""
-    if len(spans) <= each:
-        return otlp_line(spans)
-    return b"".join(otlp_line(spans[at : at + each]) for at in range(0, len(spans), each))
-
-
-def otlp_line(spans: Iterable[Span]) -> bytes:
-    """An OTLP/JSON export request on one line, with its line end, as a Collector's file has them."""
-    resources: list[dict[str, Any]] = []
-    service = None
-    for span in spans:
-        if span.service != service:
-            service = span.service
-            group: list[dict[str, Any]] = []
-            scopes = [{"scope": {"name": SCOPE}, "spans": group}]
-            resources.append({"resource": _resource(service), "scopeSpans": scopes})
-        group.append(_span(span))
-    try:
-        return orjson.dumps({"resourceSpans": resources}, option=orjson.OPT_APPEND_NEWLINE)
-    except TypeError:  # a lone surrogate in a name
-        import json
-
-        return json.dumps({"resourceSpans": resources}, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
-
-
-def _resource(service: str) -> dict[str, Any]:
-    return {"attributes": [{"key": "service.name", "value": {"stringValue": service}}]}
-
-
-def _span(span: Span) -> dict[str, Any]:
-    attributes = []
-    for key, value in span.attributes.items():
-        attributes.append(
-            {"key": key, "value": {"stringValue": value} if type(value) is str else _value(value)}
-        )
-    fields: dict[str, Any] = {
-        "traceId": span.trace_id,
-        "spanId": span.span_id,
-        "name": span.name,
-        "kind": 3 if span.client else 1,
-        "startTimeUnixNano": f"{span.start_ns}",
-        "endTimeUnixNano": f"{span.end_ns}",
-        "attributes": attributes,
-    }
-    if span.parent_id:
-        fields["parentSpanId"] = span.parent_id
-    if span.error:
-        fields["status"] = {"code": 2}
-    if span.links:
-        fields["links"] = [{"traceId": trace, "spanId": linked} for trace, linked in span.links]
-    return fields
-
-
-def _value(value: object) -> dict[str, object]:
-    if type(value) is int:
-        return {"intValue": f"{value}"}
-    if isinstance(value, bool):
-        return {"boolValue": value}
-    if isinstance(value, tuple):
-        return {"arrayValue": {"values": list(map(_value, value))}}
-    return {"doubleValue": value} if isinstance(value, float) else {"stringValue": str(value)}

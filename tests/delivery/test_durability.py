@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import stat
+import subprocess
+from subprocess import PIPE
 
 import pytest
 
@@ -18,17 +20,67 @@ ROUTES = pytest.mark.parametrize("setup", ["pass", "user_provider()"], ids=["pri
 
 
 @ROUTES
-def test_sigterm_flushes_and_still_ends_the_process(tmp_path, receiver, default_store, setup):
+@pytest.mark.parametrize("keep", ["all", "failures"])
+def test_a_run_that_sigterm_cuts_short_replays_from_the_store(tmp_path, receiver, default_store, setup, keep):
     program = f"""
-        otel_replay.instrument(keep="failures")
+        otel_replay.instrument()
         {setup}
+        print(fetch(), fetch(), flush=True)
+        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        if "KILL" in os.environ:
+            os.kill(os.getpid(), signal.SIGTERM)
+        fetch()
+    """
+    recorded = run(
+        script(tmp_path, program), -signal.SIGTERM, KILL="1", OTEL_REPLAY_KEEP=keep, **receiver.env
+    )
+    replayed = cli("replay", "last", status=4, **receiver.env)
+    assert replayed.stdout == recorded.stdout and "never closed" in replayed.stderr
+
+
+def test_sigterm_ends_a_native_call_that_holds_the_gil(tmp_path, receiver, default_store):
+    program = """
+        otel_replay.instrument()
         fetch()
         print(otel_replay.current_trace_id(), flush=True)
-        os.kill(os.getpid(), signal.SIGTERM)
-        print("survived", flush=True)
+        sum(range(10**18))
     """
-    trace = run(script(tmp_path, program), -signal.SIGTERM, **receiver.env).stdout.strip()
-    assert len(load(trace, receiver.folder, tmp_path / "empty")) == len(load(trace)) == 1
+    with subprocess.Popen(script(tmp_path, program), env=os.environ | receiver.env, stdout=PIPE) as process:
+        try:
+            trace = process.stdout.readline().decode().strip()
+            process.terminate()
+            assert process.wait(60) == -signal.SIGTERM
+        finally:
+            process.kill()
+    assert len(load(trace)) == 1
+
+
+@ROUTES
+def test_a_finished_run_stays_in_the_store_until_it_has_left(tmp_path, receiver, default_store, setup):
+    program = f"""
+        from otel_replay._deliver.worker import ExportWorker
+        ExportWorker.linger = 3600
+        {setup}
+        with otel_replay.record() as recorded:
+            fetch()
+        print(recorded.trace_id, flush=True)
+        os.kill(os.getpid(), signal.SIGTERM)
+    """
+    tape = load(run(script(tmp_path, program), -signal.SIGTERM, **receiver.env).stdout.strip())
+    assert (len(tape), tape.closed, receiver.spans) == (1, True, [])
+
+
+@ROUTES
+def test_a_step_reaches_the_collector_while_its_run_goes_on(tmp_path, receiver, default_store, setup):
+    program = f"""
+        {setup}
+        with otel_replay.record():
+            fetch()
+            while not os.listdir({str(receiver.folder)!r}):
+                time.sleep(0.01)
+    """
+    run(script(tmp_path, program), OTEL_BSP_SCHEDULE_DELAY="3600000", **receiver.env)
+    assert len(receiver.taped()) == 1 and not list(default_store.entries())
 
 
 @pytest.mark.parametrize("order", ["handle(); start()", "start(); handle()"])
@@ -44,17 +96,6 @@ def test_the_programs_own_sigterm_handler_runs(tmp_path, receiver, default_store
     """
     trace = run(script(tmp_path, program), 7, **receiver.env).stdout.strip()
     assert load(trace, receiver.folder, tmp_path / "empty").outcome.failed
-
-
-def test_a_handler_that_calls_the_one_before_it_is_not_killed_by_ours(tmp_path, receiver):
-    program = """
-        otel_replay.instrument()
-        before = signal.signal(signal.SIGTERM, lambda *args: callable(before) and before(*args))
-        fetch()
-        os.kill(os.getpid(), signal.SIGTERM)
-        print("survived")
-    """
-    assert run(script(tmp_path, program), **receiver.env).stdout == "survived\n"
 
 
 def test_a_killed_run_replays_to_where_it_stops_and_says_so(tmp_path):
@@ -140,13 +181,13 @@ def test_a_collector_that_hangs_holds_up_neither_the_program_nor_its_exit(tmp_pa
     program = """
         import threading
         from opentelemetry.sdk.trace.export import SpanExporter
-        from otel_replay._deliver import worker as courier
+        from otel_replay._deliver import worker
 
         class Hanging(SpanExporter):
             def export(self, spans):
                 threading.Event().wait()
 
-        courier.MOST_WAITING = 3_000_000
+        worker.MOST_WAITING = 3_000_000
         user_provider(Hanging(), shutdown_on_exit=False)
         with otel_replay.record() as recorded:
             for _ in range(60):
@@ -246,7 +287,7 @@ def test_a_process_long_run_stays_bounded_in_memory(tmp_path, receiver, default_
         for _ in range(2):
             for _ in range(300):
                 fetch(20_000), uuid.uuid4()
-            routes.flush(True)
+            routes.flush()
             print(tracemalloc.get_traced_memory()[0])
     """
     early, late = map(
@@ -262,7 +303,7 @@ def test_a_worker_forked_after_an_export_over_grpc_loses_nothing(tmp_path, defau
             with otel_replay.record() as recorded:
                 fetch()
             print(recorded.trace_id, flush=True)
-            routes.flush(True)
+            routes.flush()
             if parent and (child := os.fork()):
                 sys.exit(os.waitpid(child, 0)[1])
     """

@@ -123,6 +123,46 @@ def test_the_users_processors_see_the_tape_within_the_sdks_limits(tmp_path):
     assert run(script(tmp_path, program)).stderr == ""
 
 
+@pytest.mark.parametrize(
+    ("moving", "name"),
+    [
+        ("del provider._span_limits", "_span_limits"),
+        ("provider._active_span_processor._span_processors[0]._batch_processor = 0", "_queue"),
+        ("del context._SUPPRESS_INSTRUMENTATION_KEY", "_SUPPRESS_INSTRUMENTATION_KEY"),
+    ],
+)
+def test_a_private_name_that_the_sdk_has_moved_costs_one_warning(
+    tmp_path, receiver, default_store, moving, name
+):
+    setup = (
+        f"from opentelemetry import context; provider, _ = user_provider(shutdown_on_exit=False); {moving}"
+    )
+    done = run(script(tmp_path, f"\n    {setup}\n    SIZE = 8{OUTCOMES}"), **receiver.env)
+    [warning] = [line for line in done.stderr.splitlines() if "otel-replay" in line]
+    assert "OpenTelemetry SDK is not supported" in warning and name in warning
+    assert stored(default_store) == set(done.stdout.split()) and not receiver.spans
+
+
+def test_a_provider_that_the_program_has_dropped_is_freed(tmp_path):
+    program = """
+        import gc, threading, weakref
+        from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+        providers = weakref.WeakSet()
+        for _ in range(5):
+            provider = TracerProvider(shutdown_on_exit=False)
+            provider.add_span_processor(SpanProcessor())
+            providers.add(provider)
+            otel_replay.instrument(tracer_provider=provider)
+            with otel_replay.record():
+                fetch()
+        while len(providers) > 1 or threading.active_count() > 2:
+            time.sleep(0.05)
+            gc.collect()
+        print("freed")
+    """
+    assert run(script(tmp_path, program)).stdout == "freed\n"
+
+
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
 @pytest.mark.parametrize("users", [False, True], ids=["private", "users"])
 def test_a_large_result_and_a_burst_reach_a_real_collector(tmp_path, default_store, protocol, users):

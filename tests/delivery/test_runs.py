@@ -60,24 +60,6 @@ def test_a_process_that_calls_no_model_or_tool_leaves_nothing(tmp_path, store):
     assert not store.exists()
 
 
-@pytest.mark.parametrize(
-    ("ending", "status"),
-    [
-        ("raise ValueError", 1),
-        ("sys.exit(3)", 3),
-        ("raise SystemExit('no')", 1),
-        ("os._exit(4)", 4),
-        ("sys.excepthook = lambda *_: None; 1 / 0", 1),
-        ("sys.exit(0)", 0),
-        ("try: sys.exit(2)\nexcept SystemExit as caught: assert caught.code == 2", 0),
-    ],
-)
-def test_the_process_run_fails_when_the_process_does(tmp_path, store, ending, status):
-    run(script(tmp_path, f"otel_replay.instrument()\nfetch()\n{ending}"), status)
-    [tape] = tapes(store)
-    assert tape.outcome.failed == bool(status)
-
-
 def test_an_unsampled_span_that_ends_in_error_is_a_failed_run(tmp_path, receiver, default_store):
     program = """
         from opentelemetry.trace import StatusCode
@@ -119,7 +101,7 @@ def test_seeding_repeats_no_trace_id_and_exports_draw_nothing(tmp_path, receiver
             random.seed(0)
             with otel_replay.record() as recorded:
                 fetch()
-            routes.flush(True)
+            routes.flush()
             print(recorded.trace_id, random.random())
     """
     first, draw, second, again = run(script(tmp_path, program), **receiver.env).stdout.split()
@@ -127,23 +109,53 @@ def test_seeding_repeats_no_trace_id_and_exports_draw_nothing(tmp_path, receiver
     assert float(draw) == float(again) == random.Random(0).random()
 
 
-def test_uninstrument_ends_the_process_run_and_restores_everything(tmp_path, store):
-    program = """
+@pytest.mark.parametrize("setup", ["provider = None", "provider, _ = user_provider()"])
+def test_uninstrument_ends_the_process_run_and_restores_everything(tmp_path, store, receiver, setup):
+    program = f"""
+        import atexit, threading
         from opentelemetry import context
+        from opentelemetry.exporter.otlp.proto.http import trace_exporter
         from opentelemetry.sdk.trace import Tracer
         from starlette.applications import Starlette
+        from otel_replay._exit import hooks
+        {setup}
         def state():
-            return (sys.exit, sys.excepthook, os._exit, signal.getsignal(signal.SIGTERM), SystemExit.code,
-                    Tracer.start_span, context._RUNTIME_CONTEXT.attach, Starlette.__call__)
+            return (
+                sys.exit, type(exit).__call__, sys.excepthook, os._exit, signal.getsignal(signal.SIGTERM),
+                SystemExit.code, Tracer.start_span, context._RUNTIME_CONTEXT.attach, Starlette.__call__,
+                threading.enumerate(), provider and dict(vars(provider._active_span_processor)),
+                [vars(module).get("random") for module in exporters],
+                hasattr(sys, "monitoring") and list(map(sys.monitoring.get_tool, range(6))),
+            )
+        exporters = [module for name, module in sys.modules.items() if ".exporter.otlp." in name]
         before = state()
-        otel_replay.instrument()
-        fetch()
-        otel_replay.uninstrument()
-        fetch()
-        assert state() == before
+        for _ in range(2):
+            otel_replay.instrument()
+            fetch()
+            otel_replay.uninstrument()
+            fetch()
+            assert state() == before, (state(), before)
+        hooks._finish = lambda _: print("an exit hook ran")
+        if not (child := os.fork()):
+            fetch()
+            os._exit(0)
+        os.waitpid(child, 0)
     """
-    run(script(tmp_path, program))
-    assert [(len(tape), tape.closed) for tape in tapes(store)] == [(1, True)]
+    assert run(script(tmp_path, program), **receiver.env).stdout == ""
+    assert [(len(tape), tape.closed) for tape in tapes(store)] == [(1, True)] * 2
+    assert len(receiver.taped()) == 2
+
+
+def test_importing_registers_no_hook(tmp_path):
+    program = """
+        import atexit
+        def register(*args, **kwargs):
+            assert not sys._getframe(1).f_globals["__name__"].startswith("otel_replay")
+        atexit.register = os.register_at_fork = register
+        import otel_replay._api.instrument, otel_replay._deliver.user_provider, otel_replay._cli.replayed
+        print(otel_replay._deliver.routes.before_provider_shutdown, otel_replay._exit.hooks._after_fork)
+    """
+    assert run(script(tmp_path, program)).stdout == "[] []\n"
 
 
 def test_settings_given_to_instrument_apply_under_the_run_command(tmp_path, store):
