@@ -26,6 +26,7 @@ def _pandas() -> Any:
 
 
 def _array_parts(array: Any) -> dict[str, Any]:
+    """Take an array apart into its dtype, its shape and its data in the form that suits the dtype."""
     dtype, flat = array.dtype, array.ravel()
     parts: dict[str, Any] = {"dtype": dtype.str, "shape": list(array.shape)}
     if dtype.names:
@@ -45,6 +46,7 @@ def _array_parts(array: Any) -> dict[str, Any]:
 
 
 def _make_array(_: Any, parts: dict[str, Any]) -> Any:
+    """Build an array from what `_array_parts` gave, refusing sizes and items that no array had."""
     numpy, shape = _numpy(), expect(list, parts["shape"])
     if "columns" in parts:
         columns = parts["columns"].items()
@@ -88,6 +90,7 @@ def _column(values: Any) -> dict[str, Any]:
 
 
 def _make_column(parts: dict[str, Any]) -> Any:
+    """Build the values of a Series or Index from what `_column` gave."""
     pandas = _pandas()
     if "array" in parts:
         return parts["array"]

@@ -9,7 +9,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from types import FunctionType, MemberDescriptorType, MethodDescriptorType, WrapperDescriptorType
+from types import (
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    WrapperDescriptorType,
+)
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -53,10 +59,19 @@ _searched: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
 def register_codec(cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T]) -> None:
-    """Store instances of `cls` and its subclasses as `encode(instance)`, and rebuild them with `decode`.
+    """Say how to store a type that otel-replay can't store by itself, and how to rebuild it.
 
-    `encode` returns any storable value and must not change the instance. `decode` gets what a tape
-    holds, so it should treat that as untrusted input. Register before recording and before replaying.
+    Call it before recording and again before replaying. It replaces any earlier codec of the class.
+
+    Args:
+        cls: The class. The codec serves its subclasses too.
+        encode: Takes an instance and returns any value that can be stored. It runs while recording, so
+            it must not change or consume the instance.
+        decode: Takes what `encode` returned and gives an instance. That comes from a tape, so it should
+            be treated as untrusted input.
+
+    Raises:
+        UsageError: `cls` is no class or is one of JSON's own types, or a function is not callable.
     """
     if not (isinstance(cls, type) and callable(encode) and callable(decode)):
         raise UsageError("register_codec(cls, encode, decode) takes a class and two functions.")
@@ -76,7 +91,7 @@ def shown(name: str) -> str:
 
 
 def layout_of(cls: type) -> Layout | None:
-    """None for a class whose instances can't be stored, or must not be rebuilt from a tape."""
+    """Return how to store instances of `cls`, or None if that can't be done or undone safely."""
     try:
         return _layouts[cls]
     except KeyError:
@@ -85,6 +100,7 @@ def layout_of(cls: type) -> Layout | None:
 
 
 def _work_out(cls: type) -> Layout | None:
+    """Examine a class for `layout_of`, which remembers the answer."""
     mro = cls.__mro__
     if custom := next((_registered[each] for each in mro if each in _registered), None):
         return Layout(custom, named=True)
@@ -103,8 +119,14 @@ def _work_out(cls: type) -> Layout | None:
     # Forged state in any of these would act on the machine: delete a path, kill a process, run a command.
     if cls is object or "__del__" in members or "__call__" in members:
         return None
+    # A proxy that works out its `__dict__` would have to be run to be read.
+    if "__dict__" in members and type(members["__dict__"]) not in (
+        GetSetDescriptorType,
+        MemberDescriptorType,
+    ):
+        return None
     if kind is not ERROR:
-        closes = isinstance(members.get("close"), FunctionType) or (library and service)
+        closes = type(members.get("close")) is FunctionType or (library and service)
         if "__exit__" in members or "__aexit__" in members or (closes and kind is OBJECT and not record):
             return None
         if any(map(_has_native_state, own)):
@@ -135,6 +157,7 @@ def _has_native_state(cls: type) -> bool:
 
 
 def _is_users(cls: type) -> bool:
+    """Tell whether the class is the program's own, and not the standard library's or a package's."""
     name = str(cls.__module__)
     if name.partition(".")[0] in sys.stdlib_module_names:
         return False
@@ -146,7 +169,7 @@ def _is_users(cls: type) -> bool:
 
 
 def fields_of(value: Any, layout: Layout) -> dict[str, Any]:
-    """An instance's own state, read without running properties or `__getattr__`."""
+    """Return an instance's own state, read without running properties or `__getattr__`."""
     fields = dict(object.__getattribute__(value, "__dict__")) if layout.has_dict else {}
     # Set by `Box[int](...)`, for type checkers only.
     fields.pop("__orig_class__", None)
@@ -178,7 +201,7 @@ def set_fields(value: Any, layout: Layout, fields: dict[str, Any]) -> None:
 
 
 def find_class(name: str) -> type:
-    """The class that a tape names, if the program has loaded it. Nothing is imported."""
+    """Return the class that a tape names, or raise `Unstorable` if it is not loaded. Nothing is imported."""
     module, _, qualname = name.partition(":")
     if found := _registered_names.get(name) or imported_class(module, qualname) or _searched.get(name):
         return found

@@ -21,6 +21,7 @@ def readable(data: bytes) -> Any:
 
 
 def _plain(node: Any) -> Any:
+    """Return a stored node without its tags."""
     if type(node) is str:
         return _text(node) if node.startswith(TAG) else node
     if type(node) is list:
@@ -46,6 +47,7 @@ def _text(node: str) -> str:
 
 
 def _instance(node: dict[str, Any]) -> Any:
+    """Return a stored instance as its content, with its class and fields where it has any."""
     kind = node[TAG]
     name = node.get("class", kind).rpartition(":")[2].rpartition("<locals>.")[2]
     content = _plain(node.get("items", node.get("value")))

@@ -41,6 +41,7 @@ def _message(error: BaseException) -> str | None:
 
 
 def _parts(error: BaseException) -> dict[str, Any]:
+    """Return the exception's arguments, chain, built-in fields and message."""
     parts = {}
     for name, descriptor in _descriptors(error).items():
         with suppress(AttributeError):
@@ -94,14 +95,16 @@ def keep_message(error: BaseException, message: Any) -> None:
             error.__class__ = type(cls.__name__, (cls,), {**body, "__qualname__": cls.__qualname__, COPY: 1})
 
 
-# Marks such a subclass, so that it is never mistaken for the class whose name it bears.
+# An attribute of such a subclass, so that it is never mistaken for the class whose name it bears.
 COPY = "_otel_replay_copy"
 
 ERROR = Kind(
     "error",
     BaseException,
     _make,
-    lambda error: [error.message, list(error.exceptions)] if isinstance(error, BaseExceptionGroup) else None,
+    lambda error: (
+        [error.message, list(error.exceptions)] if issubclass(type(error), BaseExceptionGroup) else None
+    ),
     _parts,
     _fill,
     base=True,

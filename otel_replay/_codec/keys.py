@@ -11,8 +11,8 @@ from otel_replay._codec.classes import Layout, fields_of
 from otel_replay._codec.exceptions import ERROR
 from otel_replay._codec.orm import MAPPED
 from otel_replay._codec.standard import OBJECT
-from otel_replay._codec.tags import LACKS, REF
-from otel_replay._codec.writer import Writer, as_plain
+from otel_replay._codec.tags import OMITTED, REF
+from otel_replay._codec.writer import ValueWriter, as_plain
 
 # A plain object that reaches more others than this is taken for a service, not for data.
 MAX_OBJECTS = 100
@@ -21,9 +21,9 @@ MAX_REPEATS = 100_000
 
 
 def key(value: Any, loaded: bool = False) -> bytes:
-    """JSON for matching. Unstorable things and services appear as their type's name alone.
+    """Return JSON to match `value` by. Services and what can't be stored appear as their type's name.
 
-    With `loaded`, for noticing a change, a database's row is more than its primary key.
+    With `loaded`, which is for noticing a change, a database's row is more than its primary key.
     """
     return as_plain(value) or _KeyWriter(loaded).write(value)
 
@@ -32,7 +32,9 @@ class _Service(BaseException):
     """Leaves the walk of a plain object as soon as it turns out not to be data."""
 
 
-class _KeyWriter(Writer):
+class _KeyWriter(ValueWriter):
+    """A walk that gives equal values equal JSON, however their parts are shared or their sets ordered."""
+
     def __init__(self, loaded: bool) -> None:
         super().__init__()
         self.loaded = loaded
@@ -43,6 +45,7 @@ class _KeyWriter(Writer):
         self.room: int | None = None
 
     def node(self, value: Any, depth: int) -> Any:
+        """Write a shared part out each time, cut cycles, and sort the members of a set."""
         if type(value) is str or value is None:
             return super().node(value, depth)
         at = id(value)
@@ -66,11 +69,12 @@ class _KeyWriter(Writer):
         return node
 
     def instance(self, value: Any, layout: Layout, depth: int) -> Any:
+        """Write an instance, or only its class's name if it turns out to be a service and not data."""
         self.open.setdefault(id(value), 0)
         if layout.kind is not OBJECT or (layout.record and not (layout.library and layout.service)):
             return super().instance(value, layout, depth)
         if layout.service:
-            return self.lack(type(value))
+            return self.omit(type(value))
         if self.room is not None:
             self.room -= 1
             if self.room < 0:
@@ -80,27 +84,30 @@ class _KeyWriter(Writer):
         try:
             return super().instance(value, layout, depth)
         except _Service:
-            return f"{LACKS} {self.class_name(type(value))}"
+            return f"{OMITTED} {self.class_name(type(value))}"
         finally:
             self.room = None
 
-    def lack(self, cls: type, why: str = "") -> str:
+    def omit(self, cls: type, why: str = "") -> str:
         if self.room is not None:
             raise _Service
-        return f"{LACKS} {self.class_name(cls)}"
+        return f"{OMITTED} {self.class_name(cls)}"
 
     def class_name(self, cls: type) -> str:
         return cls.__name__
 
     def items(self, value: Any, layout: Layout) -> Any:
+        if layout.kind is ERROR:
+            # The message may hold an address, and the context is whatever was being handled at the time.
+            return list(vars(BaseException)["args"].__get__(value))
         items = super().items(value, layout)
         if layout.kind is MAPPED:
             # Which of a stored row's attributes are loaded depends on who has looked at them.
             return list(items["identity"]) if items["identity"] and not self.loaded else items["attributes"]
-        # The message may hold an address, and the context is whatever was being handled at the time.
-        return items["args"] if layout.kind is ERROR else items
+        return items
 
     def fields(self, value: Any, layout: Layout) -> dict[str, Any]:
+        """Return the instance's fields, without those that come and go as it is used."""
         cls = type(value)
         fields = fields_of(value, layout)
         if "__pydantic_fields_set__" in fields:
@@ -110,5 +117,5 @@ class _KeyWriter(Writer):
             name: field
             for name, field in fields.items()
             if not name.startswith(("__pydantic_", "_attrs_cached_hash"))
-            and not any(isinstance(vars(each).get(name), cached_property) for each in cls.__mro__)
+            and not any(issubclass(type(vars(each).get(name)), cached_property) for each in cls.__mro__)
         }

@@ -39,6 +39,7 @@ class Kind:
         return imported_class(module, name)
 
     def cls(self) -> type:
+        """Return the type, importing only from the standard library. Raise `Unstorable` if it is absent."""
         if found := self.loaded():
             return found
         module, _, name = str(self.home).partition(":")

@@ -11,7 +11,7 @@ from otel_replay._codec.tags import expect
 
 
 def pairs(named: Iterable[tuple[Any, Any]]) -> list[dict[Any, Any]]:
-    """Headers may repeat, yet each has to be a JSON pair for redaction to know it by name."""
+    """Return each name and value as a dict of its own: names may repeat, and redaction goes by them."""
     return [{name: value} for name, value in named]
 
 
@@ -28,6 +28,8 @@ def _validation_parts(error: Any) -> dict[str, Any]:
 
 
 def _make_validation_error(cls: Any, parts: dict[str, Any]) -> Any:
+    """Build a pydantic error that lists the same problems, with the same messages."""
+
     def rebuilt(line: dict[str, Any]) -> dict[str, Any]:
         # A standard error gets its link back only from its type's name; any other keeps its message.
         for source in ("python", "json"):
@@ -62,6 +64,7 @@ _RESPONSE = ("headers", "_request", "history", "_elapsed", "_encoding", "is_clos
 
 
 def _response_parts(response: Any) -> dict[str, Any]:
+    """Take an httpx response apart, without reading a body that has not been read."""
     state = vars(response)
     kept = ("http_version", "reason_phrase")
     return {
@@ -73,6 +76,7 @@ def _response_parts(response: Any) -> dict[str, Any]:
 
 
 def _make_response(cls: Any, parts: dict[str, Any]) -> Any:
+    """Build an httpx response from what `_response_parts` gave."""
     # The content is decoded already, so the headers, which may say gzip, go on afterwards.
     content = expect(bytes, parts["content"] or b"")
     response = cls(parts["status"], content=content, extensions=parts["extensions"])
@@ -85,6 +89,7 @@ def _make_response(cls: Any, parts: dict[str, Any]) -> Any:
 
 
 def _httpx_kinds(module: str) -> list[Kind]:
+    """Return the kinds for httpx, or for its fork of that name."""
     return [
         Kind(f"{module}.URL", f"{module}:URL", lambda cls, text: cls(text), str, text=True),
         Kind(

@@ -21,9 +21,9 @@ def restore(target: Any, recorded: Any) -> bool:
     try:
         if _Merger().merge(target, recorded) is not target:
             return False
-        lacks: list[str] = []
-        dumps(target, lacks)
-        return shown(name_of(Missing)) not in lacks
+        omitted: list[str] = []
+        dumps(target, omitted)
+        return shown(name_of(Missing)) not in omitted
     except Exception:
         return False
 
@@ -36,6 +36,8 @@ def _mutable(value: Any) -> Layout | None:
 
 
 class _Merger:
+    """One update of a live value to a recorded one, which keeps as many of its objects as it can."""
+
     def __init__(self) -> None:
         # By the id of a recorded part: the part, and the live object that stands for it.
         self.merged: dict[int, tuple[Any, Any]] = {}
@@ -66,6 +68,7 @@ class _Merger:
         return live
 
     def contents(self, live: Any, recorded: Any) -> Any:
+        """Return the recorded items or fields, each merged into the live one that it corresponds to."""
         if type(recorded) is dict:
             return {name: self.merge(live.get(name, _ABSENT), item) for name, item in recorded.items()}
         if type(recorded) is not list:

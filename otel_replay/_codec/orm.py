@@ -26,16 +26,17 @@ def _make_instance(cls: Any, _: Any) -> Any:
 
 
 def _loaded(instance: Any) -> dict[str, Any]:
-    """Only what is loaded already: reading anything else would run a query."""
+    """Return the identity and the attributes that are loaded. Reading any other would run a query."""
     attributes = dict(vars(instance))
     state = attributes.pop(_STATE)
     for name, value in attributes.items():
         if name in state.mapper.relationships and state.mapper.relationships[name].uselist:
-            attributes[name] = list(value.values() if isinstance(value, dict) else value)
+            attributes[name] = list(value.values() if issubclass(type(value), dict) else value)
     return {"identity": state.identity, "attributes": attributes}
 
 
 def _fill(instance: Any, stored: dict[str, Any]) -> None:
+    """Give a new instance its recorded attributes, and detach it if it had been saved."""
     orm, state = sys.modules["sqlalchemy.orm"], vars(instance)[_STATE]
     for name, value in stored["attributes"].items():
         if name in state.mapper.relationships:

@@ -56,6 +56,8 @@ def entries(node: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
 
 
 class _Reader:
+    """One walk over one stored value. If `lenient`, a part that can't be rebuilt becomes a `Missing`."""
+
     def __init__(self, lenient: bool) -> None:
         self.lenient = lenient
         self.missing = 0
@@ -66,6 +68,7 @@ class _Reader:
         self.classes: dict[str, type | Unstorable] = {}
 
     def value(self, node: Any, depth: int) -> Any:
+        """Return the value that any node stands for."""
         self.size += 1
         cls = type(node)
         if not (node.startswith(TAG) if cls is str else cls is dict or cls is list):
@@ -111,6 +114,7 @@ class _Reader:
         return value
 
     def text(self, node: str) -> Any:
+        """Return the value of a tagged string."""
         name, _, text = node[len(TAG) :].partition(" ")
         match name:
             case "str":
@@ -130,6 +134,7 @@ class _Reader:
         return self.instance({TAG: name, "value": text}, 0)
 
     def instance(self, node: dict[str, Any], depth: int) -> Any:
+        """Make an instance and fill it, through its kind's own functions alone."""
         cls, layout = self.class_of(node)
         kind = layout.kind
         lenient, missing = self.lenient, self.missing
@@ -161,6 +166,7 @@ class _Reader:
             self.lenient = lenient
 
     def part(self, node: dict[str, Any], name: str, depth: int, lenient: bool = False) -> Any:
+        """Return one named part of an instance's node."""
         stored = node.get(name)
         if type(stored) is list and node[TAG] in ("set", "frozenset", "dict_keys"):
             return [self.hashable(member, depth + 1) for member in stored]
@@ -173,6 +179,7 @@ class _Reader:
         return self.value(stored, depth)
 
     def class_of(self, node: dict[str, Any]) -> tuple[type, Layout]:
+        """Return the class that a node names, and its layout. Raise unless it is safe to rebuild."""
         name = node.get("class")
         if name is None:
             if node[TAG] not in BY_NAME:

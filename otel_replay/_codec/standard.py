@@ -6,10 +6,11 @@ Each goes through the base type's own methods, so that a subclass's overrides ne
 from __future__ import annotations
 
 import datetime
+import gc
 import os
 import sys
 import time
-from collections import OrderedDict, defaultdict, deque
+from collections import ChainMap, OrderedDict, defaultdict, deque
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
@@ -72,6 +73,24 @@ def _in_order(base: Any, items: list[Any]) -> Any:
 def _fill_ordered(target: Any, items: dict[Any, Any]) -> None:
     for name, item in items.items():
         OrderedDict.__setitem__(target, name, item)
+
+
+def _proxied(proxy: Any) -> dict[Any, Any]:
+    if not _reads_natively(proxy):
+        raise TypeError("reading the mapping would run its own code")
+    return dict(proxy)
+
+
+def _reads_natively(mapping: Any) -> bool:
+    """Tell whether going through `mapping` runs no code of the program's, which could load or use it up."""
+    cls = type(mapping)
+    if cls is MappingProxyType:  # it shows what it wraps only to the garbage collector
+        return all(map(_reads_natively, gc.get_referents(mapping)))
+    if cls is ChainMap:  # it looks each key up in each map, which would fill a defaultdict
+        return all(type(each) is dict for each in mapping.maps)
+    base = OrderedDict if issubclass(cls, OrderedDict) else dict
+    names = ("keys", "__iter__", "__getitem__", "__getattribute__")
+    return cls is defaultdict or all(getattr(cls, name, None) is getattr(base, name) for name in names)
 
 
 def _make_defaultdict(cls: Any, factory: Any) -> Any:
@@ -210,7 +229,7 @@ add(
         "defaultdict",
         defaultdict,
         _make_defaultdict,
-        lambda mapping: mapping.default_factory,
+        vars(defaultdict)["default_factory"].__get__,
         lambda mapping: dict(dict.items(mapping)),
         dict.update,
         base=True,
@@ -219,13 +238,13 @@ add(
         "deque",
         deque,
         _make_deque,
-        lambda queue: queue.maxlen,
+        vars(deque)["maxlen"].__get__,
         lambda queue: list(deque.__iter__(queue)),
         deque.extend,
         base=True,
     ),
     Kind("namespace", SimpleNamespace, lambda cls, _: SimpleNamespace.__new__(cls), base=True),
-    Kind("mappingproxy", MappingProxyType, lambda cls, items: cls(expect(dict, items)), dict),
+    Kind("mappingproxy", MappingProxyType, lambda cls, items: cls(expect(dict, items)), _proxied),
     Kind("dict_keys", type({}.keys()), lambda _, keys: dict.fromkeys(expect(list, keys)).keys(), list),
     Kind(
         "dict_values", type({}.values()), lambda _, items: dict(enumerate(expect(list, items))).values(), list

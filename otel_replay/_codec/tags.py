@@ -1,4 +1,4 @@
-"""The marks and limits of format 1. Stored tapes depend on them: add, but never change one."""
+"""The tags and limits of format 1. Stored tapes depend on them: add, but never change one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ ID = TAG + "id"
 REF = TAG + "ref"
 AT = TAG + "at"
 ENTRY = TAG + "entry"
-LACKS = TAG + "lacks"
+OMITTED = TAG + "lacks"
 
 # Levels of JSON. orjson stops at 255, and the tape puts a few of its own around a value.
 MAX_DEPTH = 200

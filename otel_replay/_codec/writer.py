@@ -1,4 +1,4 @@
-"""Values to JSON."""
+"""Turns values into JSON, reading their state directly so that none is consumed or changed."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ import orjson
 
 from otel_replay._codec.classes import Layout, fields_of, layout_of, name_of, shown
 from otel_replay._codec.standard import OBJECT
-from otel_replay._codec.tags import AT, ENTRY, ID, LACKS, MAX_DEPTH, REF, TAG, TOO_DEEP, escape, has_tag
+from otel_replay._codec.tags import AT, ENTRY, ID, MAX_DEPTH, OMITTED, REF, TAG, TOO_DEEP, escape, has_tag
 
 SECRET = "__REDACTED_SECRET__"
 
 
-def dumps(value: Any, lacks: list[str] | None = None) -> bytes:
-    """JSON from which `loads` gives `value` back, with its types. Never raises or changes the value.
+def dumps(value: Any, omitted: list[str] | None = None) -> bytes:
+    """Return JSON from which `loads` gives `value` back, with its types. It never changes the value.
 
-    A part that can't be stored becomes a marker, and the name of its type is added to `lacks`.
+    A part that can't be stored is replaced by the name of its type, which is also added to `omitted`.
     """
-    return as_plain(value) or Writer().write(value, lacks)
+    return as_plain(value) or ValueWriter().write(value, omitted)
 
 
 def as_plain(value: Any) -> bytes | None:
-    """The value's JSON, if that alone brings it back: orjson itself would turn a tuple into a list."""
+    """Return plain JSON if that alone brings the value back. orjson would turn a tuple into a list."""
     try:
         if type(value) is str:
             return None if value.startswith(TAG) else orjson.dumps(value)
@@ -55,8 +55,8 @@ def as_plain(value: Any) -> bytes | None:
     return None
 
 
-class Writer:
-    """One walk over one value."""
+class ValueWriter:
+    """One walk over one value, which builds a tree of nodes that orjson can write."""
 
     def __init__(self) -> None:
         # By id: the value, which keeps the id in use, and its node.
@@ -64,15 +64,17 @@ class Writer:
         self.labels: dict[int, tuple[int, Any]] = {}
         # How often each value is open above this point, among those that are built from their parts.
         self.open: dict[int, int] = {}
-        self.lacks: list[str] = []
+        self.omitted: list[str] = []
+        self.library_objects = 0  # how many of them are open above this point
 
-    def write(self, value: Any, lacks: list[str] | None = None) -> bytes:
+    def write(self, value: Any, omitted: list[str] | None = None) -> bytes:
         data = orjson.dumps(self.node(value, 0))
-        if lacks is not None:
-            lacks.extend(name for name in dict.fromkeys(self.lacks) if name not in lacks)
+        if omitted is not None:
+            omitted.extend(name for name in dict.fromkeys(self.omitted) if name not in omitted)
         return data
 
     def node(self, value: Any, depth: int) -> Any:
+        """Return the node for any value: itself, tagged text, a reference, a container or an omission."""
         cls = type(value)
         if cls is str:
             return value if _is_plain_text(value) else f"{TAG}str {escape(value)}"
@@ -90,8 +92,8 @@ class Writer:
         if id(value) in self.seen:
             return self.again(value, depth)
         if depth >= MAX_DEPTH:
-            return self.lack(cls, f" {TOO_DEEP}")
-        known, lacked = len(self.seen), len(self.lacks)
+            return self.omit(cls, f" {TOO_DEEP}")
+        known, omitted_before = len(self.seen), len(self.omitted)
         try:
             if cls is dict:
                 return self.mapping(value, depth + 1)
@@ -102,19 +104,19 @@ class Writer:
                     out.append(self.node(item, depth + 1))
                 return out
             if layout := layout_of(cls):
-                node = self.instance(value, layout, depth + 1)
-                # Half of a library's object is of no use, and its insides may hold credentials.
-                if len(self.lacks) == lacked or layout.kind is not OBJECT or not _is_opaque(layout):
-                    return node
+                if layout.kind is OBJECT and layout.library and not layout.record:
+                    return self.library_object(value, layout, depth + 1)
+                return self.instance(value, layout, depth + 1)
         except Exception:
             pass
         # Nothing later may refer to the nodes that are dropped here.
         while len(self.seen) > known:
             self.seen.popitem()
-        del self.lacks[lacked:]
-        return self.lack(cls)
+        del self.omitted[omitted_before:]
+        return self.omit(cls)
 
     def mapping(self, value: dict[Any, Any], depth: int) -> dict[str, Any]:
+        """Return the node for a dict. A key that is not plain text is stored in an entry of its own."""
         out: dict[str, Any] = {}
         self.seen[id(value)] = value, out
         for at, (name, item) in enumerate(value.copy().items()):
@@ -131,6 +133,7 @@ class Writer:
         return out
 
     def instance(self, value: Any, layout: Layout, depth: int) -> Any:
+        """Return the node for an instance: its kind, its class, and its value, items and fields."""
         kind = layout.kind
         out: dict[str, Any] = {TAG: kind.name}
         if layout.named:
@@ -161,6 +164,18 @@ class Writer:
             out["fields"] = self.mapping(fields, depth + 1)
         return out
 
+    def library_object(self, value: Any, layout: Layout, depth: int) -> Any:
+        """Return the node for a library's plain object, or raise at its first part that can't be stored.
+
+        Half of one is of no use, and may hold credentials. Walking on could take for ever, since what
+        is dropped would be walked again from every object that refers to it.
+        """
+        self.library_objects += 1
+        try:
+            return self.instance(value, layout, depth)
+        finally:
+            self.library_objects -= 1
+
     def again(self, value: Any, depth: int) -> Any:
         """Label the node where the value first appeared, and refer to that."""
         node = self.seen[id(value)][1]
@@ -173,10 +188,13 @@ class Writer:
                 node[ID] = label
         return f"{REF} {self.labels[id(node)][0]}"
 
-    def lack(self, cls: type, why: str = "") -> str:
+    def omit(self, cls: type, why: str = "") -> str:
+        """Note that an instance of `cls` can't be stored, and return the node that says so."""
+        if self.library_objects:
+            raise TypeError("part of a library's object can't be stored")
         name = escape(shown(self.class_name(cls))) + why
-        self.lacks.append(name)
-        return f"{LACKS} {name}"
+        self.omitted.append(name)
+        return f"{OMITTED} {name}"
 
     def class_name(self, cls: type) -> str:
         return name_of(cls)
@@ -187,10 +205,6 @@ class Writer:
 
     def fields(self, value: Any, layout: Layout) -> dict[str, Any]:
         return fields_of(value, layout)
-
-
-def _is_opaque(layout: Layout) -> bool:
-    return layout.library and not layout.record
 
 
 def _is_plain_text(text: str) -> bool:
