@@ -12,17 +12,51 @@ if TYPE_CHECKING:
     from otel_replay._api.recorder import Recorder, record
     from otel_replay._api.tool import tool
     from otel_replay._codec import register_codec
-    from otel_replay.errors import Diverged, OtelReplayError, Refused, ReplayError
-    from otel_replay.tape import Tape
+    from otel_replay._report.divergence import Divergence
+    from otel_replay._report.report import Report
+    from otel_replay.errors import (
+        AmbiguousTrace,
+        DamagedTape,
+        Diverged,
+        LimitExceeded,
+        MalformedTraceId,
+        MissingSpans,
+        NewerFormat,
+        NoTape,
+        OtelReplayError,
+        Refused,
+        ReplayError,
+        SourceError,
+        TapeEnded,
+        TraceNotFound,
+        Unstorable,
+        UsageError,
+    )
+    from otel_replay.tape import Step, Tape
 
 __all__ = [
+    "AmbiguousTrace",
+    "DamagedTape",
     "Diverged",
+    "Divergence",
+    "LimitExceeded",
+    "MalformedTraceId",
+    "MissingSpans",
+    "NewerFormat",
+    "NoTape",
     "OtelReplayError",
     "Player",
     "Recorder",
     "Refused",
     "ReplayError",
+    "Report",
+    "SourceError",
+    "Step",
     "Tape",
+    "TapeEnded",
+    "TraceNotFound",
+    "Unstorable",
+    "UsageError",
     "current_trace_id",
     "instrument",
     "load",
@@ -35,13 +69,32 @@ __all__ = [
 
 # Imported on first use, so that the CLI starts quickly and the pytest plugin costs nothing until used.
 _HOMES = {
-    "_codec": ("register_codec",),
-    "errors": ("Diverged", "OtelReplayError", "Refused", "ReplayError"),
     "_api.instrument": ("current_trace_id", "instrument", "uninstrument"),
     "_api.player": ("Player", "load", "replay"),
     "_api.recorder": ("Recorder", "record"),
-    "tape": ("Tape",),
     "_api.tool": ("tool",),
+    "_codec": ("register_codec",),
+    "_report.divergence": ("Divergence",),
+    "_report.report": ("Report",),
+    "errors": (
+        "AmbiguousTrace",
+        "DamagedTape",
+        "Diverged",
+        "LimitExceeded",
+        "MalformedTraceId",
+        "MissingSpans",
+        "NewerFormat",
+        "NoTape",
+        "OtelReplayError",
+        "Refused",
+        "ReplayError",
+        "SourceError",
+        "TapeEnded",
+        "TraceNotFound",
+        "Unstorable",
+        "UsageError",
+    ),
+    "tape": ("Step", "Tape"),
 }
 
 

@@ -6,23 +6,28 @@ from typing import Any
 
 
 class OtelReplayError(Exception):
-    """The base of all our errors. The message says what happened and what to do next."""
+    """The base of all our errors. The message says what happened and what to do next.
+
+    Attributes:
+        exit_status: The status with which the `otel-replay` command ends on this error: 2 for a
+            `UsageError`, 3 for a `ReplayError`, and 4 for any other.
+    """
 
     exit_status = 4
 
 
 class UsageError(OtelReplayError):
-    """An argument or setting that cannot be right."""
+    """An argument or a setting is wrong. The message says what is accepted."""
 
     exit_status = 2
 
 
 class MalformedTraceId(UsageError):
-    """Text that is no trace id, link or file."""
+    """The text given for a trace is no trace id, link or file name."""
 
 
 class AmbiguousTrace(UsageError):
-    """A name that fits several runs. The message lists them."""
+    """The name given for a trace fits several runs. The message lists them."""
 
 
 class TraceNotFound(OtelReplayError):
@@ -30,7 +35,7 @@ class TraceNotFound(OtelReplayError):
 
 
 class SourceError(OtelReplayError):
-    """A file or back end that cannot be read."""
+    """A file or a back end can't be read, or its answer makes no sense."""
 
 
 class NoTape(OtelReplayError):
@@ -58,13 +63,21 @@ class TapeEnded(OtelReplayError):
 
 
 class ReplayError(OtelReplayError):
-    """A replay that could not follow its tape."""
+    """A replay could not follow its tape. This is the base of `Diverged`, `Refused` and `Unstorable`."""
 
     exit_status = 3
 
 
 class Diverged(ReplayError):
-    """The program did something other than what was recorded. `divergence` has the facts as data."""
+    """The program did something other than what was recorded.
+
+    Args:
+        message: The report: what differs, where, and what to do next.
+        divergence: The same facts as data.
+
+    Attributes:
+        divergence: The `Divergence` that the message was made from.
+    """
 
     def __init__(self, message: str, divergence: Any = None) -> None:
         super().__init__(message)
@@ -72,11 +85,14 @@ class Diverged(ReplayError):
 
 
 class Refused(ReplayError):
-    """The guard stopped a side effect that the tape does not cover."""
+    """The replay stopped a side effect that the tape does not cover. The message says how to allow it."""
 
 
 class Unstorable(ReplayError):
-    """A recorded value whose type could not be stored, or cannot be rebuilt here."""
+    """The replay needs a value that could not be stored when recording, or can't be rebuilt here.
+
+    Return plain data in its place, or use `register_codec`, and record again.
+    """
 
 
 class Abort(BaseException):

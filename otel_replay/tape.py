@@ -38,7 +38,7 @@ class Note(StrEnum):
 # program before its end; still open when the run ended; or with a result that the tape lacks.
 Ending = Literal["done", "error", "cancelled", "left", "open", "lacking"]
 
-# A turn is a place in the run's order: a count, times CALLBACKS, plus how many of the run's callbacks
+# A position is a place in the run's order: a count, times CALLBACKS, plus how many of the run's callbacks
 # an event loop had called by then, modulo CALLBACKS.
 CALLBACKS = 1 << 16
 
@@ -57,7 +57,32 @@ class Failure:
 
 @dataclass(slots=True)
 class Step:
-    """One call to the outside. All that it holds is redacted."""
+    """One recorded call to the outside, such as a model call or a tool call. All that it holds is redacted.
+
+    Attributes:
+        number: Its place among the run's steps, from 1, in the order in which they started.
+        kind: "model", "tool", "http", "process", "sql", or another word that an instrumentor chose.
+        name: Its name for people, such as "chat gpt-4o" or a tool's name.
+        target: What was called, such as "POST /v1/chat/completions". It is empty for a tool.
+        read_segments: The function behind `body` and `segments`.
+        parts: The result as it is stored: one part, or one for each item of a stream.
+        ending: "done" if it gave its last part, "error" if it raised, "cancelled" if it was cancelled
+            while it waited, "left" if the program closed it early, "open" if the run ended first, or
+            "lacking" if its result could not be recorded.
+        error: The exception that it raised. For a generator that returned a value, its StopIteration.
+        http: Whether `parts` are an HTTP response's head and then the chunks of its body.
+        partial: Whether the call failed before all of its body was sent.
+        read_only: Whether it has no side effect, so that a loose replay or a fork may run it for real.
+        changed: The arguments that a tool changed, stored as they were afterwards.
+        task: The name of the task or thread that made the call. The run's first task is "".
+        inner: The name of the task in which a tool's body ran.
+        parent: The number of the tool whose body made the call, or 0.
+        site: The place in the user's code, such as "agent.py:41 in plan".
+        start_ns: When it started, in nanoseconds since the epoch.
+        end_ns: When it ended, in nanoseconds since the epoch.
+        positions: The places of its start, its parts and its end in the order of the run's events.
+        attributes: The attributes of its span, such as token counts. No checksum covers them.
+    """
 
     number: int
     kind: str
@@ -66,23 +91,23 @@ class Step:
     read_segments: Callable[[], list[bytes]] = field(repr=False, compare=False)
     parts: list[bytes] = field(default_factory=list, repr=False)
     ending: Ending = "done"
-    error: Failure | None = None  # for a generator that returned a value, its StopIteration
-    http: bool = False  # `parts` are a head and the body's chunks
-    partial: bool = False  # the call failed before all of its body was sent
+    error: Failure | None = None
+    http: bool = False
+    partial: bool = False
     read_only: bool = False
-    changed: bytes = b""  # the arguments that a tool changed, as they were afterwards
+    changed: bytes = b""
     task: str = ""
-    inner: str = ""  # the task of a tool's body
-    parent: int = 0  # the tool that made this step, if any
+    inner: str = ""
+    parent: int = 0
     site: str = ""
     start_ns: int = 0
     end_ns: int = 0
-    positions: list[int] = field(default_factory=list, repr=False)  # one for each part, then one for the end
-    attributes: Attributes = field(default_factory=dict, repr=False)  # its span's; not checksummed
+    positions: list[int] = field(default_factory=list, repr=False)
+    attributes: Attributes = field(default_factory=dict, repr=False)
 
     @property
     def body(self) -> bytes:
-        """The whole request. It is rebuilt on each use; reading steps in order is fastest."""
+        """The whole request. It is rebuilt on each use, which is fastest if steps are read in order."""
         return b"".join(self.read_segments())
 
     @property
@@ -92,6 +117,7 @@ class Step:
 
     @property
     def label(self) -> str:
+        """The step as reports name it, such as "chat gpt-4o" or "tool search"."""
         return self.name if self.kind in ("model", "http") else f"{self.kind} {self.name}"
 
 
@@ -132,7 +158,33 @@ class RunSummary:
 
 @dataclass(slots=True)
 class Tape:
-    """All that one run saw of the outside. Iterating gives its steps, in the order they started."""
+    """All that one run saw of the outside, as `load` returns it.
+
+    Iterating gives its steps in the order in which they started, and `len()` counts them.
+
+    Attributes:
+        trace_id: The id of the trace, as 32 hex digits.
+        run_id: The id of the run's own span, which tells apart the runs of one trace.
+        name: The run's name.
+        kind: What made it a run: "block", "span", "process" or "command".
+        start_ns: When it started, in nanoseconds since the epoch.
+        end_ns: When it ended, or when its last step did if the tape was never closed.
+        steps: Its steps, also those made inside tools.
+        reads: The clock readings, ids and random draws, grouped by the function that read them.
+        sync_points: The place in the run's order of each timer and job, or 0 for one never reached.
+        notes: Data about the run as a whole, by name, such as its "arguments" or its web "request".
+        gaps: What could not be recorded, each as a clause. A tape with any does not replay exactly.
+        outcome: How the run ended, or None if the tape was never closed.
+        command: The command line of the recorded process.
+        directory: The working folder of that process.
+        entry: The decorated function that made the run, as "module:function", or "".
+        python: The version of Python that recorded it.
+        hash_seed: The value of PYTHONHASHSEED, if it was set.
+        time_zone: The name of the local time zone.
+        utc_offset: That zone's offset when the run started, in seconds east of UTC.
+        forked_from: The id of the trace whose replay this run records, or "".
+        own: Whether it was read from the user's own store, so that its command may be run again.
+    """
 
     trace_id: str
     run_id: str
@@ -141,23 +193,24 @@ class Tape:
     start_ns: int = 0
     end_ns: int = 0
     steps: list[Step] = field(default_factory=list, repr=False)
-    reads: list[Reads] = field(default_factory=list, repr=False)  # in the order of each one's first read
-    sync_points: dict[str, int] = field(default_factory=dict, repr=False)  # turns; 0 for one never reached
-    notes: dict[str, bytes] = field(default_factory=dict, repr=False)  # "arguments", "request", ...
-    gaps: list[str] = field(default_factory=list)  # what could not be recorded
-    outcome: Outcome | None = None  # None if the tape was never closed
+    reads: list[Reads] = field(default_factory=list, repr=False)
+    sync_points: dict[str, int] = field(default_factory=dict, repr=False)
+    notes: dict[str, bytes] = field(default_factory=dict, repr=False)
+    gaps: list[str] = field(default_factory=list)
+    outcome: Outcome | None = None
     command: list[str] = field(default_factory=list)
     directory: str = ""
-    entry: str = ""  # module:function of a decorated function
+    entry: str = ""
     python: str = ""
     hash_seed: str = ""
     time_zone: str = ""
     utc_offset: int = 0
-    forked_from: str = ""  # the trace whose replay this one records
-    own: bool = False  # read from the user's own store, so its command may be rerun
+    forked_from: str = ""
+    own: bool = False
 
     @property
     def closed(self) -> bool:
+        """Whether the run's end is on the tape. It is not if the process was killed or is still running."""
         return self.outcome is not None
 
     def __iter__(self) -> Iterator[Step]:
@@ -170,4 +223,5 @@ class Tape:
         return True
 
     def step(self, number: int) -> Step | None:
+        """Return the step whose number is `number`, or None if there is none."""
         return next((step for step in self.steps if step.number == number), None)

@@ -109,6 +109,7 @@ def _send(modules: tuple[str, ...], size: int) -> list[Span]:
 
 
 def _read_back(source: str, sent: list[Span], patience: float) -> list[Span]:
+    """Poll the source until every span that was sent has arrived or time is up. Return those that did."""
     name, expected = TraceName(sent[0].trace_id), {span.span_id for span in sent}
     place, arrived = None, []
     for _ in polls(patience):
@@ -148,7 +149,7 @@ def diagnose(sent: list[Span], arrived: list[Span]) -> Iterator[str]:
             stripped += 1
             kept_counts.append(len(span.attributes.keys() & copy.keys()))
         for name in pieces.keys() & copy.keys():
-            # Some back ends end a value that they cut with a mark.
+            # Some back ends end a value that they cut with a note that says so.
             value = str(copy[name]).removesuffix("...").removesuffix("…")
             if value != pieces[name] and value and pieces[name].startswith(value):
                 cut_lengths.append(len(value))

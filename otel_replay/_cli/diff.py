@@ -10,7 +10,7 @@ from otel_replay._cli.looking import source_option
 from otel_replay._storage.sources import load
 from otel_replay._viewer import terminal
 from otel_replay._viewer.comparison import compare
-from otel_replay._viewer.story import read
+from otel_replay._viewer.transcript import read
 
 
 @click.command()

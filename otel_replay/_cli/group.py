@@ -26,6 +26,8 @@ _COMMANDS = {
 
 
 class _Commands(click.Group):
+    """Imports a subcommand only when it is used, and turns our errors into messages and exit statuses."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

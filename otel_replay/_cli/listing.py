@@ -23,6 +23,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 
 def _time(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+    """Parse an option that gives an age or a date."""
     if text is None:
         return None
     try:
@@ -67,6 +68,7 @@ def command(
 
 
 def _table(runs: list[RunSummary], traces: Counter[str]) -> Iterator[str]:
+    """Yield a heading and a line for each run. A trace with several runs shows their ids too."""
     ids = [f"{run.trace_id}:{run.run_id[:6]}" if traces[run.trace_id] > 1 else run.trace_id for run in runs]
     states = ["failed" if run.failed else "ok" if run.closed else "unfinished" for run in runs]
     wide, long = max(map(len, ids)), max(6, *map(len, states))

@@ -8,7 +8,7 @@ from otel_replay._cli.looking import source_option
 from otel_replay._data.text import counted
 from otel_replay._storage.sources import load
 from otel_replay._viewer import captions, data, terminal
-from otel_replay._viewer.story import read
+from otel_replay._viewer.transcript import read
 from otel_replay.errors import UsageError
 
 
@@ -27,13 +27,15 @@ def command(
     TRACE is a trace id or the start of one, a link, a file, or `last` (the default).
     """
     tape = load(trace, source)
-    story, where = read(tape), captions.address(tape, trace, source)
+    transcript, where = read(tape), captions.address(tape, trace, source)
     if step is None:
         terminal.emit(
-            data.lines(story) if as_json else terminal.run(story, where, full=full, timeline=timeline)
+            data.lines(transcript)
+            if as_json
+            else terminal.run(transcript, where, full=full, timeline=timeline)
         )
         return
-    entry = next((entry for entry in story.entries if entry.step.number == step), None)
+    entry = next((entry for entry in transcript.entries if entry.step.number == step), None)
     if entry is None:
         raise UsageError(f"There is no step {step}: this run has {counted(len(tape), 'step')}.")
-    terminal.emit([data.dumps(data.step(entry), 2)] if as_json else terminal.step(story, entry, where))
+    terminal.emit([data.dumps(data.step(entry), 2)] if as_json else terminal.step(transcript, entry, where))

@@ -15,7 +15,7 @@ from otel_replay._storage.sources import load
 from otel_replay._storage.sources.progress import say
 from otel_replay._viewer import captions
 from otel_replay._viewer.page import page
-from otel_replay._viewer.story import read
+from otel_replay._viewer.transcript import read
 
 
 @click.command()

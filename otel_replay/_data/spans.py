@@ -11,7 +11,7 @@ _LONGEST_LABEL = 200
 
 @dataclass(slots=True)
 class Span:
-    """Ids are lower-case hex. A back end may have turned any attribute into a string."""
+    """One span. Its ids are lower-case hex, and a back end may have turned any attribute into text."""
 
     trace_id: str
     span_id: str

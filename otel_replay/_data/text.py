@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-# Controls, which drive a terminal; marks that reorder or break a line; and lone surrogates.
+# Controls, which drive a terminal; characters that reorder or break a line; and lone surrogates.
 _ACTIVE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _IN_TEXT = re.compile(f"[{_ACTIVE}]")
 _IN_LINE = re.compile(rf"[\t\n{_ACTIVE}]")

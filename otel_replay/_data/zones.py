@@ -12,6 +12,7 @@ _ZONE = re.compile(r"(?!/)[\w+\-<>,:/]+(\.\d[\w+\-,:/]*)*", re.ASCII)
 
 
 def local_zone() -> str:
+    """Return the name of the process's time zone, or "" if it has none."""
     return _name(os.environ.get("TZ"), time.tzname, time.timezone)
 
 
@@ -43,6 +44,7 @@ def enter_zone(zone: str, offset: int, at_ns: int) -> dict[str, str | None]:
 
 
 def set_zone(zone: str | None) -> None:
+    """Move the process into `zone`, or with None back into the machine's own."""
     if zone is None:
         os.environ.pop("TZ", None)
     else:

@@ -124,6 +124,7 @@ def in_value(value: bytes, named: Credential) -> Iterable[Found]:
 
 
 def _quoted(data: bytes, start: int, quote: bytes, named: Credential) -> Iterable[Found]:
+    """Return the secrets in a quoted value that stands under a credential's name."""
     end = closing_quote(data, start, quote)
     if end is None:
         return ()
@@ -175,6 +176,7 @@ def _members(data: bytes, at: int, limit: int) -> Iterator[Found]:
 
 
 def _judged(data: bytes, start: int, end: int, named: Credential) -> Iterable[Found]:
+    """Return the part of a named value that is a secret, judging by the name and by its look."""
     value = data[start:end]
     if named.kind == "cookie":
         return [
@@ -193,6 +195,7 @@ def _judged(data: bytes, start: int, end: int, named: Credential) -> Iterable[Fo
 
 
 def _parameter(data: bytes, start: int, name: str, named: Credential | None) -> Iterable[Found]:
+    """Return the secret in the value of a query's or a form's parameter, if it is one."""
     value = _BARE.match(data, start)
     if value is None:
         return ()

@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus, unquote_to_bytes
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
-
+from otel_replay._redaction.literals import Search, searcher
 from otel_replay._redaction.names import is_distinctive
 from otel_replay._redaction.syntax import ALPHANUMERIC, Edit, encode, starts_word, unescape
 
@@ -19,12 +18,14 @@ _CHANCE_LENGTH = 10  # A shorter value may lie in a longer word, or in base64, b
 
 
 class Known:
+    """A growing set of secrets. `placeholders` gives the placeholder of each spelling."""
+
     __slots__ = ("_index", "_sought", "placeholders")
 
     def __init__(self) -> None:
         self.placeholders: dict[bytes, bytes] = {}
         self._sought: list[bytes] = []
-        self._index: tuple[int, BytesAhoCorasick | None] = (0, None)  # Covers that many of `_sought`.
+        self._index: tuple[int, Search | None] = (0, None)  # Covers that many of `_sought`.
 
     def add(self, value: bytes, placeholder: bytes, *, anywhere: bool = True) -> None:
         """Name `value`. A distinctive one is also sought outside the places where credentials stand."""
@@ -35,24 +36,22 @@ class Known:
                     self._sought.append(spelling)
 
     def inherit(self, earlier: Known) -> None:
-        """A key that was rotated, or taken out of the environment once read, is still a secret."""
+        """Add the secrets of `earlier`: a key that was rotated or unset is still a secret."""
         self._sought += [value for value in earlier._sought if value not in self.placeholders]
         self.placeholders = earlier.placeholders | self.placeholders
 
     def find(self, data: bytes) -> list[Edit]:
+        """Return the edits that replace each known secret in `data`."""
         sought = self._sought
         if not sought:
             return []
-        indexed, automaton = self._index
+        indexed, search = self._index
         # Rebuilding only after growth by a share keeps the cost of learning many values linear.
         if len(sought) - indexed > _FEW + indexed // 64:
             indexed = len(sought)
-            # A DFA would take seconds to build for a long, repetitive value.
-            automaton = BytesAhoCorasick(
-                sought[:indexed], MatchKind.LeftmostLongest, Implementation.ContiguousNFA
-            )
-            self._index = indexed, automaton
-        hits = automaton.find_matches_as_indexes(data) if automaton else []
+            search = searcher(sought[:indexed], short=False)
+            self._index = indexed, search
+        hits = search(data) if search else []
         for index in range(indexed, len(sought)):
             value = sought[index]
             at = data.find(value)
@@ -73,6 +72,7 @@ def _stands_alone(data: bytes, start: int, end: int) -> bool:
 
 
 def _spellings(value: bytes) -> Iterator[bytes]:
+    """Yield `value` as it is, and as URLs, JSON and `repr` would escape it."""
     yield value
     if len(value) > _LONGEST or _NEEDS_NO_ESCAPING.fullmatch(value):
         return

@@ -37,6 +37,7 @@ def manager(target: str, headers: Iterable[tuple[str, str]], body: bytes) -> str
 
 
 def redacted(name: str, body: bytes, learn: Learn) -> bytes:
+    """Return the answer of the secret manager `name` without its secrets, each given to `learn`."""
     try:
         reply, original = json.loads(body), json.loads(body)
     except ValueError:
@@ -50,6 +51,7 @@ def redacted(name: str, body: bytes, learn: Learn) -> bytes:
 
 
 def _vault(reply: dict[str, Any], learn: Learn) -> None:
+    """Hide the tokens and the secret data in an answer of Vault, in place."""
     for part, key in (("auth", "client_token"), ("wrap_info", "token")):
         if isinstance(reply.get(part), dict) and key in reply[part]:
             reply[part][key] = _hidden(reply[part][key], "vault_token", learn)
@@ -61,6 +63,7 @@ def _vault(reply: dict[str, Any], learn: Learn) -> None:
 
 
 def _walk(name: str, node: Any, learn: Learn) -> None:
+    """Hide, in place, the fields in which the manager `name` returns secrets."""
     if isinstance(node, dict):
         for key, value in node.items():
             where = name, key
@@ -83,6 +86,7 @@ def _walk(name: str, node: Any, learn: Learn) -> None:
 
 
 def _hidden(value: Any, key: str, learn: Learn) -> Any:
+    """Return `value` with every string in it replaced, except in fields that hold an address."""
     if isinstance(value, dict):
         return {k: v if k.lower() in ADDRESS_FIELDS else _hidden(v, k, learn) for k, v in value.items()}
     if isinstance(value, list):
@@ -99,6 +103,7 @@ def _hidden(value: Any, key: str, learn: Learn) -> Any:
 
 
 def _hidden_base64(value: Any, learn: Learn) -> Any:
+    """Do as `_hidden` does to what `value` encodes, and return that as base64."""
     try:
         secret = base64.b64decode(value, validate=True)
     except (ValueError, TypeError):

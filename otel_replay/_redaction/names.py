@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 
 class Credential(NamedTuple):
+    """What a name says about its value: the kind of secret, and whether it is certain to be one."""
+
     kind: str
     sure: bool  # Whatever stands under this name is a secret. Otherwise the value has to look like one.
 

@@ -48,7 +48,7 @@ class Redactor:
         self._ordinary: set[str] = set()  # names of headers that need no second look
 
     def data(self, data: bytes) -> bytes:
-        """Any body, or a fragment of JSON that starts outside a string."""
+        """Redact any body, or a fragment of JSON that starts outside a string."""
         if is_framed(data):
             return self.chunks([data])[0]
         return self._redact([data])[0]
@@ -62,7 +62,7 @@ class Redactor:
         return self.text(url)
 
     def chunks(self, parts: list[bytes]) -> list[bytes]:
-        """One body as it arrived. As many parts come back, though some may now be empty."""
+        """Redact one body as it arrived. As many parts come back, though some may now be empty."""
         body = b"".join(parts)
         if is_framed(body):
             edits = eventstream.edits(body, self._stream)
@@ -70,7 +70,7 @@ class Redactor:
         return self._stream(parts) if streams.is_stream(body) else self._redact(parts)
 
     def items(self, parts: list[bytes]) -> list[bytes]:
-        """What a generator yielded, each as JSON, or else the chunks of a pipe."""
+        """Redact what a generator yielded, each as JSON, or else the chunks of a pipe."""
         if not all(map(is_json_value, parts)):
             return self.chunks(parts)
         # As the events of a stream, so that text which is yielded a few characters at a time is seen whole.
@@ -90,7 +90,7 @@ class Redactor:
         return self.chunks(parts)
 
     def headers(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
-        """Headers that are to be stored."""
+        """Redact headers that are to be stored."""
         values = []
         for name, value in pairs:
             if name not in self._ordinary:
@@ -132,7 +132,7 @@ class Redactor:
             self._ordinary.add(name)
 
     def argv(self, argv: Sequence[str]) -> list[str]:
-        """A command line, where a secret may be the argument after its option."""
+        """Redact a command line, where a secret may be the argument after its option."""
         words = list(argv)
         for index, word in enumerate(argv):
             flag, equals, value = word.partition("=")
@@ -154,12 +154,13 @@ class Redactor:
     def same_but_for_secrets(self, recorded: bytes, now: bytes) -> bool:
         """Whether two redacted requests are equal once a placeholder may stand for any one word."""
         pairs = differing_secrets(recorded, now)
-        for mark, value in pairs or ():
+        for replacement, value in pairs or ():
             if value and PREFIX not in value:
-                self._learned.add(value, mark)
+                self._learned.add(value, replacement)
         return pairs is not None
 
     def _learn(self, value: bytes, kind: str) -> bytes:
+        """Return the placeholder for a secret, and remember the secret if it is new."""
         if not value or PLACEHOLDER.fullmatch(value):
             return value
         if typed := TYPED.match(value):
@@ -167,14 +168,14 @@ class Redactor:
         known = self._rules.environment().placeholders.get(value) or self._learned.placeholders.get(value)
         if known:
             return known
-        mark = placeholder(kind).encode()
+        replacement = placeholder(kind).encode()
         if PREFIX not in value:
             # Cookies also hold locales and dates, and a password field may hold "This field is required."
             ordinary = (
                 not is_random(value) if kind == "cookie" else value.count(b" ") > 1 and value[-1] in b".!"
             )
-            self._learned.add(value, mark, anywhere=not ordinary)
-        return mark
+            self._learned.add(value, replacement, anywhere=not ordinary)
+        return replacement
 
     def _whole_value(self, value: str, kind: Credential) -> str:
         data = encode(value)
@@ -201,6 +202,7 @@ class Redactor:
         return parts
 
     def _remove_secrets(self, parts: list[bytes]) -> list[bytes]:
+        """Replace secrets in the joined parts again and again, until a pass finds none."""
         environment = self._rules.environment()
         for _ in range(_PASSES):
             data = b"".join(parts)

@@ -20,7 +20,7 @@ _PATH = re.compile(
 
 
 class Rules:
-    """`extra` is a pattern, a function from str to str, or a list of those."""
+    """The process's rules. `extra` is the user's: a pattern, a function of text, or a list of those."""
 
     def __init__(self, extra: object = None, environ: Mapping[str, str] = os.environ) -> None:
         self.scrubbers = scrubbers.parse(extra)
@@ -42,6 +42,7 @@ class Rules:
 
 
 def _learn(known: Known, name: str, value: bytes) -> None:
+    """Add the secrets in one environment variable to `known`."""
     if has_placeholder(value):
         return
     if is_secret_variable(name) and not is_stand_in(value) and not _PATH.fullmatch(value):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
-
 from otel_replay._redaction import fields, shapes, tables
+from otel_replay._redaction.literals import searcher
 from otel_replay._redaction.syntax import Found
 
 # Case, `-` against `_`, and the characters that can end a name are folded away, so that one literal
@@ -16,11 +15,7 @@ _FINDERS: dict[bytes, list[shapes.Finder]] = {}
 for _literal, _finder in (shapes.FINDERS | dict.fromkeys(fields.STEMS, fields.find)).items():
     _FINDERS.setdefault(_literal.translate(_FOLD), []).append(_finder)
 _BY_INDEX = list(_FINDERS.values())
-_hits = BytesAhoCorasick(
-    list(_FINDERS),
-    matchkind=MatchKind.LeftmostLongest,
-    implementation=Implementation.DFA,
-).find_matches_as_indexes
+_hits = searcher(list(_FINDERS), short=True)
 
 
 def scan(data: bytes) -> list[Found]:

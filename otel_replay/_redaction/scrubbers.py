@@ -35,6 +35,7 @@ def parse(extra: object) -> list[Scrubber]:
 
 
 def _checked(item: object) -> Scrubber:
+    """Return one item of `redact=` as a scrubber, or raise `UsageError`."""
     if isinstance(item, str):
         try:
             item = re.compile(item)
@@ -56,6 +57,7 @@ def _checked(item: object) -> Scrubber:
 
 
 def edits(scrubber: Scrubber, data: bytes) -> list[Edit]:
+    """Return the edits that a scrubber makes to `data`. In JSON it sees each string and number alone."""
     found: list[Edit] = []
     done = 0
     for start, end in [*json_regions(data), (len(data), len(data))]:
@@ -69,6 +71,7 @@ def edits(scrubber: Scrubber, data: bytes) -> list[Edit]:
 
 
 def _in_scalar(scrubber: Scrubber, scalar: re.Match[bytes]) -> list[Edit]:
+    """Return the scrubber's edits to one string or number of JSON."""
     key, string, number = scalar.groups()
     if number:
         changes = _changes(scrubber, number.decode())
@@ -105,6 +108,7 @@ def _by_key(scrubber: Scrubber, key: str, text: str) -> list[_Change]:
 
 
 def _changes(scrubber: Scrubber, text: str) -> list[_Change]:
+    """Return what the scrubber changes in `text`. If it fails, all of the text is withheld."""
     if _PLACEHOLDER.fullmatch(text):
         return []
     if isinstance(scrubber, re.Pattern):

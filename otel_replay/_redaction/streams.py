@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
-
+from otel_replay._redaction.literals import searcher
 from otel_replay._redaction.syntax import CONTENT, Edit
 
 _Spans = list[tuple[int, int]]
@@ -19,9 +18,7 @@ _DELTA_KEYS = (
     *(b"input", b"value", b"tool_plan", b"answer"),
 )
 _OPENINGS = [b'"%b":%b"' % (key, space) for key in _DELTA_KEYS for space in (b"", b" ")]
-_landmarks = BytesAhoCorasick(
-    _OPENINGS, matchkind=MatchKind.LeftmostFirst, implementation=Implementation.DFA
-).find_matches_as_indexes
+_landmarks = searcher(_OPENINGS, short=True)
 _CONTENT: Any = re.compile(CONTENT)  # It matches everywhere, if only the empty string.
 _MEMBER = re.compile(rb'"(\w{1,40})": ?"(%b)"' % CONTENT)
 _INDEX = re.compile(rb'ndex": ?(\d+)')

@@ -116,6 +116,7 @@ def _touched(starts: list[int], edits: list[Edit]) -> list[int]:
 
 
 def _editable(data: bytes) -> Iterator[tuple[int, int, bool]]:
+    """Yield each stretch that an edit may touch, and whether it is the inside of a JSON string."""
     done = 0
     for start, end in json_regions(data):
         if done < start:

@@ -65,6 +65,7 @@ def _in_lists(data: bytes, start: int) -> tuple[list[Found], int] | None:
 
 
 def _in_lines(data: bytes, start: int, end: int) -> tuple[list[Found], int]:
+    """Return the secrets in a text table whose heading holds the hit, and where to look next."""
     newline = _NEWLINE.search(data, end, end + _REACH)
     # A name in the JSON around a table must not hide the table, which lies in a later string.
     if newline is None or b'":' in data[end : newline.start()]:

@@ -24,7 +24,7 @@ _NUMBERS = (wire.STEPS_ATTRIBUTE, "gen_ai.usage.input_tokens", "gen_ai.usage.out
 _SPANS_A_LINE = 50
 
 
-def dumps(run: wire.Run) -> bytes:
+def dumps(run: wire.RunSpans) -> bytes:
     """OTLP JSON lines, the same however the run's spans were ordered, repeated or retyped."""
     copies: dict[str, list[Span]] = {}
     for span in run.spans:
@@ -34,6 +34,7 @@ def dumps(run: wire.Run) -> bytes:
 
 
 def _essential(span: Span) -> Span:
+    """Return the span with only what a replay needs, so that every route exports the same file."""
     kept: Attributes = {}
     for name, value in span.attributes.items():
         if name in _WORDS:

@@ -1,1 +1,1 @@
-"""Runs for people to read. `story` reads a tape as a conversation; the terminal and the page draw it."""
+"""Runs for people to read. `transcript` reads a tape as a conversation; the terminal and the page draw it."""

@@ -26,6 +26,8 @@ _PAYLOAD = re.compile(rb"^(?:data: ?)?(\{.*)", re.MULTILINE)
 
 @dataclass(slots=True)
 class Answer:
+    """A step's result: as blocks to read, and as the data that they were read from."""
+
     blocks: list[Block] = field(default_factory=list)
     head: http.Head | None = None
     data: Any = None  # the body or result; a list of them for a stream, a generator or rows
@@ -34,6 +36,7 @@ class Answer:
 
 
 def answer(step: Step) -> Answer:
+    """Return what came back from a step, and how the step ended if not normally."""
     found = _response(step) if step.http else _result(step)
     if step.error and step.ending == "error":
         found.blocks.append(Block("", "error", str(step.error)))
@@ -57,6 +60,7 @@ def _result(step: Step) -> Answer:
 
 
 def _response(step: Step) -> Answer:
+    """Read the parts of an HTTP step."""
     if not step.parts:
         return Answer()
     head, body = http.Head.loads(step.parts[0]), http.body(step.parts)
@@ -110,6 +114,7 @@ def _failure(event: Any) -> list[Block]:
 
 
 def _joined(events: list[Any]) -> list[Block]:
+    """Put a stream's events together into whole blocks, one choice after another."""
     choices: dict[str, list[tuple[Block, list[str]]]] = {}
     for event in events:
         if not isinstance(event, dict):
@@ -128,6 +133,7 @@ def _joined(events: list[Any]) -> list[Block]:
 
 
 def _fragments(event: Any) -> list[Block]:
+    """Return the bits of text, thought or call that one event of a stream adds."""
     if not isinstance(event, dict):
         return []
     form = str(event.get("type"))
@@ -142,6 +148,7 @@ def _fragments(event: Any) -> list[Block]:
 
 
 def _append(said: list[tuple[Block, list[str]]], fragment: Block) -> None:
+    """Add a fragment to the block that it continues, or as a new block."""
     if fragment.kind == "call" and not fragment.name:
         for block, texts in reversed(said):
             if block.kind == "call" and fragment.slot in (block.slot, -1):

@@ -14,6 +14,8 @@ from otel_replay._viewer.values import as_json, as_text, tidy
 
 
 class Block(NamedTuple):
+    """One thing that is said or done: a text, a thought, a call, a result, an image and so on."""
+
     role: str  # "system", "user", "assistant", "tool", ...; empty outside a conversation
     kind: str  # "text", "thinking", "call", "result", "media", "data", "stop", "error", "setting", ...
     text: str
@@ -48,7 +50,7 @@ _DEEPEST = 16
 
 
 def blocks(node: Any, role: str, depth: int = 0) -> list[Block]:
-    """An element of an array that is in no known form comes back as a "data" block."""
+    """Return what `node` says, spoken by `role`. An element in no known form becomes a data block."""
     if isinstance(node, str):
         return [Block(role, "text", node)] if node else []
     if depth > _DEEPEST:
@@ -63,6 +65,7 @@ def blocks(node: Any, role: str, depth: int = 0) -> list[Block]:
 
 
 def _object(node: dict[str, Any], role: str, depth: int) -> list[Block]:
+    """Return the blocks of a JSON object, going by its type, its role and its fields' names."""
     form = _word(node.get("type"))
     if said := _word(node.get("role")).lower():
         role = _ROLES.get(said, said)
@@ -96,6 +99,7 @@ def _thoughts(found: list[Block]) -> list[Block]:
 
 
 def _calls(node: Any, unnamed: str, depth: int) -> list[Block]:
+    """Return the tool calls in `node`. One without a name is called `unnamed`."""
     if depth > _DEEPEST or not node:
         return []
     if isinstance(node, list):
@@ -111,6 +115,7 @@ def _calls(node: Any, unnamed: str, depth: int) -> list[Block]:
 
 
 def _results(node: Any, depth: int) -> list[Block]:
+    """Return the tool results in `node`."""
     if isinstance(node, list) and depth <= _DEEPEST:
         return [result for each in node for result in _results(each, depth + 1)]
     if not isinstance(node, dict):

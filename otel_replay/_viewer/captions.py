@@ -9,7 +9,7 @@ from otel_replay._data.programs import Program, program_of
 from otel_replay._data.text import counted, line
 from otel_replay._storage.sources.names import parse_trace
 from otel_replay._viewer.blocks import Block
-from otel_replay._viewer.story import Entry, Story
+from otel_replay._viewer.transcript import Transcript, TranscriptEntry
 from otel_replay._viewer.values import duration, moment
 from otel_replay.tape import RunKind, Step, Tape
 
@@ -31,6 +31,7 @@ def caption(block: Block) -> str:
 
 
 def wording(block: Block, *, brief: bool) -> str:
+    """Return a block's text with its name, in the short form if `brief` and it has one."""
     text = block.brief if block.brief and (brief or not block.text) else block.text
     if block.kind == "call":
         return f"{block.name} {text}"
@@ -45,10 +46,10 @@ def tokens(used: tuple[int, int] | None) -> str:
     return f"{used[0]:,} in, {used[1]:,} out" if used else ""
 
 
-def facts(story: Story) -> list[str]:
-    tape = story.tape
+def facts(transcript: Transcript) -> list[str]:
+    tape = transcript.tape
     found = [moment(tape.start_ns), duration(tape.end_ns - tape.start_ns), counted(len(tape), "step")]
-    return [*found, f"tokens {tokens(story.tokens)}"] if story.tokens else found
+    return [*found, f"tokens {tokens(transcript.tokens)}"] if transcript.tokens else found
 
 
 def address(tape: Tape, trace: str, source: str | None) -> str:
@@ -78,7 +79,8 @@ def _program(tape: Tape) -> tuple[str, str]:
     return "-- COMMAND", "Put your program's command in place of COMMAND."
 
 
-def fork_note(tape: Tape, entry: Entry) -> str:
+def fork_note(tape: Tape, entry: TranscriptEntry) -> str:
+    """Return what the user has to add to the command that forks at this step."""
     notes = [_program(tape)[1]]
     options: list[str] = []
     tool = entry.inside

@@ -11,12 +11,12 @@ from typing import Literal
 from otel_replay._data.difference import Difference, differences, parse
 from otel_replay._viewer.blocks import Block
 from otel_replay._viewer.requests import common_length
-from otel_replay._viewer.story import Entry, Story
+from otel_replay._viewer.transcript import Transcript, TranscriptEntry
 from otel_replay._viewer.values import plain
 from otel_replay.tape import Step
 
 Status = Literal["same", "request", "result", "moved", "removed", "added"]
-Pairs = dict[Entry, Entry]
+Pairs = dict[TranscriptEntry, TranscriptEntry]
 
 _THOROUGH = 250_000  # pairs of steps; past this, SequenceMatcher may pass over very common ones
 _CALL_IDS = {"id", "call_id", "tool_call_id", "tool_use_id", "toolUseId", "previous_response_id"}
@@ -24,8 +24,10 @@ _CALL_IDS = {"id", "call_id", "tool_call_id", "tool_use_id", "toolUseId", "previ
 
 @dataclass(slots=True)
 class Row:
-    a: Entry | None
-    b: Entry | None
+    """A step of one run beside its counterpart in the other, if it has one."""
+
+    a: TranscriptEntry | None
+    b: TranscriptEntry | None
     status: Status
 
 
@@ -41,12 +43,14 @@ class Finding:
 
 @dataclass(slots=True)
 class Comparison:
+    """Two runs' steps in pairs, and the first place where they differ."""
+
     rows: list[Row]
     first: Finding | None  # None if the runs are the same
 
 
-def compare(a: Story, b: Story) -> Comparison:
-    """A step differs by what it adds, so that one changed message doesn't mark every request after it."""
+def compare(a: Transcript, b: Transcript) -> Comparison:
+    """Compare two runs. A step differs only by what it adds, so one changed message shows once."""
     pairs: Pairs = {}
     _pair(a.entries, b.entries, [_gist], pairs)
     _pair_out_of_order(a.entries, b.entries, pairs)
@@ -56,7 +60,7 @@ def compare(a: Story, b: Story) -> Comparison:
         return Comparison(rows, _finding(row))
     if found := _in_blocks(a.opening, b.opening):
         return Comparison(rows, Finding(None, "the runs were started with different input", *found))
-    endings = ([*story.ending, Block("", "", story.state)] for story in (a, b))
+    endings = ([*transcript.ending, Block("", "", transcript.state)] for transcript in (a, b))
     if found := _in_blocks(*endings) or _as_stored(_returned(a), _returned(b)):
         return Comparison(rows, Finding(None, "the runs end differently", *found))
     # What is left is what a conversation doesn't show, and a strict replay would still stop at.
@@ -71,25 +75,25 @@ def _said(blocks: list[Block]) -> tuple[tuple[str, ...], ...]:
     return tuple(block[:4] for block in blocks if block.kind != "history")
 
 
-def _stored(entry: Entry) -> bytes:
+def _stored(entry: TranscriptEntry) -> bytes:
     """A result with its types and bytes, which its readable form leaves out."""
     step = entry.step
     return b"" if step.http or step.kind == "model" else b" ".join([*step.parts, step.changed])
 
 
-def _returned(story: Story) -> bytes:
-    return (story.tape.outcome and story.tape.outcome.result) or b""
+def _returned(transcript: Transcript) -> bytes:
+    return (transcript.tape.outcome and transcript.tape.outcome.result) or b""
 
 
 def _as_stored(a: bytes, b: bytes) -> tuple[str, str] | None:
     return None if a == b else Difference((), *(x.decode(errors="replace").strip() for x in (a, b))).windows()
 
 
-def _content(entry: Entry) -> Hashable:
+def _content(entry: TranscriptEntry) -> Hashable:
     return entry.step.label, entry.step.target, _said(entry.asked)
 
 
-def _gist(entry: Entry) -> Hashable:
+def _gist(entry: TranscriptEntry) -> Hashable:
     # Which of several concurrent calls is shown with their common prompt depends on which came first.
     return (
         entry.step.label,
@@ -98,12 +102,17 @@ def _gist(entry: Entry) -> Hashable:
     )
 
 
-def _kind(entry: Entry) -> Hashable:
+def _kind(entry: TranscriptEntry) -> Hashable:
     # Another model or URL is the same call, changed. Another tool is another call.
     return entry.step.kind if entry.step.http else entry.step.label
 
 
-def _pair(a: list[Entry], b: list[Entry], keys: Sequence[Callable[[Entry], Hashable]], pairs: Pairs) -> None:
+def _pair(
+    a: list[TranscriptEntry],
+    b: list[TranscriptEntry],
+    keys: Sequence[Callable[[TranscriptEntry], Hashable]],
+    pairs: Pairs,
+) -> None:
     """Pair in order by the first key, then in each gap by the next. Pairs already made stay."""
     if not (a and b and keys):
         return
@@ -126,9 +135,10 @@ def _pair(a: list[Entry], b: list[Entry], keys: Sequence[Callable[[Entry], Hasha
             _pair(*gap, keys[1:], pairs)
 
 
-def _pair_out_of_order(a: list[Entry], b: list[Entry], pairs: Pairs) -> None:
+def _pair_out_of_order(a: list[TranscriptEntry], b: list[TranscriptEntry], pairs: Pairs) -> None:
+    """Pair the steps still left that ask the same, wherever they stand."""
     taken = set(pairs.values())
-    waiting: dict[Hashable, deque[Entry]] = defaultdict(deque)
+    waiting: dict[Hashable, deque[TranscriptEntry]] = defaultdict(deque)
     for entry in b:
         if entry not in taken:
             waiting[_gist(entry)].append(entry)
@@ -137,10 +147,10 @@ def _pair_out_of_order(a: list[Entry], b: list[Entry], pairs: Pairs) -> None:
             pairs[entry] = twins.popleft()
 
 
-def _rows(a: list[Entry], b: list[Entry], pairs: Pairs) -> list[Row]:
+def _rows(a: list[TranscriptEntry], b: list[TranscriptEntry], pairs: Pairs) -> list[Row]:
     """In the first run's order, with each step that only the second has after its forerunner."""
     partners = {other: entry for entry, other in pairs.items()}
-    extra: dict[Entry | None, list[Row]] = defaultdict(list)
+    extra: dict[TranscriptEntry | None, list[Row]] = defaultdict(list)
     before = None
     for entry in b:
         if entry in partners:
@@ -169,7 +179,7 @@ def _rows(a: list[Entry], b: list[Entry], pairs: Pairs) -> list[Row]:
     return rows + waiting
 
 
-def _asks_otherwise(a: Entry, b: Entry, *, thorough: bool) -> bool:
+def _asks_otherwise(a: TranscriptEntry, b: TranscriptEntry, *, thorough: bool) -> bool:
     """Equal requests may read differently. Ruling that out takes a whole parse, or else equal bytes."""
     if _content(a) == _content(b):
         return False
@@ -179,6 +189,7 @@ def _asks_otherwise(a: Entry, b: Entry, *, thorough: bool) -> bool:
 
 
 def _finding(row: Row) -> Finding:
+    """Say how the two sides of a row differ."""
     if not (row.a and row.b):
         return Finding(row, f"only {'A' if row.a else 'B'} makes this call")
     if row.status == "moved":
@@ -193,6 +204,7 @@ def _finding(row: Row) -> Finding:
 
 
 def _in_requests(row: Row | None, a: Step, b: Step) -> Finding | None:
+    """Return the most telling difference between two requests, or None if they are equal."""
     if a.target != b.target:
         return Finding(
             row, f"the {'URL' if a.http else 'target'} differs", *Difference((), a.target, b.target).windows()
@@ -213,6 +225,7 @@ def _in_requests(row: Row | None, a: Step, b: Step) -> Finding | None:
 
 
 def _in_blocks(a: list[Block], b: list[Block]) -> tuple[str, str] | None:
+    """Return excerpts of the first blocks that differ, or None if none does."""
     left, right = _said(a), _said(b)
     if left == right:
         return None

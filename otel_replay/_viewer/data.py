@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_replay._data import http
-from otel_replay._viewer.story import Entry, Story
+from otel_replay._viewer.transcript import Transcript, TranscriptEntry
 from otel_replay._viewer.values import Binary, plain
 from otel_replay.tape import Failure
 
@@ -17,11 +17,11 @@ _ABOUT = ("python", "hash_seed", "time_zone", "forked_from", "gaps")
 _STEP = ("number", "kind", "name", "target", "site", "task", "parent", "read_only", "start_ns", "end_ns")
 
 
-def lines(story: Story) -> Iterator[str]:
+def lines(transcript: Transcript) -> Iterator[str]:
     """One document with a step on each line, so that only one whole request is held at a time."""
-    tape, outcome = story.tape, story.tape.outcome
+    tape, outcome = transcript.tape, transcript.tape.outcome
     run = {name: getattr(tape, name) for name in (*_RUN, *_ABOUT)} | {
-        "state": story.state,
+        "state": transcript.state,
         "error": _failure(outcome.error if outcome else None),
         "result": plain(outcome.result) if outcome and outcome.result is not None else None,
         "notes": {name: _content(note, name.endswith("_body")) for name, note in tape.notes.items()},
@@ -30,12 +30,13 @@ def lines(story: Story) -> Iterator[str]:
         ],
     }
     yield dumps(run)[:-1] + ', "steps": ['
-    for entry in story.entries:
-        yield dumps(step(entry)) + ("" if entry is story.entries[-1] else ",")
+    for entry in transcript.entries:
+        yield dumps(step(entry)) + ("" if entry is transcript.entries[-1] else ",")
     yield "]}"
 
 
-def step(entry: Entry) -> dict[str, Any]:
+def step(entry: TranscriptEntry) -> dict[str, Any]:
+    """Return one step as the data that `show --json` prints."""
     this, answer, tokens = entry.step, entry.answer, entry.tokens
     result = answer.data
     if answer.head and isinstance(result, Binary):

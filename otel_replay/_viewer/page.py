@@ -21,14 +21,14 @@ from otel_replay._viewer import captions
 from otel_replay._viewer.blocks import Block
 from otel_replay._viewer.comparison import compare
 from otel_replay._viewer.requests import WHOLE, Item
-from otel_replay._viewer.story import SPEAKERS, Entry, Story
+from otel_replay._viewer.transcript import SPEAKERS, Transcript, TranscriptEntry
 from otel_replay._viewer.values import as_text, duration
 
 _SCRIPTS = ("tape.js", "details.js", "page.js")
 _SHARED = 200  # characters in common that make a text worth storing as a change to another
 
 
-def page(runs: Sequence[tuple[Story, str]]) -> str:
+def page(runs: Sequence[tuple[Transcript, str]]) -> str:
     """For one run or two, each with the arguments that name it in a command."""
     pool = _Pool()
     data: dict[str, Any] = {"runs": [pool.run(*run) for run in runs], "speakers": list(SPEAKERS)}
@@ -38,7 +38,7 @@ def page(runs: Sequence[tuple[Story, str]]) -> str:
         data["rows"] = [
             [row.a and row.a.step.number, row.b and row.b.step.number, row.status] for row in rows
         ]
-        data["endsDiffer"] = len({(story.state, *story.ending) for story, _ in runs}) > 1
+        data["endsDiffer"] = len({(transcript.state, *transcript.ending) for transcript, _ in runs}) > 1
         data["first"] = first and {
             "row": first.row and rows.index(first.row),
             "what": first.what,
@@ -71,23 +71,25 @@ class _Pool:
         self._items: dict[tuple[str, str], int] = {}
         self._starts: dict[str, str] = {}
 
-    def run(self, story: Story, where: str) -> dict[str, Any]:
-        tape = story.tape
+    def run(self, transcript: Transcript, where: str) -> dict[str, Any]:
+        """Return a run as the page's script reads it."""
+        tape = transcript.tape
         return {
             "name": line(tape.name) or "run",
             "trace": tape.trace_id,
-            "state": story.state,
-            "facts": captions.facts(story),
+            "state": transcript.state,
+            "facts": captions.facts(transcript),
             "command": line(shlex.join(tape.command), 2000),
             "forkedFrom": line(tape.forked_from),
             "length": max(tape.end_ns - tape.start_ns, 1) / 1e6,
-            "opening": self._blocks(story.opening),
-            "ending": self._blocks(story.ending),
-            "steps": [self._step(story, entry, where) for entry in story.entries],
+            "opening": self._blocks(transcript.opening),
+            "ending": self._blocks(transcript.ending),
+            "steps": [self._step(transcript, entry, where) for entry in transcript.entries],
         }
 
-    def _step(self, story: Story, entry: Entry, where: str) -> dict[str, Any]:
-        tape, step, answer = story.tape, entry.step, entry.answer
+    def _step(self, transcript: Transcript, entry: TranscriptEntry, where: str) -> dict[str, Any]:
+        """Return a step as the page's script reads it."""
+        tape, step, answer = transcript.tape, entry.step, entry.answer
         head = answer.head
         lines = [f"{head.status} {head.reason}", *(f"{k}: {v}" for k, v in head.headers)] if head else []
         result = "\n".join(map(as_text, answer.data)) if answer.streamed else as_text(answer.data)
@@ -109,7 +111,7 @@ class _Pool:
             "answer": self._blocks(answer.blocks),
             "base": entry.base,
             "fields": [
-                (inert(name), self._field(story, step.kind, name, value))
+                (inert(name), self._field(transcript, step.kind, name, value))
                 for name, value in entry.fields.items()
             ],
             "head": self._text("\n".join(lines)),
@@ -119,21 +121,22 @@ class _Pool:
             "forkNote": self._text(captions.fork_note(tape, entry)),
         }
 
-    def _field(self, story: Story, kind: str, name: str, value: Item | list[range | Item]) -> Any:
+    def _field(self, transcript: Transcript, kind: str, name: str, value: Item | list[range | Item]) -> Any:
+        """Return a request's field as indexes into the pool, and ranges of the earlier request."""
         speaks = name if kind == "model" and name in SPEAKERS else ""
         if isinstance(value, Item):
             whole = Item(value.value, as_text(value.value)) if name == WHOLE else value
-            return self._item(story, speaks, whole)
+            return self._item(transcript, speaks, whole)
         return [
-            self._item(story, speaks, run) if isinstance(run, Item) else (run.start, run.stop)
+            self._item(transcript, speaks, run) if isinstance(run, Item) else (run.start, run.stop)
             for run in value
         ]
 
-    def _item(self, story: Story, speaks: str, item: Item) -> int:
+    def _item(self, transcript: Transcript, speaks: str, item: Item) -> int:
         if (speaks, item.text) not in self._items:
             self._items[speaks, item.text] = len(self.items)
             self.items.append(
-                (self._text(item.text), self._blocks(story.said(speaks, item) if speaks else []))
+                (self._text(item.text), self._blocks(transcript.said(speaks, item) if speaks else []))
             )
         return self._items[speaks, item.text]
 
@@ -144,6 +147,7 @@ class _Pool:
         ]
 
     def _text(self, raw: str) -> int:
+        """Return the index of a text in the pool. One that continues an earlier text is stored as such."""
         if raw not in self._texts:
             self._texts[raw] = len(self.texts)
             earlier = self._starts.get(raw[:_SHARED])

@@ -38,7 +38,9 @@ Fields = dict[str, Item | list[Item]]
 
 
 @dataclass(slots=True, eq=False)
-class Request:
+class ParsedRequest:
+    """A step's request as fields, and how it relates to the earlier request that it goes on from."""
+
     step: int
     fields: Fields
     base: int = 0  # the earlier step that it goes on from
@@ -49,11 +51,13 @@ class Request:
 
 @dataclass(slots=True, eq=False)
 class _Parsed:
+    """A recent request, kept so that the next one that starts alike need not be parsed whole."""
+
     step: Step
     segments: list[bytes]
     fields: Fields
     # Where parsing can be taken up again: after so many segments, fields, and items of the last field.
-    marks: list[tuple[int, int, int]]
+    checkpoints: list[tuple[int, int, int]]
 
 
 class Requests:
@@ -66,13 +70,16 @@ class Requests:
         self._messages: dict[bool, dict[bytes, Item]] = {False: {}, True: {}}  # by segment, for HTTP or not
         self._recent: deque[_Parsed] = deque(maxlen=_CONVERSATIONS)  # the latest first
 
-    def read(self, step: Step) -> Request:
+    def read(self, step: Step) -> ParsedRequest:
+        """Return a step's request, with what it repeats of an earlier one."""
         try:
             now = self._parse(step)
         except ValueError:
             body = step.body
-            return Request(step.number, {WHOLE: self._item(plain(body, http=step.http))} if body else {})
-        request = Request(step.number, now.fields)
+            return ParsedRequest(
+                step.number, {WHOLE: self._item(plain(body, http=step.http))} if body else {}
+            )
+        request = ParsedRequest(step.number, now.fields)
         arrays = {name: value for name, value in now.fields.items() if isinstance(value, list)}
         if not arrays and step.kind != "model":
             return request
@@ -100,12 +107,13 @@ class Requests:
         return max(kin, key=lambda old: len(have.intersection(elements(old.fields[name])[-4:])))
 
     def _parse(self, step: Step) -> _Parsed:
+        """Parse the part of a request that is new. Raise ValueError if it is no JSON object."""
         segments = step.segments
         if not segments or not segments[0].lstrip().startswith(b"{"):
             raise ValueError("no JSON object")
         now = self._resumed(step, segments)
         fields = now.fields
-        start = now.marks[-1][0] if now.marks else 0
+        start = now.checkpoints[-1][0] if now.checkpoints else 0
         while start < len(segments):
             end, depth = start, 2 if start else 0
             while end == start or (depth != 2 and end < len(segments)):
@@ -124,25 +132,27 @@ class Requests:
             items, rest = _open(fields), map(segments.__getitem__, range(end, len(segments) - 1))
             known = list(takewhile(bool, map(self._messages[step.http].get, rest)))
             start = end + len(known)
-            now.marks += zip(range(end, start + 1), repeat(len(fields)), count(len(items)))
+            now.checkpoints += zip(range(end, start + 1), repeat(len(fields)), count(len(items)))
             items += filter(None, known)
         return now
 
     def _resumed(self, step: Step, segments: list[bytes]) -> _Parsed:
         """As much as an earlier request that starts alike has already parsed."""
-        marks, fields, most = [], {}, 0
+        checkpoints, fields, most = [], {}, 0
         for old in self._recent if len(segments) > 1 else ():
             shared = min(common_length(old.segments, segments), len(segments) - 1)
             if shared > most:
                 most, fields = shared, old.fields
-                marks = old.marks[: bisect_right(old.marks, shared, key=lambda mark: mark[0])]
+                checkpoints = old.checkpoints[
+                    : bisect_right(old.checkpoints, shared, key=lambda checkpoint: checkpoint[0])
+                ]
                 if 2 * shared > len(segments):
                     break
-        _, names, items = marks[-1] if marks else (0, 0, 0)
+        _, names, items = checkpoints[-1] if checkpoints else (0, 0, 0)
         fields = dict(islice(fields.items(), names))
         if fields:
             fields[next(reversed(fields))] = _open(fields)[:items]
-        return _Parsed(step, segments, fields, marks)
+        return _Parsed(step, segments, fields, checkpoints)
 
     def _depth(self, segment: bytes) -> int:
         if segment not in self._depths:
@@ -182,7 +192,7 @@ def elements(value: Item | list[Item] | None) -> list[Item]:
     return value if isinstance(value, list) else []
 
 
-def left_out(request: Request, name: str) -> list[Item]:
+def left_out(request: ParsedRequest, name: str) -> list[Item]:
     """The items of an array in the earlier request that this one does not repeat."""
     old, gone, at = elements(request.before.get(name)), [], 0
     for run in request.runs.get(name, ()):
@@ -192,7 +202,7 @@ def left_out(request: Request, name: str) -> list[Item]:
     return gone + old[at:]
 
 
-def _ends_alike(request: Request, name: str) -> bool:
+def _ends_alike(request: ParsedRequest, name: str) -> bool:
     length = len(elements(request.before[name]))
     return not length or any(
         isinstance(run, range) and run.stop == length for run in request.runs.get(name, ())

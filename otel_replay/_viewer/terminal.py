@@ -7,8 +7,10 @@ import shlex
 import shutil
 import sys
 import textwrap
+import unicodedata
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 
 import click
 from click import style
@@ -17,7 +19,7 @@ from otel_replay._data.text import counted, inert, line
 from otel_replay._viewer import captions
 from otel_replay._viewer.blocks import Block
 from otel_replay._viewer.comparison import Comparison, Row
-from otel_replay._viewer.story import Entry, Story
+from otel_replay._viewer.transcript import Transcript, TranscriptEntry
 from otel_replay._viewer.values import as_text, duration, plain
 from otel_replay.tape import Tape
 
@@ -30,7 +32,7 @@ _COLOURS = {
     "stopped": "yellow",
 }
 _QUIET = ("setting", "history", "thinking")
-_MARKS = {
+_SIGNS = {
     "same": (" ", None, ""),
     "request": ("~", "yellow", "request differs"),
     "result": ("~", "yellow", "result differs"),
@@ -57,13 +59,20 @@ def width() -> int:
 
 
 def fit(text: str, columns: int) -> str:
-    """One inert line of exactly that many columns."""
-    from rich.cells import cell_len, set_cell_size
-
+    """Return `text` as one inert line of exactly that many columns, padded or cut."""
     text = line(text, 4 * columns + 8)
-    return (
-        set_cell_size(text, columns) if cell_len(text) <= columns else set_cell_size(text, columns - 1) + "…"
-    )
+    ends = list(accumulate(map(_columns, text), initial=0))
+    if ends[-1] <= columns:
+        return text + " " * (columns - ends[-1])
+    kept = bisect_right(ends, columns - 1) - 1
+    return text[:kept] + " " * (columns - 1 - ends[kept]) + "…"
+
+
+def _columns(character: str) -> int:
+    """Return how many columns a terminal gives a character."""
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):  # accents, joiners and the like
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
 
 
 def dim(text: str) -> str:
@@ -74,28 +83,30 @@ def state(text: str) -> str:
     return style(text, {"ok": "green", "failed": "red"}.get(text.strip(), "yellow"), bold=True)
 
 
-def run(story: Story, where: str, *, full: bool = False, timeline: bool = False) -> Iterator[str]:
-    tape, columns = story.tape, width()
+def run(transcript: Transcript, where: str, *, full: bool = False, timeline: bool = False) -> Iterator[str]:
+    """Yield the lines that show a whole run. `where` is how the user names it in a command."""
+    tape, columns = transcript.tape, width()
     margin = len(str(tape.steps[-1].number if tape.steps else 0)) + 2
-    yield from _title(story)
-    if story.opening:
-        yield from ["", *_blocks(story.opening, margin, columns, full)]
-    for entry in story.entries:
-        if not timeline or entry is story.entries[0]:
+    yield from _title(transcript)
+    if transcript.opening:
+        yield from ["", *_blocks(transcript.opening, margin, columns, full)]
+    for entry in transcript.entries:
+        if not timeline or entry is transcript.entries[0]:
             yield ""
         yield _heading(entry, tape, margin, columns)
         if not timeline:
             indent = margin + 2 * min(entry.depth, 6)
             yield from _blocks(_request(entry, full) + entry.answer.blocks, indent, columns, full)
     yield ""
-    yield f"{state(story.state)} after {duration(tape.end_ns - tape.start_ns)}"
-    yield from _blocks(story.ending, margin, columns, full)
-    if story.entries and not (full or timeline):
+    yield f"{state(transcript.state)} after {duration(tape.end_ns - tape.start_ns)}"
+    yield from _blocks(transcript.ending, margin, columns, full)
+    if transcript.entries and not (full or timeline):
         yield from ["", dim(f"One step in full: otel-replay show {line(where, 1000)} --step N")]
 
 
-def step(story: Story, entry: Entry, where: str) -> Iterator[str]:
-    tape, columns, this = story.tape, width(), entry.step
+def step(transcript: Transcript, entry: TranscriptEntry, where: str) -> Iterator[str]:
+    """Yield the lines that show one step in full, and how to fork at it."""
+    tape, columns, this = transcript.tape, width(), entry.step
     yield _heading(entry, tape, len(str(this.number)) + 2, columns)
     about = {
         "called at": this.site,
@@ -123,17 +134,22 @@ def step(story: Story, entry: Entry, where: str) -> Iterator[str]:
     yield from (dim(f"  {text}") for text in _wrapped(captions.fork_note(tape, entry), columns - 2) if text)
 
 
-def comparison(a: Story, b: Story, compared: Comparison, *, everything: bool = False) -> Iterator[str]:
-    for side, story in (("A", a), ("B", b)):
-        tape = story.tape
-        name = f"{line(tape.name, 60)}  {state(story.state)}  {counted(len(tape), 'step')}"
+def comparison(
+    a: Transcript, b: Transcript, compared: Comparison, *, everything: bool = False
+) -> Iterator[str]:
+    """Yield the lines that set two runs side by side, and then their first divergence."""
+    for side, transcript in (("A", a), ("B", b)):
+        tape = transcript.tape
+        name = f"{line(tape.name, 60)}  {state(transcript.state)}  {counted(len(tape), 'step')}"
         yield f"{style(side, bold=True)}  {dim(tape.trace_id)}  {name}"
     yield ""
     rows, first = compared.rows, compared.first
     if first is None and not everything:
         yield "The runs are the same: every request, every result, and the outcome."
         return
-    digits = max(len(str(story.tape.steps[-1].number)) if story.entries else 1 for story in (a, b))
+    digits = max(
+        len(str(transcript.tape.steps[-1].number)) if transcript.entries else 1 for transcript in (a, b)
+    )
     changed = [at for at, row in enumerate(rows) if row.status != "same"]
     near = {at + offset for at in changed for offset in range(-_AROUND, _AROUND + 1)}
     yield dim(f"  {'A':>{digits}}  {'B':>{digits}}")
@@ -155,24 +171,25 @@ def comparison(a: Story, b: Story, compared: Comparison, *, everything: bool = F
 
 
 def _row(row: Row, digits: int, first: bool) -> str:
-    mark, colour, meaning = _MARKS[row.status]
+    sign, colour, meaning = _SIGNS[row.status]
     numbers = "  ".join(f"{entry.step.number if entry else '':>{digits}}" for entry in (row.a, row.b))
     labels = dict.fromkeys(entry.step.label for entry in (row.a, row.b) if entry)
-    text = f"{mark} {numbers}  {fit(' / '.join(labels), 40)}  {meaning}".rstrip()
+    text = f"{sign} {numbers}  {fit(' / '.join(labels), 40)}  {meaning}".rstrip()
     return style(text, colour, bold=first) if colour else text
 
 
-def _title(story: Story) -> Iterator[str]:
-    tape = story.tape
-    yield f"{style(line(tape.name) or 'run', bold=True)}  {state(story.state)}  {dim(tape.trace_id)}"
-    yield dim(" · ".join(captions.facts(story)))
+def _title(transcript: Transcript) -> Iterator[str]:
+    tape = transcript.tape
+    yield f"{style(line(tape.name) or 'run', bold=True)}  {state(transcript.state)}  {dim(tape.trace_id)}"
+    yield dim(" · ".join(captions.facts(transcript)))
     if tape.command:
         yield dim(f"$ {line(shlex.join(tape.command), 400)}")
     if tape.forked_from:
         yield dim(f"forked from {line(tape.forked_from)}")
 
 
-def _heading(entry: Entry, tape: Tape, margin: int, columns: int) -> str:
+def _heading(entry: TranscriptEntry, tape: Tape, margin: int, columns: int) -> str:
+    """Return a step's first line: its number, label, place on the timeline, duration and tokens."""
     this = entry.step
     colour = "red" if entry.failed else "bright_blue" if this.kind == "model" else "cyan"
     used = captions.tokens(entry.tokens) or ("failed" if entry.failed else "")
@@ -188,7 +205,8 @@ def _heading(entry: Entry, tape: Tape, margin: int, columns: int) -> str:
     return f"{number}  {style(label, colour, bold=True)} {bar}{took}" + (dim(f"  {used}") if used else "")
 
 
-def _request(entry: Entry, full: bool) -> list[Block]:
+def _request(entry: TranscriptEntry, full: bool) -> list[Block]:
+    """Return what a step asked, shortened in the middle unless `full`."""
     asked = entry.asked
     # A step's name leaves out the query, and a model's target says nothing new.
     if entry.step.kind != "model" and entry.step.target.partition("?")[2]:
@@ -200,6 +218,7 @@ def _request(entry: Entry, full: bool) -> list[Block]:
 
 
 def _blocks(blocks: list[Block], indent: int, columns: int, full: bool) -> Iterator[str]:
+    """Yield each block's text beside its caption, wrapped, and clipped unless `full`."""
     room = max(columns - indent - _CAPTION, 30)
     for block, text in _texts(blocks, full):
         name = captions.caption(block)

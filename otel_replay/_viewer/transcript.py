@@ -10,9 +10,9 @@ from otel_replay._data.difference import common_prefix
 from otel_replay._data.text import counted
 from otel_replay._viewer.answers import Answer, answer
 from otel_replay._viewer.blocks import Block, blocks, finished
-from otel_replay._viewer.requests import DIALOGUES, WHOLE, Item, Request, Requests, elements, left_out
+from otel_replay._viewer.requests import DIALOGUES, WHOLE, Item, ParsedRequest, Requests, elements, left_out
 from otel_replay._viewer.values import as_json, as_text, plain, tidy
-from otel_replay.tape import Step, Tape
+from otel_replay.tape import Note, Step, Tape
 
 # The fields of a request that hold its conversation, in reading order, and who speaks if they don't say.
 SPEAKERS = {
@@ -26,13 +26,13 @@ _LONG = 200  # characters of repeated text that are worth leaving out
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class TranscriptEntry:
     """One step as people read it."""
 
     step: Step
     asked: list[Block]
     answer: Answer
-    inside: Entry | None  # the tool that made this step
+    inside: TranscriptEntry | None  # the tool that made this step
     depth: int  # how many tools it is inside
     base: int  # the earlier step whose request this one goes on from
     fields: dict[str, Item | list[range | Item]]  # the request; a range is of that field in `base`
@@ -50,9 +50,11 @@ class Entry:
 
 
 @dataclass(slots=True)
-class Story:
+class Transcript:
+    """A whole tape as people read it: how the run began, an entry for each step, and how it ended."""
+
     tape: Tape
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[TranscriptEntry] = field(default_factory=list)
     _said: dict[tuple[str, Item], list[Block]] = field(default_factory=dict)
 
     @property
@@ -68,18 +70,19 @@ class Story:
     @property
     def opening(self) -> list[Block]:
         """What the run was started with."""
-        arguments, request = self._note("arguments"), self._note("request")
+        arguments, request = self._note(Note.ARGUMENTS), self._note(Note.REQUEST)
         given = {name: as_json(value) for name, value in arguments.items()}
         if request:
             given["request"] = f"{request.get('method')} {request.get('target')}"
-            given["body"] = self._body("request_body")
+            given["body"] = self._body(Note.REQUEST_BODY)
         return [Block("", "argument", text, name) for name, text in given.items() if text]
 
     @property
     def ending(self) -> list[Block]:
+        """How the run ended, and what its tape lacks."""
         found = [Block("", "stop", f"the tape lacks {what}") for what in self.tape.gaps]
-        if status := self._note("response").get("status"):
-            found.append(Block("", "value", self._body("response_body"), str(status)))
+        if status := self._note(Note.RESPONSE).get("status"):
+            found.append(Block("", "value", self._body(Note.RESPONSE_BODY), str(status)))
         outcome = self.tape.outcome
         if outcome is None:
             found.append(Block("", "stop", "the run is still going, or its process was killed"))
@@ -89,11 +92,11 @@ class Story:
             found.append(Block("", "value", as_text(plain(outcome.result))))
         return found
 
-    def _note(self, name: str) -> dict[str, Any]:
+    def _note(self, name: Note) -> dict[str, Any]:
         note = plain(self.tape.notes.get(name, b"{}"))
         return note if isinstance(note, dict) else {}
 
-    def _body(self, name: str) -> str:
+    def _body(self, name: Note) -> str:
         return as_text(plain(self.tape.notes.get(name, b""), http=True))
 
     def said(self, name: str, item: Item) -> list[Block]:
@@ -109,15 +112,16 @@ class Story:
         return self._said[name, item]
 
 
-def read(tape: Tape) -> Story:
-    story, requests = Story(tape), Requests()
-    entries: dict[int, Entry] = {}
+def read(tape: Tape) -> Transcript:
+    """Return the transcript of a tape."""
+    transcript, requests = Transcript(tape), Requests()
+    entries: dict[int, TranscriptEntry] = {}
     answered: set[Block] = set()
     returned: dict[str, int] = {}
     for step in tape:
         request, result = requests.read(step), answer(step)
         if step.kind == "model":
-            asked = _settings(request) + _conversation(story, request, answered, returned)
+            asked = _settings(request) + _conversation(transcript, request, answered, returned)
             answered.update(result.blocks)
         else:
             asked = _arguments(request)
@@ -125,14 +129,15 @@ def read(tape: Tape) -> Story:
         inside = entries.get(step.parent)
         depth = inside.depth + 1 if inside else 0
         fields = {n: v if isinstance(v, Item) else request.runs[n] for n, v in request.fields.items()}
-        entries[step.number] = Entry(step, asked, result, inside, depth, request.base, fields)
-    story.entries = list(entries.values())
-    return story
+        entries[step.number] = TranscriptEntry(step, asked, result, inside, depth, request.base, fields)
+    transcript.entries = list(entries.values())
+    return transcript
 
 
 def _conversation(
-    story: Story, request: Request, answered: set[Block], returned: dict[str, int]
+    transcript: Transcript, request: ParsedRequest, answered: set[Block], returned: dict[str, int]
 ) -> list[Block]:
+    """Return what a model's request says that is new since the request that it goes on from."""
     found = []
     for name in SPEAKERS:
         now, before = request.fields.get(name), request.before.get(name)
@@ -144,9 +149,9 @@ def _conversation(
             continue
         again = set(new)
         # A message may be spelled anew and say the same, as when a cache marker moves on.
-        old = Counter(block for item in gone if item not in again for block in story.said(name, item))
+        old = Counter(block for item in gone if item not in again for block in transcript.said(name, item))
         added = []
-        for block in (block for item in new for block in story.said(name, item)):
+        for block in (block for item in new for block in transcript.said(name, item)):
             if old[block]:
                 old[block] -= 1
             elif block not in answered or not request.base:
@@ -160,12 +165,13 @@ def _conversation(
             found.append(
                 Block("", "history", "", brief=f"adds nothing to step {request.base}; it ends with:")
             )
-            added = story.said(name, now[-1])
+            added = transcript.said(name, now[-1])
         found += [_shortened(block, dropped, returned, request.base) for block in added]
     return found
 
 
 def _shortened(block: Block, dropped: list[Block], returned: dict[str, int], base: int) -> Block:
+    """Give a block a brief form if it repeats a step's result or the start of an earlier prompt."""
     if block.kind == "result" and block.text in returned:
         return block._replace(brief=f"the result of step {returned[block.text]}")
     # A prompt that grows, or has the time in it, is shown from where it changes.
@@ -176,7 +182,7 @@ def _shortened(block: Block, dropped: list[Block], returned: dict[str, int], bas
     return block
 
 
-def _settings(request: Request) -> list[Block]:
+def _settings(request: ParsedRequest) -> list[Block]:
     """The other fields, where they differ from those of the request before."""
     found = []
     for name, value in request.fields.items():
@@ -196,7 +202,8 @@ def _names(node: Any, depth: int = 0) -> list[str]:
     return found or ([str(node["type"])] if isinstance(node, dict) and "type" in node else [])
 
 
-def _arguments(request: Request) -> list[Block]:
+def _arguments(request: ParsedRequest) -> list[Block]:
+    """Return the request of a step that is no model call, as a block for each field."""
     found = []
     for name, value in request.fields.items():
         if isinstance(value, Item):

@@ -13,7 +13,7 @@ from otel_replay._wire.pieces import (
     is_tape,
     spread,
 )
-from otel_replay._wire.reading import Run, runs
+from otel_replay._wire.reading import RunSpans, runs
 from otel_replay._wire.writing import Event, Writer
 
 __all__ = [
@@ -24,7 +24,7 @@ __all__ = [
     "RUN_ATTRIBUTE",
     "STEPS_ATTRIBUTE",
     "Event",
-    "Run",
+    "RunSpans",
     "Writer",
     "is_tape",
     "runs",

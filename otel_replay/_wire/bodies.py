@@ -38,6 +38,8 @@ def _segment_end(body: bytes, start: int) -> int:
 
 
 class _Earlier:
+    """An earlier request and its segments, which a later one may refer to."""
+
     __slots__ = ("body", "ends", "grown", "hashes", "reused", "step")
 
     def __init__(self, step: int, body: bytes) -> None:
@@ -84,11 +86,11 @@ class History:
             if run is None:
                 end = _segment_end(body, start)
                 segment = body[start:end]
-                mark = hash(segment)
-                run = self._longest_run(mark, body, start, indexes if len(items) > 8 else None)
+                digest = hash(segment)
+                run = self._longest_run(digest, body, start, indexes if len(items) > 8 else None)
             if run is None:
                 items.append(segment)
-                now.hashes.append(mark)
+                now.hashes.append(digest)
                 now.ends.append(end)
                 if end < size:
                     now.grown = len(now.hashes)
@@ -119,16 +121,17 @@ class History:
         return None
 
     def _longest_run(
-        self, mark: int, body: bytes, start: int, indexes: dict[int, dict[int, int]] | None
+        self, digest: int, body: bytes, start: int, indexes: dict[int, dict[int, int]] | None
     ) -> tuple[_Earlier, int, int] | None:
+        """Return the earlier request, and the segments of it, that `body` repeats most of at `start`."""
         best, longest = None, 31
         for earlier in self._earlier:
             if indexes is None:  # a scan is quicker than an index, until there are many segments to look up
-                first = earlier.hashes.index(mark) if mark in earlier.hashes else None
+                first = earlier.hashes.index(digest) if digest in earlier.hashes else None
             else:
                 if earlier.step not in indexes:
                     indexes[earlier.step] = {h: n for n, h in reversed(list(enumerate(earlier.hashes)))}
-                first = indexes[earlier.step].get(mark)
+                first = indexes[earlier.step].get(digest)
             if first is not None:
                 last = earlier.run_from(first, body, start)
                 if (size := earlier.ends[last] - earlier.ends[first]) > longest:
@@ -148,6 +151,7 @@ class Bodies:
         self._recent: dict[int, list[bytes]] = {}
 
     def add(self, step: int, items: list[bytes | tuple[int, int, int]]) -> None:
+        """Keep how a step's request is put together, once its references and its size are checked."""
         count = 0
         for item in items:
             if isinstance(item, bytes):

@@ -33,6 +33,7 @@ _LATEST_NS = 1 << 62
 
 
 def decode(trace_id: str, run_id: str, events: Iterable[tuple[bytes, Span]]) -> Tape:
+    """Return the tape that `events` make up. Raise `DamagedTape` or `NewerFormat` if they make none."""
     decoder = _Decoder(Tape(trace_id, run_id))
     try:
         for data, span in events:
@@ -60,6 +61,8 @@ def _time(value: Any) -> int:
 
 
 class _Decoder:
+    """Reads one run's events in order, checking the type and the size of all that they hold."""
+
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
         self.count = 0
@@ -72,6 +75,7 @@ class _Decoder:
         self._at = 0
 
     def add(self, data: bytes, span: Span) -> None:
+        """Add the next event to the tape. `span` is the span that carried it."""
         tape = self.tape
         fields = self._fields(data)
         if tape.closed:
@@ -114,6 +118,7 @@ class _Decoder:
         return orjson.loads(line)
 
     def _inflate(self, data: bytes) -> bytearray:
+        """Decompress an event a little at a time, so that a limit is met before memory runs out."""
         self._compressed += len(data)
         content = bytearray()
         # A block of 128 KiB takes at least 4 bytes, so one slice gives at most 16 MiB.
@@ -131,6 +136,7 @@ class _Decoder:
             raise self._too_much(f"over {MOST_TAPE_BYTES >> 20} MiB, {MOST_RATIO} times its own size")
 
     def _header(self, fields: dict[str, Any]) -> None:
+        """Read the run's own fields from its first event."""
         if fields["format"] > pieces.FORMAT:
             raise NewerFormat("This tape is in a newer format. To replay it, upgrade otel-replay.")
         for name, kind in HEADER_FIELDS.items():
@@ -141,6 +147,7 @@ class _Decoder:
             _typed(str, word)
 
     def _step(self, fields: dict[str, Any], span: Span) -> Step:
+        """Return the step that an event holds."""
         get = fields.get
         number = _typed(int, fields["number"])
         if number < 1 or number in self._numbers or fields["ending"] not in _ENDINGS:
@@ -173,7 +180,7 @@ class _Decoder:
             site=_typed(str, get("site", "")),
             start_ns=start_ns,
             end_ns=_time(start_ns + 1000 * get("took", 0)),
-            positions=list(accumulate(_typed(int, gap) for gap in get("turns", ()))),
+            positions=list(accumulate(_typed(int, distance) for distance in get("turns", ()))),
             attributes={name: value for name, value in span.attributes.items() if not pieces.is_tape(name)},
         )
         if not 0 <= step.parent < number or (step.ending == "error" and step.error is None):

@@ -31,6 +31,8 @@ _PLACE = re.compile(r"tape1:([0-9a-f]{16}):(\d{1,9}):(\d{1,9}):(\d{1,9}):")
 
 
 class Piece(NamedTuple):
+    """One attribute's share of an event: piece `number` out of `of`."""
+
     run_id: str
     event: int
     number: int

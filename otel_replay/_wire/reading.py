@@ -13,7 +13,7 @@ from otel_replay.tape import RunSummary, Tape
 
 
 @dataclass
-class Run:
+class RunSpans:
     """The spans that carry one run's tape, each once, in a fixed order."""
 
     trace_id: str
@@ -22,6 +22,7 @@ class Run:
 
     @property
     def summary(self) -> RunSummary:
+        """What a listing shows of the run, read without decoding its tape."""
         own = next((span for span in self.spans if pieces.OUTCOME_ATTRIBUTE in span.attributes), None)
         steps = sum(span is not own and span.name != pieces.SPILL_NAME for span in self.spans)
         claimed = str(own.attributes.get(pieces.STEPS_ATTRIBUTE, "")) if own else ""
@@ -38,13 +39,14 @@ class Run:
         )
 
     def tape(self) -> Tape:
-        """Raises MissingSpans, another DamagedTape, or NewerFormat."""
+        """Decode the tape. Raise `MissingSpans`, another `DamagedTape`, or `NewerFormat` if that fails."""
         tape = decode(self.trace_id, self.run_id, self._events())
         if not tape.closed and self.summary.closed:
             raise self._missing("the end of the tape is")
         return tape
 
     def _events(self) -> Iterator[tuple[bytes, Span]]:
+        """Return each event's bytes and span in order, once it is certain that none is damaged or lost."""
         found: dict[tuple[int, int], tuple[pieces.Piece, Span]] = {}
         damage = ""
         for span in self.spans:
@@ -95,6 +97,7 @@ class Run:
         return DamagedTape(f"Trace {self.trace_id} was damaged on its way: {what}.")
 
     def _missing(self, what: str) -> MissingSpans:
+        """Return the error for a lost part, with its likely cause."""
         dropped = sum(span.dropped_attributes for span in self.spans)
         cause = (
             f"The pipeline dropped {dropped} attributes; raise its limit on attributes a span"
@@ -106,17 +109,17 @@ class Run:
         )
 
 
-def runs(spans: Iterable[Span]) -> list[Run]:
+def runs(spans: Iterable[Span]) -> list[RunSpans]:
     """The runs that have a tape among `spans`, oldest first."""
     everything = list(spans)
     closing = {(s.trace_id, s.span_id) for s in everything if pieces.OUTCOME_ATTRIBUTE in s.attributes}
-    found: dict[tuple[str, str], Run] = {}
+    found: dict[tuple[str, str], RunSpans] = {}
     owners: dict[tuple[str, str | None], str] = {}
     strays = []
 
     def add(span: Span, run_id: str) -> None:
         key = span.trace_id, run_id
-        (found.get(key) or found.setdefault(key, Run(*key))).spans.append(span)
+        (found.get(key) or found.setdefault(key, RunSpans(*key))).spans.append(span)
         owners[span.trace_id, span.span_id] = run_id
 
     for span in everything:

@@ -56,7 +56,7 @@ class Writer:
         self._compressor: Any = compressor.chunker(chunk_size=4096)
         self._count = 0
 
-    def write(self, event: Event, length: int, after_body: Callable[[], object] = bool) -> list[str]:
+    def write(self, event: Event, length: int, after_body: Callable[[], object] | None = None) -> list[str]:
         """The event's pieces, each at most `length` characters. If this raises, nothing was written.
 
         `after_body` is the moment to redact the step's result, which may repeat a secret of its request.
@@ -93,14 +93,18 @@ class Writer:
         data = b"".join([*self._compressor.compress(content), *self._compressor.flush()])
         return cut(self._header.run_id, self._count - 1, data, length)
 
-    def _step(self, step: Step, blobs: list[bytes], after_body: Callable[[], object]) -> dict[str, Any]:
+    def _step(
+        self, step: Step, blobs: list[bytes], after_body: Callable[[], object] | None
+    ) -> dict[str, Any]:
+        """Return a step's fields, and add its body, parts and error to `blobs`."""
         body: list[object] = []
         for item in self._history.add(step.number, step.body):
             body.append(_blob(blobs, self._redact(item)) if type(item) is bytes else item)
-        after_body()
-        gaps, sizes, before = [], [], 0
+        if after_body:
+            after_body()
+        distances, sizes, before = [], [], 0
         for position in step.positions:
-            gaps.append(position - before)
+            distances.append(position - before)
             before = position
         for part in step.parts:
             sizes.append(len(part))
@@ -114,7 +118,7 @@ class Writer:
             "number": step.number,
             "start": (step.start_ns - self._header.start_ns) // 1000,
             "took": (step.end_ns - step.start_ns) // 1000,
-            "turns": gaps,
+            "turns": distances,
             "body": body,
             "parts": sizes,
         }

@@ -27,6 +27,8 @@ table = dict(ACCOUNTS)
 
 
 class WrongRecords(Exception):
+    """The agent deleted paying customers. `trace_id` is the trace of that run."""
+
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.trace_id = otel_replay.current_trace_id() or ""
@@ -56,6 +58,7 @@ def ask(model_url: str, messages: list[dict[str, Any]]) -> Any:
 
 
 def tidy(model_url: str) -> str:
+    """Have the model delete the expired trials, and raise `WrongRecords` if it deleted others."""
     job = f"job {uuid.uuid4().hex[:6]} at {datetime.now().time().isoformat('milliseconds')}"
     messages = [{"role": "user", "content": f"This is {job}. Delete the expired trials."}]
     while "tool_calls" in (reply := ask(model_url, messages)):

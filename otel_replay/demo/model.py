@@ -14,7 +14,7 @@ _FIRST_SLIP, _LAST_SLIP = 3, 9  # so that the demo is neither over at once nor l
 
 
 class StandInModel(TCPServer):
-    """Serves while its `with` block lasts."""
+    """A scripted model that serves on loopback while its `with` block lasts."""
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -30,6 +30,7 @@ class StandInModel(TCPServer):
         self.server_close()
 
     def reply(self, messages: list[dict[str, Any]]) -> dict[str, Any]:
+        """Return the next message: list the records, then delete some, then say so."""
         results = [json.loads(message["content"]) for message in messages if message["role"] == "tool"]
         if not results:
             self.conversations += 1
@@ -51,6 +52,8 @@ def _call(name: str, **arguments: Any) -> dict[str, Any]:
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers every POST as OpenAI's chat completions do."""
+
     server: StandInModel
 
     def do_POST(self) -> None:

@@ -1,5 +1,7 @@
 """`@pytest.mark.replay`, in a user's own suite."""
 
+import pytest
+
 TESTS = """
 import asyncio, os, unittest
 import pytest
@@ -145,3 +147,28 @@ def test_a_suite_without_the_marker_loads_none_of_the_engine(project):
     )
 
     project.sh("pytest -q")
+
+
+@pytest.mark.parametrize("options", ["", "-s", "-n 2"])
+def test_an_unmarked_tests_inexact_replay_is_listed_once(project, options):
+    project.write(
+        "test_agent.py",
+        """
+        import sys, uuid
+        import otel_replay
+
+        def test_inexact():
+            with otel_replay.record("run") as run:
+                pass
+            with otel_replay.replay(run.trace_id):
+                uuid.uuid4()
+
+        def test_that_only_prints_such_words():
+            print(f"Replayed {'a' * 32}, not exact: 0 of 0 steps from the tape.", file=sys.stderr)
+        """,
+    )
+
+    listed = project.sh(f"pytest -q {options}").stdout.partition("replays that were not exact")[2]
+
+    assert listed.count("not exact") == 1
+    assert "test_agent.py::test_inexact: not exact" in listed and "got a stand-in" in listed

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from otel_replay._storage.sources import find_spans, load
+from otel_replay._storage.sources import load
+from otel_replay._storage.sources.finding import find
 from otel_replay.errors import DamagedTape
 from support.builds import collector_binary
 from support.provider import Provider, answer
@@ -50,14 +51,14 @@ def test_every_format_of_the_file_exporter_is_read(tmp_path):
         recording = record_agent(tmp_path / "app", otel.exporter_env())
     assert contents(load(otel.file)) == contents(load(recording.file))
     for exporter in formats.values():
-        assert find_spans(recording.trace_id, exporter["path"]) == find_spans(otel.file)
+        assert find(recording.trace_id, exporter["path"]).run.spans == find(otel.file).run.spans
 
 
 def test_the_tape_survives_the_sdks_limits_of_512_characters_and_32_attributes(tmp_path):
     limits = {"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "512", "OTEL_ATTRIBUTE_COUNT_LIMIT": "32"}
     with collector(tmp_path) as otel:
         recording = record_agent(tmp_path / "app", otel.exporter_env() | limits)
-    spans = find_spans(otel.file)
+    spans = find(otel.file).run.spans
     assert max(len(span.attributes) for span in spans) <= 32
     assert max(len(str(value)) for span in spans for value in span.attributes.values()) <= 512
     recording.assert_replays(recording.trace_id, "--from", otel.file)

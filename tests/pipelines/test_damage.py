@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from otel_replay import _wire as wire
-from otel_replay._storage.sources import find_spans, load
+from otel_replay._storage.sources import load
+from otel_replay._storage.sources.finding import find
 from otel_replay._storage.store import otlp_line
 from otel_replay.errors import DamagedTape, NewerFormat, NoTape, TraceNotFound
 from support.traces import CLI, contents, run
@@ -29,7 +30,7 @@ def outcome(spans, original, file):
 
 
 def test_without_any_one_span_the_trace_is_blamed(good, tmp_path):
-    spans, tape = find_spans(good.file), load(good.file)
+    spans, tape = find(good.file).run.spans, load(good.file)
     for lost in spans:
         result = outcome([span for span in spans if span is not lost], tape, tmp_path / "trace")
         if wire.OUTCOME_ATTRIBUTE in lost.attributes:  # this is also how a killed run looks
@@ -47,7 +48,7 @@ def test_without_any_one_span_the_trace_is_blamed(good, tmp_path):
     ],
 )
 def test_with_any_one_attribute_cut_or_masked_the_trace_is_blamed(good, tmp_path, harm, blame):
-    spans, tape = find_spans(good.file), load(good.file)
+    spans, tape = find(good.file).run.spans, load(good.file)
     for span in spans:
         for name, value in span.attributes.items():
             span.attributes[name] = harm(str(value))
@@ -57,7 +58,7 @@ def test_with_any_one_attribute_cut_or_masked_the_trace_is_blamed(good, tmp_path
 
 
 def test_shuffled_and_repeated_spans_export_to_the_same_bytes(good, tmp_path):
-    spans = find_spans(good.file) * 3
+    spans = find(good.file).run.spans * 3
     random.Random(0).shuffle(spans)
     (tmp_path / "rotated").mkdir()
     for number in range(3):
@@ -107,7 +108,7 @@ def harm_at_random(spans, chance):
 )
 @given(seed=st.integers(0, 1 << 32), harms=st.integers(1, 4))
 def test_a_trace_damaged_at_random_loads_exactly_or_is_refused_by_name(good, tmp_path, seed, harms):
-    spans, chance = find_spans(good.file), random.Random(seed)
+    spans, chance = find(good.file).run.spans, random.Random(seed)
     for _ in range(harms):
         harm_at_random(spans, chance)
     result = outcome(spans, load(good.file), tmp_path / "trace")

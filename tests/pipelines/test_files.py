@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from otel_replay._storage.sources import find_spans, list_runs, listing, load, streams
+from otel_replay._storage.sources import list_runs, listing, load, streams
+from otel_replay._storage.sources.finding import find
 from otel_replay.errors import AmbiguousTrace, LimitExceeded, NoTape, SourceError, TraceNotFound
 from support.traces import contents
 
@@ -56,7 +57,7 @@ SAVED = {
 def test_a_file_as_people_save_it_reads_like_a_clean_one(good, tmp_path, how):
     saved = tmp_path / "trace.json"
     saved.write_bytes(SAVED[how](good.file.read_bytes()))
-    assert find_spans(saved) == find_spans(good.trace_id[:7], saved) == find_spans(good.file)
+    assert find(saved).run.spans == find(good.trace_id[:7], saved).run.spans == find(good.file).run.spans
 
 
 @pytest.mark.parametrize("spell", [str.upper, lambda id: base64.b64encode(bytes.fromhex(id)).decode()])
@@ -72,9 +73,9 @@ def test_a_trace_is_found_however_the_file_spells_its_id(good, bad, tmp_path, sp
 def test_lines_may_straddle_the_blocks_that_are_read(good, bad, tmp_path, monkeypatch):
     saved = tmp_path / "traces.jsonl"
     saved.write_bytes(bad.file.read_bytes() + good.file.read_bytes())
-    expected = find_spans(good.file)
+    expected = find(good.file).run.spans
     monkeypatch.setattr(streams, "_BLOCK", 17)
-    assert find_spans(good.trace_id, saved) == expected
+    assert find(good.trace_id, saved).run.spans == expected
 
 
 def test_a_run_is_gathered_from_a_folder_of_rotated_files(good, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import sqlite3
 import sys
 from pathlib import Path
@@ -149,3 +150,55 @@ def test_the_programs_own_spans_are_dropped_quietly(tmp_path):
     with Provider() as collector:
         program.replay(COLLECTOR=collector.url)
         assert (collector.requests, program.stderr) == ([], "")
+
+
+SENDS = """
+    import logging, os, socket
+
+    line = socket.create_connection(("127.0.0.1", int(os.environ["PORT"])))
+
+    class Shipper(logging.Handler):
+        def emit(self, record):
+            try:
+                line.sendall(b"telemetry")
+            except ConnectionRefusedError:
+                print("dropped")
+
+    def main():
+        if os.environ.get("REPLAYING"):
+            {act}
+"""
+BREAKS_THE_GUARD = "__import__('otel_replay._guard.policy')._guard.policy.Guard.check = None"
+NOT_YET_A_REPLAY = "__import__('otel_replay._boundary.faults')._boundary.faults.current = lambda: None"
+
+
+@pytest.mark.parametrize("race", ["pass", NOT_YET_A_REPLAY], ids=["plain", "replay begins mid-call"])
+@pytest.mark.parametrize(
+    ("act", "said"),
+    [
+        ("line.sendall(b'effect')", "Replay refused to send"),
+        ("Shipper().handle(logging.makeLogRecord({}))", "dropped"),
+        (f"{BREAKS_THE_GUARD}; line.sendall(b'effect')", "TypeError"),
+    ],
+    ids=["refusal", "telemetry", "fault of the guard"],
+)
+def test_what_the_guard_raises_never_falls_through_to_the_real_call(tmp_path, race, act, said):
+    program = Program(tmp_path, SENDS.format(act=f"{race}; {act}"))
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        env = {"PORT": str(server.getsockname()[1]), "OTEL_REPLAY_FAULTS": ""}
+        program.record(**env)
+        done = program.try_replay(**env)
+        for _ in ("recording", "replay"):
+            with server.accept()[0] as connection:
+                assert connection.recv(100) == b""
+    assert said in done.stdout + done.stderr
+
+
+def test_a_call_that_has_moved_is_warned_of_and_the_rest_stays_guarded(tmp_path):
+    (tmp_path / "psycopg2.py").write_text("")
+    program = Program(tmp_path, SENDS.format(act="import psycopg2; line.sendall(b'effect')"))
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        env = {"PORT": str(server.getsockname()[1]), "PYTHONWARNINGS": "error::UserWarning"}
+        program.record(**env)
+        said = program.try_replay(**env).stderr
+    assert "cannot guard psycopg2._connect" in said and "Replay refused to send" in said

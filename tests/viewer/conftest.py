@@ -1,4 +1,5 @@
 import gzip
+import inspect
 import json
 import os
 from pathlib import Path
@@ -7,6 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from otel_replay._cli import main
+
+# Before 8.2, click's runner has to be told to keep stderr apart.
+APART = {"mix_stderr": False} if "mix_stderr" in inspect.signature(CliRunner).parameters else {}
 
 
 @pytest.fixture
@@ -18,8 +22,8 @@ def cli(monkeypatch, tmp_path):
     monkeypatch.delenv("NO_COLOR", raising=False)
 
     def run(*arguments, status=0, **options):
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
-        assert result.exit_code == status, result.output
+        result = CliRunner(**APART).invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+        assert result.exit_code == status, result.stdout + result.stderr
         return result
 
     return run

@@ -5,7 +5,7 @@ from pathlib import Path
 from viewer.runs import janitor
 
 from otel_replay._viewer.page import page
-from otel_replay._viewer.story import read
+from otel_replay._viewer.transcript import read
 from support.browser import chromium
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@ import pytest
 from viewer.runs import janitor
 
 from otel_replay._viewer.comparison import compare
-from otel_replay._viewer.story import read
+from otel_replay._viewer.transcript import read
 from support.scripted import Script, calling, long_run
 
 

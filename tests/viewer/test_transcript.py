@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from otel_replay._viewer import data, page, requests, terminal
 from otel_replay._viewer.comparison import compare
 from otel_replay._viewer.requests import Item, Requests
-from otel_replay._viewer.story import read
+from otel_replay._viewer.transcript import read
 from support.provider import event
 from support.scripted import Script, calling, long_run
 
@@ -210,9 +210,9 @@ def test_resent_history_is_neither_parsed_nor_stored_again(monkeypatch):
     for turns in (50, 200):
         tape = long_run(turns).load()
         parsed.clear()
-        story = read(tape)
+        transcript = read(tape)
         work.append(sum(parsed))
-        sizes.append(len(page.page([(story, "")])))
+        sizes.append(len(page.page([(transcript, "")])))
     assert work[1] < 4.5 * work[0]
     assert sizes[1] < 4.5 * sizes[0]
 
@@ -245,10 +245,10 @@ def test_any_json_is_read_without_error_and_every_request_is_rebuilt_exactly(mes
         script.exchange(sent[-1], answer)
     tape, reader = script.close().load(), Requests()
     assert [whole(reader.read(step)) for step in tape] == sent
-    story = read(tape)
-    assert page.page([(story, "")]) and list(terminal.run(story, ""))
-    assert [step["request"] for step in json.loads("".join(data.lines(story)))["steps"]] == sent
-    assert compare(story, read(tape)).first is None
+    transcript = read(tape)
+    assert page.page([(transcript, "")]) and list(terminal.run(transcript, ""))
+    assert [step["request"] for step in json.loads("".join(data.lines(transcript)))["steps"]] == sent
+    assert compare(transcript, read(tape)).first is None
 
 
 def test_every_airline_message_is_shown_exactly_once(airline_runs):
@@ -274,9 +274,9 @@ def test_real_traffic_of_every_provider_reads_as_a_conversation(provider_traffic
         for each in exchanges:
             request, response = (base64.b64decode(each[f"{side}_base64"]) for side in ("request", "response"))
             script.exchange(request, response, status=int(each["status"]), headers=each["headers"].items())
-        story = read(script.close().load())
-        assert page.page([(story, "")]) and list(terminal.run(story, ""))
-        for each, entry in zip(exchanges, story.entries, strict=True):
+        transcript = read(script.close().load())
+        assert page.page([(transcript, "")]) and list(terminal.run(transcript, ""))
+        for each, entry in zip(exchanges, transcript.entries, strict=True):
             assert entry.failed or int(each["status"]) < 400
             if each["path"].partition("?")[0].endswith(chats) and not entry.failed:
                 assert any(block.role for block in entry.asked), recording["source"]

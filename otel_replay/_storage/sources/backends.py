@@ -20,7 +20,15 @@ from otel_replay.errors import SourceError, UsageError
 
 @dataclass(frozen=True)
 class Search:
-    """The newest `limit` traces that have a span with this attribute's value, between two times."""
+    """What `Backend.search` is to find: the newest traces that have a span with a given attribute.
+
+    Attributes:
+        attribute: The name of the span attribute.
+        value: The value that it has to have.
+        start: The earliest time to look at, with a time zone.
+        end: The latest time to look at, with a time zone.
+        limit: The most traces to return.
+    """
 
     attribute: str
     value: str
@@ -30,23 +38,55 @@ class Search:
 
 
 class Backend(ABC):
-    """Subclass this, and name the class in the entry-point group `otel_replay.sources`."""
+    """The base class of an adapter that reads traces from a tracing back end.
 
-    advice = ""  # what to change in this back end when a trace comes back incomplete
+    Subclass it, define `trace`, and name the class in the entry-point group `otel_replay.sources`. An
+    entry point named `acme` is then chosen by a source such as `acme+https://traces.example.com`.
+
+    Args:
+        client: The HTTP client for the source's URL, which otel-replay makes.
+
+    Attributes:
+        client: Sends requests with the user's credentials and time limit. `client.json(path, query, body)`
+            returns the parsed answer and `client.fetch(path, query, body)` its bytes. Both return None
+            for a 404, and use POST if there is a body. `client.url` is the address without credentials,
+            and `client.options` holds the parameters of its query.
+        advice: What the user should change in this back end when a trace comes back incomplete. It is
+            added to the error, and is empty by default.
+    """
+
+    advice = ""
 
     def __init__(self, client: Client) -> None:
         self.client = client
 
     def is_there(self) -> bool:
-        """Whether the server at a plain URL is of this kind."""
+        """Return whether the server is of this kind. Define it to be chosen for a plain URL too."""
         return False
 
     @abstractmethod
     def trace(self, trace_id: str) -> list[Span]:
-        """Every span of the trace that has arrived, or none."""
+        """Fetch one trace.
+
+        Args:
+            trace_id: The trace's id, as 32 hex digits in lower case.
+
+        Returns:
+            Every span of the trace that has arrived, as `read_spans` gives them, or an empty list.
+        """
 
     def search(self, search: Search) -> Iterator[Span]:
-        """Every span of the traces found. Others may be among them."""
+        """Find recent traces. Define it to support `otel-replay list` and short ids.
+
+        Args:
+            search: Which traces to find.
+
+        Returns:
+            Every span of the traces that were found. Spans of other traces may be among them.
+
+        Raises:
+            UsageError: The back end can't be searched, which is the default.
+        """
         raise UsageError(f"{self.client.url} cannot be searched. Give a trace's whole id.")
 
     def _spans(self, path: str, query: dict[str, Any] | None = None) -> list[Span]:
@@ -54,6 +94,8 @@ class Backend(ABC):
 
 
 class Jaeger(Backend):
+    """Reads from Jaeger's API v3, and searches by the older route where that still exists."""
+
     def is_there(self) -> bool:
         answer = self.client.json("/api/v3/services")
         return isinstance(answer, dict) and answer.keys() <= {"services"}
@@ -81,6 +123,8 @@ class Jaeger(Backend):
 
 
 class Tempo(Backend):
+    """Reads from Grafana Tempo's API v2 or v1, and searches with TraceQL."""
+
     def is_there(self) -> bool:
         return (self.client.fetch("/api/echo") or b"").strip() == b"echo"
 
@@ -104,6 +148,8 @@ class Tempo(Backend):
 
 
 class Zipkin(Backend):
+    """Reads from Zipkin's API v2."""
+
     def is_there(self) -> bool:
         return isinstance(self.client.json("/api/v2/services"), list)
 
@@ -121,7 +167,7 @@ class Zipkin(Backend):
 
 
 class Phoenix(Backend):
-    """Looks in every project, or in the one that `?project=` names."""
+    """Reads from Arize Phoenix: from every project, or from the one that `?project=` names."""
 
     def is_there(self) -> bool:
         answer = self.client.json("/v1/projects", {"limit": 1})
@@ -154,6 +200,8 @@ class Phoenix(Backend):
 
 
 class MLflow(Backend):
+    """Reads from MLflow's tracing API, and searches all of its experiments."""
+
     def is_there(self) -> bool:
         answer = self.client.json("/api/2.0/mlflow/experiments/search", {"max_results": 1})
         return isinstance(answer, dict) and answer.keys() <= {"experiments", "next_page_token"}
@@ -194,7 +242,7 @@ BUILT_IN: dict[str, type[Backend]] = {
 
 
 def open_backend(url: str, *, named: bool = True) -> Backend:
-    """The back end at `KIND+http://...`, or whichever kind answers at a plain URL."""
+    """Return the adapter that `KIND+http://...` names, or whichever kind answers at a plain URL."""
     kind, plus, _ = url.partition("://")[0].lower().partition("+")
     client = Client(url.removeprefix(url[: len(kind) + 1]) if plus else url, named=named)
     if plus:
@@ -221,6 +269,7 @@ def open_backend(url: str, *, named: bool = True) -> Backend:
 
 
 def _plugins() -> dict[str, type[Backend]]:
+    """Load the adapters that installed packages name in their entry points."""
     from importlib.metadata import entry_points
 
     found = {}

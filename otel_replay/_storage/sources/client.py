@@ -34,7 +34,10 @@ class Rejected(SourceError):
 
 
 class Client:
-    """`url` is safe to print. `options` holds the query of the source's URL, such as Phoenix's project."""
+    """Sends requests to one back end.
+
+    `url` is safe to print. `options` holds the query of the source's URL, such as Phoenix's project.
+    """
 
     def __init__(self, url: str, *, named: bool = True) -> None:
         """`named` is false for the address in a pasted link, which anyone may have written."""
@@ -72,6 +75,7 @@ class Client:
             ) from None
 
     def fetch(self, path: str, query: dict[str, Any] | None = None, body: Any = None) -> bytes | None:
+        """Return the answer's body, or None for a 404. Raise `SourceError` for any other failure."""
         given = {key: value for key, value in (query or {}).items() if value is not None}
         request = urllib.request.Request(
             self.url + path + (f"?{urlencode(given)}" if given else ""),
@@ -95,6 +99,7 @@ class Client:
             raise SourceError(f"Cannot read from {self.url}: {line(str(reason))}.") from None
 
     def _read(self, response: Any) -> bytes:
+        """Read a whole answer, within the limits on its size and on the time that it takes."""
         # The socket's timeout starts again with every byte, so it can't end an answer that trickles.
         deadline = time.monotonic() + (self._timeout or float("inf"))
         data = bytearray()
@@ -109,6 +114,7 @@ class Client:
         return bytes(data)
 
     def _explain(self, path: str, error: urllib.error.HTTPError) -> str:
+        """Return what to tell the user about an error status, with nothing that may hold a credential."""
         start = f"{self.url}{path} answered {error.code}"
         if error.code in (401, 403):
             # The body is left out, since it may echo the credentials.
@@ -130,6 +136,8 @@ class Client:
 
 
 class _SameOrigin(urllib.request.HTTPRedirectHandler):
+    """Follows only redirects to the same origin, so that credentials go to no other."""
+
     def redirect_request(self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Any:
         if urlsplit(newurl)[:2] != urlsplit(req.full_url)[:2]:
             return None
@@ -137,6 +145,7 @@ class _SameOrigin(urllib.request.HTTPRedirectHandler):
 
 
 def _origin(url: str) -> tuple[str, str, int]:
+    """Return a URL's scheme, host and port, or raise `UsageError`."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname:

@@ -16,7 +16,7 @@ from otel_replay.errors import SourceError, TraceNotFound
 
 
 class Files:
-    """`problems` names the pieces that the last reading had to skip."""
+    """Files that hold spans, as one source. `problems` names what the last reading had to skip."""
 
     def __init__(self, paths: Sequence[str | Path], label: str) -> None:
         self.paths = paths
@@ -25,6 +25,7 @@ class Files:
 
     @classmethod
     def at(cls, path: str) -> Files:
+        """Return the source for a file, for every file under a folder, or for standard input ("-")."""
         if path == "-":
             return cls([path], "standard input")
         path = os.path.expanduser(path)
@@ -36,6 +37,7 @@ class Files:
         return cls([file for file in inside if file.is_file() and not file.name.startswith(".")], path)
 
     def spans(self, wanted: TraceName | None = None) -> Iterator[Span]:
+        """Yield the spans of the `wanted` trace, or all. Raise `SourceError` if no file holds any trace."""
         self.problems = []
         recognised = False
         size = sum(map(_size, self.paths))
@@ -59,6 +61,7 @@ class Files:
 
 
 def _read(path: str | Path, reader: Reader, advance: Callable[[float], None]) -> Iterator[Span]:
+    """Yield the spans of one file, telling `advance` how many bytes were read."""
     with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file, suppress(NotTraces):
 
         def read(size: int) -> bytes:

@@ -39,7 +39,9 @@ _SETTLED_NS = 600 * 10**9  # no more spans are expected of a trace that has been
 
 @dataclass(slots=True)
 class Found:
-    run: wire.Run
+    """A run that was found: its spans, and the tape that they hold."""
+
+    run: wire.RunSpans
     tape: Tape
 
 
@@ -53,12 +55,8 @@ def load(trace: Name, source: Name | None = None, store: StoreName = None) -> Ta
     return find(trace, source, store).tape
 
 
-def find_spans(trace: Name, source: Name | None = None, store: StoreName = None) -> list[Span]:
-    """The spans of the run that `load` would give, once each and in an order that depends only on them."""
-    return find(trace, source, store).run.spans
-
-
 def find(trace: Name, source: Name | None = None, store: StoreName = None) -> Found:
+    """Find a run as `load` does, and return its spans too."""
     name = parse_trace(trace)
     if name.file is not None:
         files = Files.at(name.file)
@@ -130,6 +128,7 @@ def _await(place: Remote, name: TraceName, spans: list[Span], own: list[Span]) -
 
 
 def _pick(spans: list[Span], name: TraceName, place: Files | Remote) -> Found:
+    """Return the one run that `name` stands for among `spans`, or raise the error that says why not."""
     skipped = "".join(f"\n  {problem}" for problem in place.problems[:3])
     if not spans and name.prefix:
         advice = (
@@ -164,13 +163,15 @@ def _pick(spans: list[Span], name: TraceName, place: Files | Remote) -> Found:
         raise
 
 
-def _rows(runs: list[wire.Run]) -> str:
+def _rows(runs: list[wire.RunSpans]) -> str:
     rows = [
         f"  {run.trace_id}:{run.run_id}  {run.name[:60]!r} in {run.service[:60]!r}, {run.steps} steps"
         + (", failed" if run.failed else "")
         for run in sorted((run.summary for run in runs), key=lambda run: run.start_ns)
     ]
-    return "\n".join(rows[:_LISTED] + ["  and more: see `otel-replay list`"] * (len(rows) > _LISTED))
+    if len(rows) > _LISTED:
+        rows[_LISTED:] = ["  and more: see `otel-replay list`"]
+    return "\n".join(rows)
 
 
 def _last(source: Name | None, store: StoreName) -> TraceName:
@@ -202,6 +203,7 @@ def _first_runs(spans: Iterable[Span]) -> Iterator[Span]:
 
 
 def _gather(spans: Iterable[Span]) -> list[Span]:
+    """Collect spans, up to the limit on one trace's size."""
     gathered, size = [], 0
     for span in spans:
         gathered.append(span)

@@ -62,6 +62,8 @@ def list_runs(
 
 @dataclass(frozen=True)
 class _Filter:
+    """Which runs a listing is to show."""
+
     failed: bool = False
     name: str = ""
     since_ns: float = 0

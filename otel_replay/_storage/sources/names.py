@@ -24,6 +24,8 @@ _DATASOURCE = re.compile(r'"(?:uid|datasource)"\s*:\s*"([\w-]+)"')
 
 @dataclass(frozen=True, slots=True)
 class TraceName:
+    """The parts of what a user gave to name a trace."""
+
     prefix: str = ""  # of the trace id; empty for `last` or a file
     run: str = ""  # a prefix of the run id
     file: str | None = None
@@ -44,6 +46,7 @@ class TraceName:
 
 
 def parse_trace(trace: str | os.PathLike[str]) -> TraceName:
+    """Take the name of a trace apart, or raise `MalformedTraceId`."""
     if isinstance(trace, os.PathLike):
         return TraceName(file=os.fspath(trace))
     if not isinstance(trace, str):
@@ -64,6 +67,7 @@ def parse_trace(trace: str | os.PathLike[str]) -> TraceName:
 
 
 def _link(text: str) -> TraceName:
+    """Return the trace that a link shows, and the back end that it points to."""
     try:
         url = urlsplit(text)
     except ValueError as error:

@@ -7,30 +7,36 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from otel_replay._data.text import line
+
+_TICKS = 10  # to each unit: click's bar counts whole steps, and waits are fractions of a second
+_ERASE = "\r\033[K\033[?25h"  # and show the cursor again, which the bar hides
+
 
 def say(message: str) -> None:
     print(f"otel-replay: {message}", file=sys.stderr)
 
 
 @contextmanager
-def progress(
-    description: str, total: float | None, *, show: bool = True
-) -> Iterator[Callable[[float], None]]:
-    """Yields a function that advances a bar, which is drawn only on a terminal."""
+def progress(description: str, total: float, *, show: bool = True) -> Iterator[Callable[[float], None]]:
+    """Yield a function that advances a bar. The bar is drawn only on a terminal, and erased at the end."""
     if not (show and sys.stderr and sys.stderr.isatty()):
         yield lambda amount: None
         return
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
+    import click
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(escape(description), total=total)
-        yield lambda amount: bar.advance(task, amount)
+    length = max(1, round(total * _TICKS))
+    bar = click.progressbar(length=length, label=line(description, 60), width=0, file=sys.stderr)
+    try:
+        bar.render_progress()
+        yield lambda amount: bar.update(round(amount * _TICKS))
+    finally:
+        sys.stderr.write(_ERASE)
+        sys.stderr.flush()
 
 
 def polls(patience: float) -> Iterator[None]:
-    """Yields at once, then after longer and longer pauses until `patience` seconds have passed."""
+    """Yield at once, then after longer and longer pauses until `patience` seconds have passed."""
     deadline, pause = time.monotonic() + patience, 0.1
     with progress("Waiting for spans", patience) as advance:
         yield

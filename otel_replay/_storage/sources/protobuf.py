@@ -27,6 +27,7 @@ def read_protobuf(message: bytes) -> list[Span]:
 
 
 def _span(span: trace_pb2.Span, service: str) -> Span:
+    """Read one span of OTLP's protobuf."""
     if len(span.trace_id) != 16:
         raise UnknownShape("it is not an OTLP trace message")
     return Span(

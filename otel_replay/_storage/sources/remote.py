@@ -17,6 +17,8 @@ SEARCH_DEPTH = 200  # runs looked through for a name or a short id, which no bac
 
 
 class Remote:
+    """A back end as a source of spans. Whatever its adapter raises becomes a `SourceError`."""
+
     def __init__(self, url: str, *, named: bool = True) -> None:
         self._backend = open_backend(url, named=named)
         self.label = self._backend.client.url
@@ -40,6 +42,7 @@ class Remote:
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> Iterator[Span]:
+        """Yield the spans of the newest `limit` failed runs and, unless `failed`, of as many others."""
         # The application's clock may be ahead of ours.
         end = until.astimezone(UTC) if until else datetime.now(UTC) + timedelta(minutes=5)
         start = since.astimezone(UTC) if since else end - LOOKBACK

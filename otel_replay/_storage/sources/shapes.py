@@ -33,7 +33,18 @@ class UnknownShape(ValueError):
 
 
 def read_spans(document: Any) -> list[Span]:
-    """The spans of OTLP, or of an answer or download of Jaeger, Tempo, Zipkin, Phoenix or MLflow."""
+    """Read the spans in a JSON document, whose shape is told from its content.
+
+    Args:
+        document: Parsed JSON: OTLP, an answer or a download of Jaeger, Tempo, Zipkin, Phoenix or MLflow,
+            or a list of those.
+
+    Returns:
+        The spans, in the form that `Backend.trace` has to return.
+
+    Raises:
+        ValueError: The document is in none of these shapes, or a span in it is malformed.
+    """
     try:
         return list(_spans(document))
     except UnknownShape:
@@ -45,6 +56,7 @@ def read_spans(document: Any) -> list[Span]:
 
 
 def _spans(node: Any) -> Iterator[Span]:
+    """Yield the spans under a node of any known shape."""
     if isinstance(node, list):
         for item in node:
             yield from _spans(item)
@@ -93,6 +105,7 @@ def _parent(text: str | None) -> str | None:
 
 
 def _attributes(node: dict[str, Any]) -> Attributes:
+    """Return a span's attributes as a flat dict."""
     found: Attributes = {}
     for item in node.get("attributes") or ():
         typed = item.get("value") or {}
@@ -113,6 +126,7 @@ def _attributes(node: dict[str, Any]) -> Attributes:
 
 
 def _otlp(span: dict[str, Any], service: str) -> Span:
+    """Read one span in OTLP's JSON."""
     if "span_id" in span:
         span = {_CAMEL.get(key, key): value for key, value in span.items()}
     get = span.get
@@ -139,6 +153,7 @@ def _link(link: dict[str, Any]) -> tuple[str, str]:
 
 
 def _jaeger(span: dict[str, Any], processes: dict[str, Any]) -> Span:
+    """Read one span in the JSON of Jaeger's UI."""
     trace_id = _id(span["traceID"], 32)
     tags = _flat({tag["key"]: tag.get("value") for tag in span.get("tags") or ()})
     parent_id, links = None, []
@@ -166,6 +181,7 @@ def _jaeger(span: dict[str, Any], processes: dict[str, Any]) -> Span:
 
 
 def _zipkin(span: dict[str, Any]) -> Span:
+    """Read one span in Zipkin's JSON."""
     tags = _flat(span.get("tags") or {})
     start_ns = int(span.get("timestamp") or 0) * 1000
     return Span(

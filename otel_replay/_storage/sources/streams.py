@@ -66,6 +66,7 @@ class Reader:
             yield from self._lines(head, read)
 
     def _lines(self, head: bytes, read: Read) -> Iterator[Span]:
+        """Yield the spans of JSON lines, parsing only the lines that may hold the wanted trace."""
         number, size = 1, 0
         pending: list[bytes] = []
         for block in chain([head], iter(lambda: read(_BLOCK), b""), [b"\n"]):
@@ -142,6 +143,7 @@ class Reader:
                 yield from self._protobuf(frame, f"message {number}")
 
     def _protobuf(self, message: bytes, where: str) -> Iterator[Span]:
+        """Yield the spans of one OTLP message, or note that it is none."""
         from otel_replay._storage.sources.protobuf import read_protobuf
 
         try:
@@ -153,6 +155,7 @@ class Reader:
             yield from spans
 
     def _decompress(self, head: bytes, read: Read) -> Read:
+        """Return a function that reads a gzip or zstd stream as its content."""
         import gzip
         import zlib
 

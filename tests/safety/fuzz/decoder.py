@@ -98,7 +98,7 @@ def seeds():
             )
         ),
         wire.Event(Step(3, "tool", "fail", "", lambda: [b"{}"], ending="error", error=failure, parent=1)),
-        wire.Event(outcome=Outcome(True, failure, b"1"), lacks=["a value"]),
+        wire.Event(outcome=Outcome(True, failure, b"1"), gaps=["a value"]),
     ]
     inflater = zstandard.ZstdDecompressor().decompressobj()
     packed = [
