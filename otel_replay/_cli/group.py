@@ -46,7 +46,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except OtelReplayError as error:
-            print(f"otel-replay: {inert(str(error))}", file=sys.stderr)
+            print(f"otel-replay: {inert(str(error))}", file=sys.stderr, flush=True)
             ctx.exit(error.exit_status)
 
 

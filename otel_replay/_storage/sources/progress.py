@@ -14,7 +14,7 @@ _ERASE = "\r\033[K\033[?25h"  # and show the cursor again, which the bar hides
 
 
 def say(message: str) -> None:
-    print(f"otel-replay: {message}", file=sys.stderr)
+    print(f"otel-replay: {message}", file=sys.stderr, flush=True)
 
 
 @contextmanager
