@@ -4,6 +4,7 @@ python runner.py bare|recorded OUTPUT test_queue test_asyncio.test_tasks
 """
 
 import contextlib
+import gc
 import importlib
 import ipaddress
 import json
@@ -55,6 +56,7 @@ def main(mode, output, *modules):
     outcomes = dict.fromkeys((test.id() for test in each_test(suite)), "passed")
     result = unittest.TestResult()
     with run:
+        gc.freeze()  # many of the tests collect garbage, which is slow with all that has been imported
         suite.run(result)
     outcomes |= {test.id(): "skipped" for test, _ in result.skipped}
     outcomes |= {test.id(): f"failed\n{text}" for test, text in result.failures + result.errors}
