@@ -17,6 +17,8 @@ PRELUDE_SIZE = _PRELUDE.size
 
 
 class Frame(NamedTuple):
+    """One message of a stream, which lies from `start` to `end` of the body."""
+
     start: int
     end: int
     headers: bytes
@@ -29,7 +31,7 @@ class Frame(NamedTuple):
         return base64.b64decode(wrapped[2]) if wrapped else self.payload
 
     def holding(self, event: bytes) -> bytes:
-        """The whole frame, with another event."""
+        """Return the bytes of this frame with `event` in place of its own, and new checksums."""
         if wrapped := _WRAPPED.match(self.payload):
             event = wrapped[1] + base64.b64encode(event) + self.payload[wrapped.end(2) :]
         lengths = struct.pack(">II", len(self.headers) + len(event) + 16, len(self.headers))
@@ -38,11 +40,12 @@ class Frame(NamedTuple):
 
 
 def is_framed(body: bytes) -> bool:
+    """Whether a body begins with a frame whose lengths pass their checksum."""
     return len(body) >= 16 and body[0] == 0 and _PRELUDE.unpack_from(body)[2] == crc32(body[:8])
 
 
 def frames(body: bytes) -> Iterator[Frame]:
-    """Those that are whole, up to the first that is not."""
+    """Yield the frames of a body, up to the first that is not whole."""
     at = 0
     while at + PRELUDE_SIZE <= len(body):
         length, headers, _ = _PRELUDE.unpack_from(body, at)

@@ -54,7 +54,7 @@ class Head:
         ]
 
     def decode(self, chunks: Sequence[bytes]) -> bytes:
-        """The body that follows this head, or its bytes as they came if they are not in its encoding."""
+        """Return the decoded body that follows this head, or its bytes if they are not in its encoding."""
         try:
             return b"".join(decoded(self.get("content-encoding"), chunks))
         except ValueError:
@@ -62,7 +62,7 @@ class Head:
 
 
 def header(headers: Iterable[tuple[str, str]], name: str) -> str:
-    """The first header of that lower-case name, or ""."""
+    """Return the first header of that lower-case name, or ""."""
     for key, value in headers:
         if key.lower() == name:
             return value
@@ -70,7 +70,7 @@ def header(headers: Iterable[tuple[str, str]], name: str) -> str:
 
 
 def text_headers(headers: Iterable[Iterable[object]]) -> list[tuple[str, str]]:
-    """Pairs of name and value as text. Bytes are read as Latin-1, which loses none of them."""
+    """Return pairs of name and value as text. Bytes are read as Latin-1, which loses none of them."""
     return [
         (
             name.decode("latin-1") if isinstance(name, _BINARY) else str(name),
@@ -90,11 +90,12 @@ def decoded(encoding: str, chunks: Sequence[bytes]) -> list[bytes]:
 
 
 def body(parts: Sequence[bytes]) -> bytes:
-    """The decoded body of a step's response."""
+    """Return the decoded body of a step's response."""
     return Head.loads(parts[0]).decode(parts[1:]) if parts else b""
 
 
 def _inflate(name: str, chunks: list[bytes]) -> list[bytes]:
+    """Undo one encoding. Raises `LimitExceeded` if the result would be over MOST_DECODED."""
     result, size = [], 0
     try:
         feed = _decoder(name, b"".join(chunks[:2]))
@@ -114,6 +115,7 @@ def _inflate(name: str, chunks: list[bytes]) -> list[bytes]:
 
 
 def _decoder(name: str, start: bytes) -> Callable[[bytes], bytes]:
+    """Return a function that inflates a body piece by piece. `start` is how the body begins."""
     if name == "zstd":
         import zstandard
 
@@ -143,6 +145,7 @@ def lets_provider_act(request: bytes) -> bool:
 
 
 def _harmless(tool: object) -> bool:
+    """Whether an offered tool is known to change nothing on the provider's side."""
     if not isinstance(tool, dict):
         return False
     if "type" not in tool:  # Anthropic's own functions; Gemini and Bedrock name the kind by a key

@@ -8,7 +8,8 @@ import pytest
 from clients.dialects import DATA, NO_DATA, exchanges
 
 from otel_replay._data import http
-from otel_replay._instrumentors.http.exchange import LARGEST_UPLOAD, Upload, describe
+from otel_replay._instrumentors.http.keys import LARGEST_UPLOAD, describe_request
+from otel_replay._instrumentors.http.uploads import Upload
 from otel_replay._record.scrub import Scrubber
 from otel_replay._redaction import Redactor, Rules
 from otel_replay.tape import Step
@@ -19,7 +20,9 @@ LONG = [{"role": "user", "content": "x" * 300_000}]
 
 def post(path, body, host="example.com", port=None, **headers):
     content = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return describe("POST", host, port, path, [(k.replace("_", "-"), v) for k, v in headers.items()], content)
+    return describe_request(
+        "POST", host, port, path, [(k.replace("_", "-"), v) for k, v in headers.items()], content
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,7 +69,7 @@ def test_a_huge_upload_has_one_short_key_whatever_its_boundary_and_chunks():
     def key(boundary, size, last=b"end"):
         body = b"".join([b"--", boundary, b"\r\n", b"data " * (LARGEST_UPLOAD // 5 - 3)] * 2) + last
         headers = [("Content-Type", f"multipart/form-data; boundary={boundary.decode()}")]
-        call = describe("POST", "example.com", None, "/", headers, None if size else body)
+        call = describe_request("POST", "example.com", None, "/", headers, None if size else body)
         if size:
             Upload(call).drain(body[start : start + size] for start in range(0, len(body), size))
         return call.body

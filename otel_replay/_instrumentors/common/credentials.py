@@ -1,15 +1,16 @@
-"""Replay needs no credentials, but most clients refuse to start or to send without them."""
+"""Gives a replay dummy credentials. It needs none, but most clients refuse to start or send without them."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from otel_replay._boundary import Patcher, current, replaying, untracked
+from otel_replay._boundary import Patcher, current, replaying, require, untracked
+from otel_replay._redaction import placeholder
 
-DUMMY_KEY = "__REDACTED_API_KEY__"  # a placeholder, so that a live step never takes it to an ordinary server
+DUMMY_KEY = placeholder("API_KEY")  # a placeholder, so that a live step never takes it to an ordinary server
 
 
 def offline() -> bool:
@@ -19,7 +20,7 @@ def offline() -> bool:
 
 
 def supply_key(patch: Patcher, *clients: type, parameter: str = "api_key") -> None:
-    """On replay, a constructor that fails without a key gets a dummy."""
+    """On replay, call a constructor that fails without a key again, with a dummy as `parameter`."""
 
     def construct(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
         try:
@@ -34,7 +35,7 @@ def supply_key(patch: Patcher, *clients: type, parameter: str = "api_key") -> No
         patch.wrap(client, "__init__", construct)
 
 
-def excuse_key(patch: Patcher, *clients: type) -> None:
+def skip_key_check(patch: Patcher, *clients: type) -> None:
     """On replay, skip the check for a key that a Stainless client makes as it sends."""
 
     def validate(wrapped: Any, client: Any, args: Any, kwargs: Any) -> None:
@@ -45,28 +46,39 @@ def excuse_key(patch: Patcher, *clients: type) -> None:
         for client in clients:
             helper.wrap(client, "_validate_headers", validate)
 
+    for client in clients:
+        require(client, "_validate_headers")
     patch.for_replay(install)
 
 
-def off_the_tape(patch: Patcher, owner: Any, name: str, dummy: Callable[[], Any] = lambda: DUMMY_KEY) -> None:
-    """For one-time work, such as a look-up of credentials. A replay that can do without gets `dummy()`."""
+def keep_off_tape(
+    patch: Patcher, owner: Any, name: str, dummy: Callable[[], Any] = lambda: DUMMY_KEY
+) -> None:
+    """Run `owner.name` untracked, since it is work that a process does once, such as finding credentials.
+
+    A replay gets `dummy()` instead, unless it may run steps live and the real work succeeds.
+    """
 
     def look_up(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-        if not offline():
-            with _attempt():
+        if offline():
+            return dummy()
+        try:
+            with untracked():
                 return wrapped(*args, **kwargs)
+        except Exception:
+            if not replaying():
+                raise
         return dummy()
 
     async def alook_up(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-        if not offline():
-            with _attempt():
+        if offline():
+            return dummy()
+        try:
+            with untracked():
                 return await wrapped(*args, **kwargs)
+        except Exception:
+            if not replaying():
+                raise
         return dummy()
 
     patch.wrap(owner, name, alook_up if inspect.iscoroutinefunction(getattr(owner, name)) else look_up)
-
-
-@contextmanager
-def _attempt() -> Iterator[None]:
-    with suppress(*[Exception] if replaying() else []), untracked():
-        yield

@@ -1,4 +1,4 @@
-"""For the corners of a covered library that are not on the tape."""
+"""Stops a replay in the corners of a covered library that are not on the tape."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from otel_replay.errors import Refused
 
 
 def refuse(what: str) -> NoReturn:
-    """Stop a replay that reaches one, rather than answer it wrongly."""
+    """Raise `Refused` for `what`, ending the replay if there is one, rather than answer it wrongly."""
     error = Refused(
         f"Replay can't reproduce {what}.\n"
         "Mark the function that does this with @otel_replay.tool and record again."

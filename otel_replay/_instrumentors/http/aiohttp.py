@@ -1,10 +1,10 @@
-"""aiohttp's client, through a middleware below the program's own: each hop of a redirect is a step."""
+"""Records aiohttp's client, with a middleware below the program's own: each hop of a redirect is a step."""
 
 from __future__ import annotations
 
 import copy
 import inspect
-from functools import cache, partial
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,16 +13,23 @@ from otel_replay._boundary import (
     Form,
     OpenStep,
     Patcher,
+    afail_open,
     begin,
     current,
     enter,
+    failsafe,
+    fault,
     leave,
     replaying,
+    require,
     untracked,
 )
-from otel_replay._data.http import Head
+from otel_replay._boundary.calls import UNRECORDED
+from otel_replay._data.http import Head, text_headers
 from otel_replay._instrumentors.common.credentials import offline
-from otel_replay._instrumentors.http.exchange import Upload, closing, describe, text
+from otel_replay._instrumentors.http import uploads
+from otel_replay._instrumentors.http.exchange import RESPONSE_BODY, closing
+from otel_replay._instrumentors.http.keys import describe_request
 
 # aiohttp inflates a body before anyone sees it, so on the tape its encoding goes by another name.
 _INFLATED = "Inflated-"
@@ -30,54 +37,14 @@ _NO_PROTOCOL = SimpleNamespace(pause_reading=lambda: None, resume_reading=lambda
 
 
 def install(module: Any, patch: Patcher) -> None:
-    reader = type("StreamReader", (_Reader, module.StreamReader), {})
-    if not hasattr(module, "ClientMiddlewareType"):
-        raise ImportError("aiohttp 3.12 or later is needed")
-
-    async def exchange(inflating: bool, limit: int, request: Any, handler: Any) -> Any:
-        if current() is None or "Upgrade" in request.headers:
-            return await handler(request)
-        url, payload = request.url, request.body
-        body = bytes(payload._value) if isinstance(payload, module.BytesPayload) else None if payload else b""
-        call = describe(
-            request.method, url.host, url.port, url.raw_path_qs, text(request.headers.items()), body
-        )
-        upload = Upload(call) if body is None else None
-        if upload:
-            await _watch(payload, upload)
-
-        async def fetch() -> Any:
-            try:
-                with request._timer:  # inside the step, so that it ends in a timeout, not a cancellation
-                    return await handler(request)
-            finally:
-                if upload:
-                    upload.settle()
-                    del payload.write_with_length
-
-        step = begin(call)
-        response = await step.apull(
-            fetch, Form(partial(_store, inflating), partial(_rebuild, module, request))
-        )
-        response.content = reader(step, response, limit)
-        return response
-
-    def request(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-        if current() is None:
-            return wrapped(*args, **kwargs)
-
-        def setting(name: str) -> Any:
-            return getattr(session, f"_{name}") if kwargs.get(name) is None else kwargs[name]
-
-        ours = partial(exchange, setting("auto_decompress"), setting("read_bufsize"))
-        changes: dict[str, Any] = {"middlewares": (*(setting("middlewares") or ()), ours)}
-        if offline():  # the tape says whether time ran out
-            timeout = setting("timeout")
-            changes["timeout"] = copy.copy(timeout if hasattr(timeout, "total") else session.timeout)
-            object.__setattr__(changes["timeout"], "total", None)
-        return wrapped(*args, **kwargs | changes)
-
-    patch.wrap(module.ClientSession, "_request", request)
+    require(module, "ClientMiddlewareType")  # new in 3.12
+    require(module, "BytesPayload._value", "Payload.write_with_length")
+    require(module.client_reqrep, "CIMultiDict", "CIMultiDictProxy")
+    require(module.ClientSession, "_auto_decompress", "_read_bufsize", "_middlewares", "_timeout")
+    require(module.ClientRequest, "_timer", "_traces", "_session", "loop", "original_url", "response_class")
+    require(module.ClientResponse, "_loop", "_headers", "_raw_headers")
+    require(module.StreamReader, "_wait", "_http_chunk_splits")
+    patch.wrap(module.ClientSession, "_request", _Exchanges(module).add_middleware)
     patch.wrap(module.ClientSession, "close", closing)
     patch.wrap(module.ClientResponse, "_wait_released", closing)
     patch.wrap(module.ClientResponse, "wait_for_close", closing)
@@ -90,76 +57,154 @@ def _release(wrapped: Any, response: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
 
 
-async def _watch(payload: Any, upload: Upload) -> None:
-    """Key the call by a payload that is streamed: as it is written, or on replay at once."""
-    write, scope = payload.write_with_length, current()
-    chunks: list[bytes] = []
+class _Exchanges:
+    """Makes steps of aiohttp's requests, and rebuilds their responses."""
 
-    async def watched(writer: Any, length: int | None) -> None:
-        async def seen(chunk: bytes) -> None:
-            upload.add(chunk)
-            await writer.write(chunk)
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self._reader: Any = type("StreamReader", (_Reader, module.StreamReader), {})
+        self._takes_stream_writer = "stream_writer" in inspect.signature(module.ClientResponse).parameters
+        # aiohttp's native parser gives the headers that it knows its own spelling.
+        native = module.http_parser.HttpResponseParser is not module.http_parser.HttpResponseParserPy
+        known = [name for name in vars(module.hdrs).values() if type(name) is module.hdrs.istr]
+        self._spellings = {name.lower(): name for name in known} if native else {}
 
-        token = enter(scope)  # a generator is the program's code, though aiohttp's own task runs it
-        try:
-            await write(SimpleNamespace(write=seen), length)
-        finally:
-            leave(token)
-        upload.settle(whole=True)
+    def add_middleware(self, wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
+        """Wrap `ClientSession._request`, so that within a run our middleware is the innermost."""
+        if current() is None:
+            return wrapped(*args, **kwargs)
 
-    async def keep(chunk: bytes) -> None:
-        chunks.append(chunk)
+        def setting(name: str) -> Any:
+            return getattr(session, f"_{name}") if kwargs.get(name) is None else kwargs[name]
 
-    async def again(writer: Any, length: int | None) -> None:
-        for chunk in chunks:
-            await writer.write(chunk)
-        if failure:
-            raise failure
+        make = partial(self._make, setting("auto_decompress"), setting("read_bufsize"))
 
-    failure = None
-    if replaying():
-        try:
-            await watched(SimpleNamespace(write=keep), None)
-        except Exception as error:
-            failure = error
-            upload.settle()
-    payload.write_with_length = again if replaying() else watched
+        def middleware(request: Any, handler: Any) -> Any:
+            return afail_open(make, handler, None, (request,), {})
+
+        changes: dict[str, Any] = {"middlewares": (*(setting("middlewares") or ()), middleware)}
+        if offline():  # the tape says whether time ran out
+            timeout = setting("timeout")
+            is_whole = isinstance(timeout, self._module.ClientTimeout)
+            changes["timeout"] = copy.copy(timeout if is_whole else session.timeout)
+            object.__setattr__(changes["timeout"], "total", None)
+        return wrapped(*args, **kwargs | changes)
+
+    async def _make(self, inflating: bool, limit: int, handler: Any, _: None, args: Any, kwargs: Any) -> Any:
+        """Make a step of the request in `args`, which `handler` sends if the step is live."""
+        (request,) = args
+        if current() is None or "Upgrade" in request.headers:
+            return await handler(request)
+        url, payload, headers = request.url, request.body, text_headers(request.headers.items())
+        if isinstance(payload, self._module.BytesPayload):
+            body = bytes(payload._value)
+        else:
+            body = None if payload else b""
+        call = describe_request(request.method, url.host, url.port, url.raw_path_qs, headers, body)
+        writing = _Writing(payload, uploads.Upload(call)) if body is None else None
+        if writing and replaying():
+            await writing.drain()
+
+        async def fetch() -> Any:
+            try:
+                if writing:
+                    payload.write_with_length = writing.write
+                with request._timer:  # inside the step, so that it ends in a timeout, not a cancellation
+                    return await handler(request)
+            except TimeoutError as error:
+                handler.raises(error)
+                raise
+            finally:
+                if writing:
+                    vars(payload).pop("write_with_length", None)
+                    writing.upload.settle()
+
+        step = begin(call)
+        head = Form(partial(_store_head, inflating), partial(self._rebuild_head, request))
+        response = await step.apull(fetch, head)
+        response.content = self._reader(step, response, limit)
+        return response
+
+    def _rebuild_head(self, request: Any, data: bytes) -> Any:
+        head, module = Head.loads(data), self._module
+        known = {"request_info": request.request_info, "traces": request._traces, "loop": request.loop}
+        known |= {"session": request._session, "writer": None, "continue100": None, "timer": None}
+        if self._takes_stream_writer:
+            known["stream_writer"] = SimpleNamespace(output_size=0)
+        response = request.response_class(request.method, request.original_url, **known)
+        response.status, response.reason = head.status, head.reason
+        response.version = module.HttpVersion10 if head.version == "HTTP/1.0" else module.HttpVersion11
+        raw = tuple((name.removeprefix(_INFLATED.encode()), value) for name, value in head.raw)
+        decoded = [[part.decode("utf-8", "surrogateescape") for part in pair] for pair in raw]
+        spelt = [(self._spellings.get(name.lower(), name), value) for name, value in decoded]
+        response._raw_headers = raw
+        response._headers = module.client_reqrep.CIMultiDictProxy(module.client_reqrep.CIMultiDict(spelt))
+        response._raw_cookie_headers = tuple(response._headers.getall("Set-Cookie", ())) or None
+        return response
 
 
-def _store(inflating: bool, response: Any) -> bytes:
+def _store_head(inflating: bool, response: Any) -> bytes:
     headers = [
         (_INFLATED + name if inflating and name.lower() == "content-encoding" else name, value)
-        for name, value in text(response.raw_headers)
+        for name, value in text_headers(response.raw_headers)
     ]
-    return Head(
-        response.status, headers, response.reason or "", "HTTP/{}.{}".format(*response.version)
-    ).dumps()
+    version = f"HTTP/{response.version.major}.{response.version.minor}"
+    return Head(response.status, headers, response.reason or "", version).dumps()
 
 
-def _rebuild(module: Any, request: Any, data: bytes) -> Any:
-    head, parts = Head.loads(data), module.client_reqrep
-    known = {"request_info": request.request_info, "traces": request._traces, "loop": request.loop}
-    known |= {"session": request._session, "writer": None, "continue100": None, "timer": None}
-    if "stream_writer" in inspect.signature(module.ClientResponse).parameters:
-        known["stream_writer"] = SimpleNamespace(output_size=0)
-    response = request.response_class(request.method, request.original_url, **known)
-    response.status, response.reason = head.status, head.reason
-    response.version = module.HttpVersion10 if head.version == "HTTP/1.0" else module.HttpVersion11
-    response._raw_headers = tuple((name.removeprefix(_INFLATED.encode()), value) for name, value in head.raw)
-    decoded = [[part.decode("utf-8", "surrogateescape") for part in pair] for pair in response._raw_headers]
-    spelt = _spellings(module)
-    headers = parts.CIMultiDict((spelt.get(name.lower(), name), value) for name, value in decoded)
-    response._headers = parts.CIMultiDictProxy(headers)
-    response._raw_cookie_headers = tuple(response._headers.getall("Set-Cookie", ())) or None
-    return response
+class _Writing:
+    """Keys a call by a payload that is streamed: as it is written, or on replay at once."""
+
+    def __init__(self, payload: Any, upload: uploads.Upload) -> None:
+        self.upload = upload
+        self._write = payload.write_with_length
+        self._drained: uploads.Drained | None = None
+
+    async def write(self, writer: Any, length: int | None) -> None:
+        """Stand in for the payload's `write_with_length`."""
+        if self._drained is not None:
+            for chunk in self._drained:
+                await writer.write(chunk)
+            return
+        with failsafe(uploads.WHAT, self.upload.session):
+            writer = _WatchedWriter(writer, self.upload)
+        token = enter(self.upload.scope)
+        try:
+            await self._write(writer, length)
+        finally:
+            leave(token)
+        with failsafe(uploads.WHAT, self.upload.session):
+            self.upload.source_ended()
+
+    async def drain(self) -> None:
+        """Read the whole payload now, for a replay, and keep it to send if the step runs live."""
+        drained = uploads.Drained()
+
+        async def keep(chunk: Any = b"", **_: Any) -> None:
+            drained.keep(chunk)
+
+        try:
+            await self.write(SimpleNamespace(write=keep, drain=keep), None)
+        except Exception as error:
+            drained.error = error
+            self.upload.settle()
+        self._drained = drained
 
 
-@cache
-def _spellings(module: Any) -> dict[str, str]:
-    """aiohttp's native parser gives the headers that it knows its own spelling."""
-    if module.http_parser.HttpResponseParser is module.http_parser.HttpResponseParserPy:
-        return {}
-    return {name.lower(): name for name in vars(module.hdrs).values() if type(name) is module.hdrs.istr}
+class _WatchedWriter:
+    """The writer that a payload is given. It is aiohttp's own, but takes note of each chunk."""
+
+    def __init__(self, writer: Any, upload: uploads.Upload) -> None:
+        self._writer = writer
+        self._upload = upload
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_writer"), name)
+
+    def write(self, chunk: Any, **options: Any) -> Any:
+        with failsafe(uploads.WHAT):
+            self._upload.add(chunk)
+        return self._writer.write(chunk, **options)
 
 
 class _Reader:
@@ -167,24 +212,37 @@ class _Reader:
 
     def __init__(self: Any, step: OpenStep, response: Any, limit: int) -> None:
         super().__init__(_NO_PROTOCOL, limit, loop=response._loop)  # type: ignore[call-arg]
+        scope = current()
+        self._session = scope.session if scope else None
         self._step, self._source = step, response.content
-        self._held, self._pulling = b"", False
+        self._held, self._pulling, self._fetched = b"", False, False
         if "chunked" in response.headers.get("Transfer-Encoding", ""):
             self.begin_http_chunk_receiving()
 
     async def _wait(self: Any, caller: str) -> None:
-        self._pulling = True
+        """Feed the reader one more chunk, or the end. If the step fails, the rest comes unrecorded."""
+        self._pulling, self._fetched = True, False
         try:
-            self.feed_data(await self._step.apull(self._fetch, RAW))
+            chunk = await self._step.apull(self._fetch, RAW)
         except StopAsyncIteration:
-            return self.feed_eof()  # type: ignore[no-any-return]
+            self.feed_eof()
+        except Exception as error:
+            if self._fetched or not self._step.live or self._step is UNRECORDED:
+                raise
+            fault(error, RESPONSE_BODY, self._session)
+            self._step = UNRECORDED
+            await self._wait(caller)
+        else:
+            self.feed_data(chunk)
+            if self._http_chunk_splits is not None:
+                self.end_http_chunk_receiving()
         finally:
             self._pulling = False
-        if self._http_chunk_splits is not None:
-            self.end_http_chunk_receiving()
 
     async def _fetch(self: Any) -> bytes:
-        while True:  # until it has a chunk as the server framed it
+        """Read the next chunk as the server framed it. Whatever this raises is the program's to see."""
+        self._fetched = True
+        while True:
             data, ended = await self._source.readchunk()
             self._held += data
             if self._held and (ended or not data or self._http_chunk_splits is None):
@@ -198,9 +256,10 @@ class _Reader:
             await self._wait("wait_eof")
 
     def set_exception(self: Any, *args: Any) -> None:
-        """The response is released or closed. A read that is under way ends the step itself."""
+        """End the step, as the response is released or closed. A read that is under way ends it itself."""
         super().set_exception(*args)  # type: ignore[misc]
         if self._source is not None and self._source.exception() is None:
             self._source.set_exception(*args)
         if not self._pulling:
-            self._step.close()
+            with failsafe(RESPONSE_BODY, self._session):
+                self._step.close()

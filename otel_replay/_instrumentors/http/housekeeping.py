@@ -21,6 +21,7 @@ _FAR = 4_102_444_800  # the year 2100
 
 
 def _reply(content: Any, *headers: tuple[str, str]) -> tuple[bytes, ...]:
+    """Return the parts of a 200 response that holds text or JSON."""
     text = isinstance(content, str)
     body = content.encode() if text else orjson.dumps(content)
     kind = ("content-type", "text/plain" if text else "application/json")
@@ -28,7 +29,9 @@ def _reply(content: Any, *headers: tuple[str, str]) -> tuple[bytes, ...]:
     return (head, body) if body else (head,)
 
 
-ACCEPTED, _EMPTY = DROPPED = _reply({}), _reply("")
+ACCEPTED = _reply({})
+_EMPTY = _reply("")
+DROPPED = (ACCEPTED, _EMPTY)  # the answers to telemetry
 _GOOGLE = ("metadata-flavor", "Google")
 _JWT = ".".join(
     base64.urlsafe_b64encode(orjson.dumps(part)).decode().rstrip("=")
@@ -42,12 +45,15 @@ _ROLES = ".*/latest/meta-data/iam/security-credentials"
 
 
 class Housekeeping(NamedTuple):
-    """Where a path alone is ambiguous, one of `sender` and `body` has to be found too."""
+    """One kind of housekeeping request, and the parts that a replay gets for it.
+
+    Where a path alone is ambiguous, one of `sender` and `body` has to be found too.
+    """
 
     request: str  # a pattern for "METHOD host/path"
     parts: Sequence[bytes] = ACCEPTED
-    sender: str = ""  # in the user agent or the content type
-    body: str = ""
+    sender: str = ""  # a pattern for the user agent or the content type
+    body: str = ""  # a pattern for the start of the body
 
 
 _KNOWN = (
@@ -78,14 +84,14 @@ _KNOWN = (
 
 
 def recognise(request: str) -> Housekeeping | None:
-    """The chore that "METHOD host/path" may be."""
+    """Return the kind of housekeeping that "METHOD host/path" may be, if any."""
     return next((each for each in _KNOWN if re.fullmatch(each.request, request)), None)
 
 
 def dummy(
     suspected: Housekeeping | None, headers: Iterable[tuple[str, str]], body: bytes
 ) -> Sequence[bytes] | None:
-    """What a replay gets for this request, if it is housekeeping."""
+    """Return the parts that a replay gets for this request, or None if it is not housekeeping."""
     if suspected:
         sender = f"{http.header(headers, 'user-agent')} {http.header(headers, 'content-type')}"
         signs = ((suspected.sender, sender), (suspected.body, body[:16_384].decode("latin-1")))

@@ -1,189 +1,169 @@
-"""httpx and httpx2, which carry most model clients.
+"""Records httpx and httpx2, which carry most model clients.
 
-The seam is the choice of a transport, so mounts, custom transports and each hop of a redirect are seen.
+It stands where a client chooses its transport, so it sees mounts, custom transports and each hop of a
+redirect.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
-from otel_replay._boundary import RAW, Call, Form, OpenStep, Patcher, begin, current, replaying, untracked
-from otel_replay._data.http import Head
-from otel_replay._instrumentors.http.exchange import Upload, closing, describe, elapsed
+from otel_replay._boundary import (
+    RAW,
+    Call,
+    Form,
+    OpenStep,
+    Patcher,
+    afail_open,
+    begin,
+    current,
+    fail_open,
+    failsafe,
+    fault,
+    replaying,
+    require,
+    require_parameters,
+    untracked,
+)
+from otel_replay._data.http import Head, text_headers
+from otel_replay._instrumentors.http import httpx_streams, uploads
+from otel_replay._instrumentors.http.exchange import closing, elapsed
+from otel_replay._instrumentors.http.keys import describe_request
 
 # These call an application in this process. Its code is part of the run, and makes its own steps.
 _IN_PROCESS = {"ASGITransport", "WSGITransport", "_TestClientTransport", "ASGIWebSocketTransport"}
-_STREAMS = re.compile(rf"(httpx|httpcore)2?\.|(openai|anthropic|groq)\._streaming|{__name__}")
+# The modules whose async generators carry a response's body.
+_STREAMS = re.compile(rf"(httpx|httpcore)2?\.|(openai|anthropic|groq)\._streaming|{httpx_streams.__name__}")
 
 
 def install(module: Any, patch: Patcher) -> None:
-    bases = (module.SyncByteStream, module.AsyncByteStream)
-    sending = type("Sending", (_Sending, *bases), {})
-    receiving: Any = type("Receiving", (_Receiving, *bases), {})
-    head = Form(_store, partial(_rebuild, module))
-
-    class Transport:
-        def __init__(self, real: Any) -> None:
-            self.real = real
-
-        def __getattr__(self, name: str) -> Any:
-            return getattr(self.real, name)
-
-        def handle_request(self, request: Any) -> Any:
-            call = _describe(request)
-            fetch = partial(self.real.handle_request, request)
-            if not hasattr(request, "_content"):
-                upload = Upload(call)
-                chunks = (upload.drain if replaying() else upload.watch)(request.stream)
-                fetch = _uploading(request, sending(chunks), upload)(fetch)
-            step = begin(call)
-            return receiving.attach(step, step.pull(fetch, head))
-
-        async def handle_async_request(self, request: Any) -> Any:
-            call = _describe(request)
-            fetch: Any = partial(self.real.handle_async_request, request)
-            if not hasattr(request, "_content"):
-                upload = Upload(call)
-                chunks = await upload.adrain(request.stream) if replaying() else upload.awatch(request.stream)
-                fetch = partial(_within, _uploading(request, sending(chunks), upload), fetch)
-            step = begin(call)
-            return receiving.attach(step, await step.apull(fetch, head))
-
-    def choosing(choose: Any) -> Any:
-        @wraps(choose)
-        def transport_for_url(client: Any, url: Any) -> Any:
-            real = choose(client, url)
-            return real if current() is None or type(real).__name__ in _IN_PROCESS else Transport(real)
-
-        return transport_for_url
-
+    require(module, "ASGITransport", "WSGITransport", "ByteStream", "Request._content", "Response._content")
+    exchanges = _Exchanges(module)
     for client in module.Client, module.AsyncClient:
-        patch.set(client, "_transport_for_url", choosing(client._transport_for_url))
+        require_parameters(client._transport_for_url, "url")
+        patch.set(client, "_transport_for_url", _choosing(client._transport_for_url, exchanges))
     patch.wrap(module.AsyncClient, "aclose", closing)
     patch.wrap(module.AsyncClient, "__aexit__", closing)
+    patch.set(module.Response, "elapsed", _recorded_duration(module.Response.elapsed))
     patch.later("asyncio", _finalize_streams_untracked)
-    timed = module.Response.elapsed
-    patch.set(module.Response, "elapsed", timed.getter(lambda response: elapsed(timed.fget(response))))
+
+
+def _choosing(choose: Callable[[Any, Any], Any], exchanges: _Exchanges) -> Callable[[Any, Any], Any]:
+    """Return a `_transport_for_url` which, within a run, puts a `_Transport` before the one chosen."""
+
+    @wraps(choose)
+    def transport_for_url(client: Any, url: Any) -> Any:
+        real = choose(client, url)
+        if current() is None or type(real).__name__ in _IN_PROCESS:
+            return real
+        try:
+            return _Transport(real, exchanges)
+        except Exception as error:
+            fault(error, "a request")
+            return real
+
+    return transport_for_url
+
+
+def _recorded_duration(original: property) -> property:
+    def get(response: Any) -> Any:
+        value = original.__get__(response)
+        with failsafe("a response's duration"):
+            value = elapsed(value)
+        return value
+
+    return property(get, original.fset, original.fdel, original.__doc__)
 
 
 def _finalize_streams_untracked(asyncio: Any, patch: Patcher) -> None:
-    """A stream that is left is closed when it is collected, which is not at the same moment on replay."""
+    """Keep the closing of an abandoned stream out of the run's order, since the collector decides when."""
 
-    def finalize(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> None:
+    def finalize(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
         frame = args[0].ag_frame
-        with untracked() if frame and _STREAMS.match(str(frame.f_globals.get("__name__"))) else nullcontext():
-            wrapped(*args)
+        if frame is None or not _STREAMS.match(str(frame.f_globals.get("__name__"))):
+            return wrapped(*args)
+        with untracked():
+            return wrapped(*args)
 
     patch.wrap(asyncio.BaseEventLoop, "_asyncgen_finalizer_hook", finalize)
 
 
+class _Transport:
+    """Stands before a client's real transport for one request, and fails open."""
+
+    __slots__ = ("_exchanges", "_real")
+
+    def __init__(self, real: Any, exchanges: _Exchanges) -> None:
+        self._real = real
+        self._exchanges = exchanges
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_real"), name)
+
+    def handle_request(self, request: Any) -> Any:
+        return fail_open(self._exchanges.make, self._real.handle_request, None, (request,), {})
+
+    def handle_async_request(self, request: Any) -> Any:
+        return afail_open(self._exchanges.amake, self._real.handle_async_request, None, (request,), {})
+
+
+class _Exchanges:
+    """Makes steps of the requests of one library, httpx or httpx2, whose own classes it has to use."""
+
+    def __init__(self, module: Any) -> None:
+        bases = (module.SyncByteStream, module.AsyncByteStream)
+        self._sending: Any = type("Sending", (httpx_streams.Sending, *bases), {})
+        self._receiving: Any = type("Receiving", (httpx_streams.Receiving, *bases), {})
+        self._head = Form(_store_head, partial(_rebuild_head, module))
+
+    def make(self, handle: Any, _: None, args: Any, kwargs: Any) -> Any:
+        """Make a step of the request in `args`, which `handle` sends if the step is live."""
+        (request,) = args
+        call, fetch = _describe(request), partial(handle, request)
+        if not hasattr(request, "_content"):
+            upload = uploads.Upload(call)
+            body = upload.drain(request.stream) if replaying() else request.stream
+            fetch = partial(self._sending(body, upload).send, handle, request)
+        step = begin(call)
+        return self._attach(step, step.pull(fetch, self._head))
+
+    async def amake(self, handle: Any, _: None, args: Any, kwargs: Any) -> Any:
+        """Do as `make` does, for an async client."""
+        (request,) = args
+        call, fetch = _describe(request), partial(handle, request)
+        if not hasattr(request, "_content"):
+            upload = uploads.Upload(call)
+            body = await upload.adrain(request.stream) if replaying() else request.stream
+            fetch = partial(self._sending(body, upload).asend, handle, request)
+        step = begin(call)
+        return self._attach(step, await step.apull(fetch, self._head))
+
+    def _attach(self, step: OpenStep, response: Any) -> Any:
+        if response.is_closed:  # a mock or a custom transport has read it already
+            step.pull(lambda: getattr(response, "_content", b""), RAW, last=True)
+        else:
+            response.stream = self._receiving(step, response.stream)
+        return response
+
+
 def _describe(request: Any) -> Call:
-    url, body = request.url, getattr(request, "_content", None)
-    return describe(request.method, url.host, url.port, url.raw_path.decode(), _text(request.headers), body)
+    url, headers, body = request.url, text_headers(request.headers.raw), getattr(request, "_content", None)
+    return describe_request(request.method, url.host, url.port, url.raw_path.decode(), headers, body)
 
 
-def _text(headers: Any) -> list[tuple[str, str]]:
-    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers.raw]
-
-
-def _store(response: Any) -> bytes:
-    headers = _text(response.headers)
+def _store_head(response: Any) -> bytes:
+    headers = text_headers(response.headers.raw)
     if response.is_closed and "content-encoding" in response.headers:  # only its decoded content is left
         headers = [pair for pair in headers if pair[0].lower() not in ("content-encoding", "content-length")]
     return Head(response.status_code, headers, response.reason_phrase, response.http_version).dumps()
 
 
-def _rebuild(module: Any, data: bytes) -> Any:
+def _rebuild_head(module: Any, data: bytes) -> Any:
     head = Head.loads(data)
     extensions = {"http_version": head.version.encode(), "reason_phrase": head.reason.encode()}
     return module.Response(
         head.status, headers=head.raw, stream=module.ByteStream(b""), extensions=extensions
     )
-
-
-@contextmanager
-def _uploading(request: Any, stream: Any, upload: Upload) -> Iterator[None]:
-    original, request.stream = request.stream, stream
-    try:
-        yield
-    finally:
-        upload.settle()
-        if request.stream is stream:  # a redirect or a retry starts from the program's own
-            request.stream = original
-
-
-async def _within(block: Any, fetch: Any) -> Any:
-    with block:
-        return await fetch()
-
-
-class _Sending:
-    def __init__(self, chunks: Any) -> None:
-        self._chunks = chunks
-
-    def __iter__(self) -> Any:
-        return self._chunks
-
-    __aiter__ = __iter__
-
-
-class _Receiving:
-    """A response's body, pulled through its step."""
-
-    def __init__(self, step: OpenStep, stream: Any) -> None:
-        self._step = step
-        self._stream = stream
-        self._waiting = False
-
-    @classmethod
-    def attach(cls, step: OpenStep, response: Any) -> Any:
-        if response.is_closed:  # a mock or a custom transport has read it already
-            step.pull(lambda: getattr(response, "_content", b""), RAW, last=True)
-        else:
-            response.stream = cls(step, response.stream)
-        return response
-
-    def __iter__(self) -> Iterator[bytes]:
-        pull, fetch = self._step.pull, iter(self._stream).__next__
-        while True:
-            self._waiting = True
-            try:
-                chunk = pull(fetch, RAW)
-            except StopIteration:
-                return
-            finally:
-                self._waiting = False
-            yield chunk
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        pull, chunks = self._step.apull, aiter(self._stream)
-        try:
-            while True:
-                self._waiting = True
-                chunk = await pull(chunks.__anext__, RAW)
-                self._waiting = False
-                yield chunk
-        except StopAsyncIteration:
-            return
-        finally:
-            self._waiting = False
-            if isinstance(chunks, AsyncGenerator):
-                with untracked():
-                    await chunks.aclose()
-
-    def _leave(self) -> None:
-        # If another task closes it during a read, how that read ends is how the step ends.
-        if not self._waiting:
-            self._step.close()
-
-    def close(self) -> None:
-        self._leave()
-        self._stream.close()
-
-    async def aclose(self) -> None:
-        self._leave()
-        await closing(self._stream.aclose, None, (), {})

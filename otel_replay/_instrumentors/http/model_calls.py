@@ -87,14 +87,17 @@ _LAST_EVENTS = 3
 
 @dataclass(slots=True, frozen=True, eq=False)
 class Route:
-    """A path at which a model may be called."""
+    """A path at which a model may be called.
+
+    Unless it is `certain`, a request's body must name a model and match `field` too.
+    """
 
     attributes: dict[str, Any]
     field: re.Pattern[bytes]
     certain: bool
 
     def request(self, body: bytes | None) -> tuple[str, dict[str, Any]] | None:
-        """The call's name and attributes, or None if the body shows that it is no model call."""
+        """Return the call's name and attributes, or None if the body shows that it is no model call."""
         if "gen_ai.request.model" in self.attributes:
             return _named(self, None)
         model = _model(body) if body else None
@@ -111,6 +114,7 @@ def _named(route: Route, model: str | None) -> tuple[str, dict[str, Any]]:
 
 
 def route(host: str, path: str) -> Route | None:
+    """Return the route that a POST to `path` may be. Where several fit, the longest ending wins."""
     found = [(match, *rest) for end, *rest in _ROUTES if (match := re.search(f"(?:{end})/?$", path))]
     if not found:
         return None
@@ -130,7 +134,7 @@ def route(host: str, path: str) -> Route | None:
 
 
 def _model(body: bytes) -> str | None:
-    """The body's model. The conversation, which may be huge, is not parsed."""
+    """Return the model that a body names, if possible without parsing the conversation, which may be huge."""
     if body.startswith(b"--"):
         part = _MODEL_PART.search(body)
         return part[1].decode(errors="replace") if part else None
@@ -146,6 +150,7 @@ def _model(body: bytes) -> str | None:
 
 @lru_cache(maxsize=16)  # an agent sends the same tools on every turn
 def _top_level(text: bytes) -> str | None:
+    """Return the top-level "model" of a JSON object, if `text` is one and has it."""
     data = _parse(text)
     model = data.get("model") if type(data) is dict else None
     return model[:200] if type(model) is str else None
@@ -159,7 +164,7 @@ def _parse(text: bytes) -> Any:
 
 
 def response(body: bytes) -> dict[str, Any]:
-    """The attributes of a model's answer, be it whole or streamed."""
+    """Return the span attributes of a model's answer, be it whole or streamed."""
     found: dict[str, Any] = {}
     for event in _events(body):
         _collect(event, found)
@@ -172,6 +177,7 @@ def response(body: bytes) -> dict[str, Any]:
 
 
 def _collect(data: Any, found: dict[str, Any], depth: int = 0) -> None:
+    """Add to `found` the facts in one event. The last count wins, and the first of any other fact."""
     if type(data) is list and data:
         data = data[0]
     if type(data) is not dict or depth > 4:
@@ -190,7 +196,7 @@ def _collect(data: Any, found: dict[str, Any], depth: int = 0) -> None:
 
 
 def _events(body: bytes) -> list[Any]:
-    """The whole answer, or else a stream's first event and its last ones."""
+    """Return the whole answer parsed, or else a stream's first event and its last ones."""
     if body.startswith(b"\0"):
         return [_parse(frame.event) for frame in _ends(list(frames(body)))]
     if not body.startswith((b"data:", b"event:")) and (whole := _parse(body)) is not None:

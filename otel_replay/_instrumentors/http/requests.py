@@ -1,16 +1,32 @@
-"""requests sends through urllib3. What is left is the time that it measures."""
+"""requests sends through urllib3. What is left to record is the time that it measures."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from otel_replay._boundary import Patcher
+from otel_replay._boundary import Patcher, failsafe, require
 from otel_replay._instrumentors.http.exchange import elapsed
 
 
 def install(module: Any, patch: Patcher) -> None:
-    timed = property(
-        lambda response: elapsed(vars(response)["elapsed"]),
-        lambda response, value: vars(response).update(elapsed=value),
-    )
-    patch.set(module.Response, "elapsed", timed)
+    require(module.Response, "elapsed")
+    patch.set(module.Response, "elapsed", property(_get_elapsed, _set_elapsed, _delete_elapsed))
+
+
+def _get_elapsed(response: Any) -> Any:
+    if "elapsed" not in vars(response):
+        raise AttributeError(f"{type(response).__name__!r} object has no attribute 'elapsed'")
+    value = vars(response)["elapsed"]
+    with failsafe("a response's duration"):
+        value = elapsed(value)
+    return value
+
+
+def _set_elapsed(response: Any, value: Any) -> None:
+    vars(response)["elapsed"] = value
+
+
+def _delete_elapsed(response: Any) -> None:
+    if "elapsed" not in vars(response):
+        raise AttributeError("elapsed")
+    del vars(response)["elapsed"]

@@ -1,4 +1,4 @@
-"""`http.client`'s response, which urllib, urllib3, requests and botocore all read from.
+"""Records `http.client`'s response, which urllib, urllib3, requests and botocore all read from.
 
 It stays the class that it is. Only the file under it changes, to one that pulls the body through the step.
 """
@@ -6,44 +6,34 @@ It stays the class that it is. Only the file under it changes, to one that pulls
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from http.client import HTTPResponse, IncompleteRead
 from types import SimpleNamespace
 from typing import Any
 
-from otel_replay._boundary import RAW, Form, OpenStep
+from otel_replay._boundary import RAW, Form, OpenStep, current, failsafe, fault, require
+from otel_replay._boundary.calls import UNRECORDED
 from otel_replay._data.http import Head
+from otel_replay._instrumentors.http.exchange import RESPONSE_BODY
 
 
-def content(data: Any) -> bytes | Iterator[bytes]:
-    """A request's body as http.client reads it: a file, bytes or an iterable."""
-    if hasattr(data, "read"):
-        return _blocks(data)
-    if data is None or isinstance(data, str):
-        return (data or "").encode("latin-1")
-    with suppress(TypeError):
-        return bytes(memoryview(data))
-    chunks: Iterator[bytes] = iter(data)
-    return chunks
+def require_names() -> None:
+    """Raise `Moved` unless the response still has the undocumented names that this module uses."""
+    require(HTTPResponse, "_get_chunk_left", "fp", "length", "chunked")
 
 
-def _blocks(file: Any) -> Iterator[bytes]:
-    while block := file.read(8192):
-        yield block.encode("latin-1") if isinstance(block, str) else block
+def head_form(method: str) -> Form[Any]:
+    """Return how the head of a response to a request with that method is stored and rebuilt."""
+    return Form(store_head, partial(rebuild_head, method))
 
 
-def head(method: str) -> Form[Any]:
-    return Form(store, partial(rebuild, method))
-
-
-def store(response: Any) -> bytes:
+def store_head(response: Any) -> bytes:
     version = "HTTP/1.0" if response.version == 10 else "HTTP/1.1"
     return Head(response.status, response.headers.items(), response.reason, version).dumps()
 
 
-def rebuild(method: str, data: bytes) -> Any:
+def rebuild_head(method: str, data: bytes) -> Any:
+    """Return a response that has parsed a stored head, and that has no body until `attach` gives it one."""
     head = Head.loads(data)
     lines = [f"{head.version} {head.status} {head.reason}", *map(": ".join, head.headers), "", ""]
     file = io.BytesIO("\r\n".join(lines).encode("latin-1", "replace"))
@@ -54,6 +44,7 @@ def rebuild(method: str, data: bytes) -> Any:
 
 
 def attach(step: OpenStep, response: Any) -> None:
+    """Have the rest of `response` read through `step`. If this fails, the response is as it was."""
     if not isinstance(response, HTTPResponse):  # a mock's, or HTTP/2's: a replay that reads it diverges
         step.close()
     elif response.length == 0 or response.fp is None:
@@ -65,14 +56,18 @@ def attach(step: OpenStep, response: Any) -> None:
 class _Body(io.RawIOBase):
     """The body in HTTP's framing, as the socket would give it. The tape holds it without."""
 
+    _source: Any = None  # a twin of the response, which keeps the real file
+
     def __init__(self, step: OpenStep, response: Any) -> None:
-        self._source: Any = HTTPResponse.__new__(HTTPResponse)  # a twin, which keeps the real file
-        vars(self._source).update(vars(response))
+        scope = current()
+        self._session = scope.session if scope else None
         self._file = response.fp
         self._step = step
-        self._left = response.length
+        self._left = response.length  # None if the server gave no length
         self._ready = memoryview(b"")
-        self._ended = False
+        self._ended = self._fetched = False
+        self._source = HTTPResponse.__new__(HTTPResponse)
+        vars(self._source).update(vars(response))
 
     @property
     def _sock(self) -> Any:
@@ -85,33 +80,41 @@ class _Body(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while not self._ready and not self._ended:
-            self._ready = memoryview(self._pull())
+        # The reader will not ask again after the last byte of a known length, so the end is pulled with it.
+        while not self._ended and (not self._ready or self._left == 0):
+            self._fetched = False
+            try:
+                chunk = self._step.pull(self._fetch, RAW)
+            except StopIteration:
+                self._ended, chunk = True, b"0\r\n\r\n" if self._source.chunked else b""
+            except IncompleteRead:  # each reader has its own error for a body that is cut off
+                self._ended, chunk = True, b""
+            except Exception as error:
+                if self._fetched or not self._step.live or self._step is UNRECORDED:
+                    raise
+                fault(error, RESPONSE_BODY, self._session)
+                self._step = UNRECORDED
+                continue
+            else:
+                if self._source.chunked:
+                    chunk = chunk and b"%x\r\n%b\r\n" % (len(chunk), chunk)
+                elif self._left is not None:
+                    self._left -= len(chunk)
+            self._ready = self._ready or memoryview(chunk)
         size = min(len(buffer), len(self._ready))
         buffer[:size], self._ready = self._ready[:size], self._ready[size:]
         return size
 
     def close(self) -> None:
         super().close()
-        self._step.close()
-        self._source.close()
-
-    def _pull(self) -> bytes:
-        try:
-            chunk = self._step.pull(self._fetch, RAW)
-        except (StopIteration, IncompleteRead) as end:  # each reader has its own error for a cut
-            self._ended = True
-            return b"0\r\n\r\n" if self._source.chunked and isinstance(end, StopIteration) else b""
-        if self._source.chunked:
-            return chunk and b"%x\r\n%b\r\n" % (len(chunk), chunk)
-        if self._left:
-            self._left -= len(chunk)
-            if not self._left:  # the reader will not ask again
-                self._pull()
-        return chunk
+        if self._source is not None:
+            with failsafe(RESPONSE_BODY, self._session):
+                self._step.close()
+            self._source.close()
 
     def _fetch(self) -> bytes:
-        source = self._source
+        """Read the next chunk from the socket. Whatever this raises is the program's to see."""
+        self._fetched, source = True, self._source
         # Programs rely on getting each chunk as the server framed it.
         chunk: bytes = source.read(source._get_chunk_left()) if source.chunked else source.read1(1 << 16)
         if not chunk:

@@ -16,12 +16,14 @@ from weakref import WeakKeyDictionary
 
 import orjson
 
-from otel_replay._boundary import Patcher, current
+from otel_replay._boundary import Patcher, current, require, require_parameters
 from otel_replay._instrumentors.models.shortcut import PLAIN_ONLY
 
 
 @dataclass(slots=True)
 class _History:
+    """The contents of one call, before and after the client rewrote them."""
+
     given: list[bytes]  # each content as the program passed it
     made: list[Any]  # and, for as many as are known, as the client rewrote it
     sent: bool = False
@@ -32,6 +34,15 @@ _sending: ContextVar[_History | None] = ContextVar("otel_replay.genai_history", 
 
 
 def install(package: Any, patch: Patcher) -> None:
+    """Put the shortcut on, or raise `Moved` if the release lacks something that it needs."""
+    client = package._api_client.BaseApiClient
+    require(package, "types.Content", "_common.BaseModel", "models.getv")
+    require(client, "vertexai")
+    for send in client.request, client.async_request:
+        require_parameters(send, "http_method", "path", "request_dict")
+    for models in package.models.Models, package.models.AsyncModels:
+        require(models, "_api_client")
+        require_parameters(models._generate_content, "model", "contents")
     content_type = package.types.Content
 
     def dump(value: Any) -> Any:
@@ -42,6 +53,7 @@ def install(package: Any, patch: Patcher) -> None:
         raise TypeError
 
     def history(models: Any, contents: Any) -> _History | None:
+        """Return a call's history with what is known from the task's last call, if the shortcut applies."""
         scope = current()
         if scope is None or not scope.session.offline or os.environ.get("OTEL_REPLAY_SHORTCUT") == "0":
             return None
@@ -77,20 +89,21 @@ def install(package: Any, patch: Patcher) -> None:
     look_up, model_type = package.models.getv, package._common.BaseModel
 
     def quick_look_up(data: Any, keys: list[str], **options: Any) -> Any:
-        """The client's own goes through all of a model's fields for each one that it reads."""
+        """Read a model's field directly. The client's own `getv` goes through all of them each time."""
         if _sending.get() and len(keys) == 1 and isinstance(data, model_type) and keys[0] in vars(data):
             return vars(data)[keys[0]]
         return look_up(data, keys, **options)
 
     patch.set(package.models, "getv", quick_look_up)
-    patch.wrap(package._api_client.BaseApiClient, "request", _request)
-    patch.wrap(package._api_client.BaseApiClient, "async_request", _request)
+    patch.wrap(client, "request", _request)
+    patch.wrap(client, "async_request", _request)
     patch.wrap(package.models.Models, "_generate_content", generate)
     patch.wrap(package.models.AsyncModels, "_generate_content", agenerate)
 
 
 @contextmanager
 def _abridged(history: _History, kwargs: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield a call's arguments without the contents whose rewritten form is known."""
     token = _sending.set(history)
     try:
         yield kwargs | {"contents": kwargs["contents"][len(history.made) :]}
@@ -103,6 +116,7 @@ def _abridged(history: _History, kwargs: dict[str, Any]) -> Iterator[dict[str, A
 
 
 def _request(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    """Put the contents that `_abridged` left out back into the request, just before it is sent."""
     history = _sending.get()
     if history and not history.sent:
         request = args[2]

@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from otel_replay._boundary import Patcher
-from otel_replay._instrumentors.common.credentials import DUMMY_KEY, off_the_tape
+from otel_replay._instrumentors.common.credentials import DUMMY_KEY, keep_off_tape
 
 
 def install(module: Any, patch: Patcher) -> None:
@@ -15,4 +15,4 @@ def install(module: Any, patch: Patcher) -> None:
         credentials = importlib.import_module("google.oauth2.credentials").Credentials(DUMMY_KEY)
         return credentials, os.environ.get("GOOGLE_CLOUD_PROJECT", "unknown")
 
-    off_the_tape(patch, module, "default", dummy)
+    keep_off_tape(patch, module, "default", dummy)

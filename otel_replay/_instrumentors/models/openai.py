@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from otel_replay._boundary import Patcher
-from otel_replay._instrumentors.common.credentials import excuse_key, off_the_tape, supply_key
+from otel_replay._instrumentors.common.credentials import keep_off_tape, skip_key_check, supply_key
 from otel_replay._instrumentors.models import shortcut
 
 
@@ -13,9 +13,9 @@ def install(module: Any, patch: Patcher) -> None:
     plain, azure = (module.OpenAI, module.AsyncOpenAI), (module.AzureOpenAI, module.AsyncAzureOpenAI)
     shortcut.install(module, patch, *plain)
     supply_key(patch, *plain, *azure)
-    excuse_key(patch, *plain)
+    skip_key_check(patch, *plain)
     for client in plain:
         if hasattr(client, "_refresh_api_key"):  # older releases take no key provider
-            off_the_tape(patch, client, "_refresh_api_key")
+            keep_off_tape(patch, client, "_refresh_api_key")
     for client in azure:
-        off_the_tape(patch, client, "_get_azure_ad_token")
+        keep_off_tape(patch, client, "_get_azure_ad_token")

@@ -18,10 +18,11 @@ from weakref import WeakKeyDictionary
 
 import orjson
 
-from otel_replay._boundary import RAW, Call, Patcher, begin, current, replaying
+from otel_replay._boundary import RAW, Call, Patcher, begin, current, replaying, require, require_parameters
 from otel_replay._data.http import Head
-from otel_replay._instrumentors.http.exchange import closed, describe
-from otel_replay._instrumentors.models import unbuilt
+from otel_replay._instrumentors.http.exchange import closed
+from otel_replay._instrumentors.http.keys import describe_request
+from otel_replay._instrumentors.models import deferred_requests
 
 PLAIN_ONLY = (
     orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
@@ -39,7 +40,7 @@ _checked: WeakKeyDictionary[Any, dict[str, list[Any]]] = WeakKeyDictionary()
 
 
 class _Untransformed(dict[str, Any]):
-    """Arguments that are known to serialise to `content`, and the transformation that they were spared."""
+    """Arguments that are known to serialise to `content`, and the transformation that was skipped."""
 
     content: bytes
     step: Any  # the task's next model step, whose body that is
@@ -47,29 +48,48 @@ class _Untransformed(dict[str, Any]):
 
 
 class _Answer(NamedTuple):
+    """The recorded success that answers a call, and the two ways of handing it to the client."""
+
     call: Call
     process: Callable[[], Any] | None  # gives the result at once
-    sparing: Callable[[], AbstractContextManager[bytes]]  # or else, the body for the client to send
+    deferring: Callable[[], AbstractContextManager[bytes]]  # or else, the body for the client to send
 
 
 def install(package: Any, patch: Patcher, *clients: type) -> None:
-    if "content" in package._base_client.SyncAPIClient.post.__annotations__:  # older ones take the full path
-        patch.for_replay(lambda helper: _install(package, helper, clients))
+    """Give exactly these classes the shortcut at the first replay, if the release has all that it needs."""
+    patch.for_replay(lambda helper: _install(package, helper, clients))
+
+
+def _require_names(package: Any) -> None:
+    base = package._base_client
+    require(package, "BaseModel", "_types.Omit", "_types.NotGiven", "_utils")
+    require(base, "SyncHttpxClientWrapper", "AsyncHttpxClientWrapper", "FinalRequestOptions.construct")
+    require(base, "FinalRequestOptions.content")  # older releases can't be given a body as bytes
+    require(getattr(base, "httpx2", None) or base.httpx, "Request._content", "Response._content")
+    require_parameters(base.BaseClient._build_request, "options")
+    for client in base.SyncAPIClient, base.AsyncAPIClient:
+        require(client, "_client", "default_query", "_strict_response_validation")
+        require_parameters(client.post, "path", "cast_to", "body", "content")
+        require_parameters(client._process_response, "cast_to", "options", "response", "stream", "stream_cls")
+    if hasattr(package._utils, "_transform"):
+        for name in "transform", "maybe_transform", "async_maybe_transform":
+            require_parameters(getattr(package._utils, name), "data", "expected_type")
 
 
 def _install(package: Any, patch: Patcher, clients: tuple[type, ...]) -> None:
+    _require_names(package)
     base = package._base_client
     shortcut = _Shortcut(package, clients)
-    patch.wrap(base.BaseClient, "_build_request", unbuilt.build_request)
+    patch.wrap(base.BaseClient, "_build_request", deferred_requests.build_request)
     patch.intercept(base.SyncAPIClient.post, shortcut.post)
     patch.intercept(base.AsyncAPIClient.post, shortcut.apost)
     if transforms := getattr(package._utils, "_transform", None):
 
         def transform(original: Any, data: Any, expected_type: Any) -> Any:
-            return shortcut.spare(data, expected_type) or original(data, expected_type)
+            return shortcut.skip_transform(data, expected_type) or original(data, expected_type)
 
         async def atransform(original: Any, data: Any, expected_type: Any) -> Any:
-            return shortcut.spare(data, expected_type) or await original(data, expected_type)
+            return shortcut.skip_transform(data, expected_type) or await original(data, expected_type)
 
         patch.intercept(transforms.maybe_transform, transform)
         patch.intercept(transforms.async_maybe_transform, atransform)
@@ -77,16 +97,20 @@ def _install(package: Any, patch: Patcher, clients: tuple[type, ...]) -> None:
 
 @dataclass(frozen=True)
 class _Shortcut:
+    """The wrappers of the shortcut through one client library."""
+
     package: Any
     clients: tuple[type, ...]  # exactly these: a subclass may rewrite the body
 
-    def spare(self, data: Any, expected_type: Any) -> _Untransformed | None:
+    def skip_transform(self, data: Any, expected_type: Any) -> _Untransformed | None:
+        """Return arguments as they are if they already serialise to the next recorded request."""
         if (found := self._recorded(data)) is not None:
             found.transform = partial(self.package._utils.transform, data, expected_type)
         return found
 
     def post(self, original: Any, client: Any, path: str, **request: Any) -> Any:
-        answer = self._cut(client, path, request)
+        """Wrap the client's `post`, and skip as much of it as the recorded answer allows."""
+        answer = self._find_answer(client, path, request)
         if answer is None:
             return original(client, path, **request)
         result = None
@@ -94,7 +118,7 @@ class _Shortcut:
             with suppress(Exception):  # the client's own path raises it again, with its request
                 result = answer.process()
         if result is None:
-            with answer.sparing() as request["content"]:
+            with answer.deferring() as request["content"]:
                 return original(client, path, **request)
         step = begin(answer.call)
         with suppress(StopIteration):
@@ -103,7 +127,8 @@ class _Shortcut:
         return result
 
     async def apost(self, original: Any, client: Any, path: str, **request: Any) -> Any:
-        answer = self._cut(client, path, request)
+        """Do as `post` does, for an async client."""
+        answer = self._find_answer(client, path, request)
         if answer is None:
             return await original(client, path, **request)
         result = None
@@ -111,7 +136,7 @@ class _Shortcut:
             with suppress(Exception):
                 result = await answer.process()
         if result is None:
-            with answer.sparing() as request["content"]:
+            with answer.deferring() as request["content"]:
                 return await original(client, path, **request)
         step: Any = begin(answer.call)
         with suppress(StopAsyncIteration):
@@ -120,11 +145,11 @@ class _Shortcut:
         await closed()
         return result
 
-    def _cut(self, client: Any, path: str, request: dict[str, Any]) -> _Answer | None:
+    def _find_answer(self, client: Any, path: str, request: dict[str, Any]) -> _Answer | None:
         """Swap the request's body for its bytes if that is safe, and find its answer if that is a success."""
         body, options = request.get("body"), request.get("options", {})
-        spared = type(body) is _Untransformed
-        if not spared and not replaying():
+        untransformed = type(body) is _Untransformed
+        if not untransformed and not replaying():
             return None
         headers = options.get("headers") or {}
         simple = type(client) in self.clients and not request.get("files") and "extra_json" not in options
@@ -132,7 +157,7 @@ class _Shortcut:
             if isinstance(body, _Untransformed):
                 request["body"] = body.transform()
             return None
-        found = body if spared or hasattr(self.package._utils, "_transform") else self._recorded(body)
+        found = body if untransformed or hasattr(self.package._utils, "_transform") else self._recorded(body)
         if not isinstance(found, _Untransformed):
             return None
         request.update(body=None, content=found.content)
@@ -144,7 +169,7 @@ class _Shortcut:
         )
 
     def _answer(self, client: Any, path: str, cast_to: Any, found: _Untransformed) -> _Answer | None:
-        """If `cast_to` is a model, the answer needs nothing of httpx."""
+        """Return the recorded answer if it is a success. One that is cast to a model bypasses httpx."""
         scope, step = current(), found.step
         if scope is None or not scope.session.offline or not step.http or not step.parts:
             return None
@@ -168,10 +193,13 @@ class _Shortcut:
             and issubclass(cast_to, self.package.BaseModel)
         )
         return _Answer(
-            call, process if plain else None, partial(unbuilt.sparing, http, sent.url, found.content)
+            call,
+            process if plain else None,
+            partial(deferred_requests.deferring, http, sent.url, found.content),
         )
 
     def _recorded(self, data: Any) -> _Untransformed | None:
+        """Return `data` with its bytes, if it is plain JSON and those are the next recorded request's."""
         if type(data) is not dict or "model" not in data or not replaying():
             return None
         scope, types = current(), self.package._types
@@ -189,7 +217,7 @@ class _Shortcut:
         return None
 
     def _dump(self, value: Any) -> Any:
-        """A part of an earlier response, which programs put back into the conversation."""
+        """Serialise a part of an earlier response, which programs put back into the conversation."""
         if not isinstance(value, self.package.BaseModel) or getattr(value, "__api_exclude__", None):
             raise TypeError
         return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
@@ -205,6 +233,7 @@ class _Shortcut:
             checked[name] = known + self._copy(value[len(known) :])
 
     def _copy(self, value: Any) -> Any:
+        """Return a deep copy of plain JSON data, and raise TypeError for anything else."""
         kind = type(value)
         if kind is dict:
             return {key: self._copy(part) for key, part in value.items()}
@@ -238,13 +267,21 @@ def _watched(client: Any) -> bool:
     )
 
 
-@lru_cache(maxsize=64)
-def _template(package: Any, base_url: Any, path: str) -> tuple[Any, Any, Any, Any]:
+class _Template(NamedTuple):
     """What is the same for each request to a path."""
+
+    http: Any  # the client's httpx
+    request: Any  # with no body
+    describe: Callable[[bytes], Call]
+    options: Any
+
+
+@lru_cache(maxsize=64)
+def _template(package: Any, base_url: Any, path: str) -> _Template:
     base = package._base_client
     http = getattr(base, "httpx2", None) or base.httpx
     request = http.Request("POST", f"{str(base_url).rstrip('/')}/{path.lstrip('/')}")
     described = partial(
-        describe, "POST", request.url.host, request.url.port, request.url.raw_path.decode(), ()
+        describe_request, "POST", request.url.host, request.url.port, request.url.raw_path.decode(), ()
     )
-    return http, request, described, base.FinalRequestOptions.construct(method="post", url=path)
+    return _Template(http, request, described, base.FinalRequestOptions.construct(method="post", url=path))

@@ -12,16 +12,19 @@ from typing import Any
 
 
 class Content(bytes):
-    """A body whose recorded answer is a success, and what to send it in."""
+    """A request's body whose recorded answer is a success, and what a minimal request for it needs."""
 
     http: Any  # the client's httpx
     url: Any
-    sent: list[tuple[Any, Callable[[], Any]]]
+    sent: list[tuple[Any, Callable[[], Any]]]  # each minimal request, and how to build the full one
 
 
 @contextmanager
-def sparing(http: Any, url: Any, body: bytes) -> Iterator[Content]:
-    """Within the block a request for this body is a sketch. After it, looking at it builds the real one."""
+def deferring(http: Any, url: Any, body: bytes) -> Iterator[Content]:
+    """Yield `body` as content for which the client builds only a minimal request.
+
+    After the block, the first look at such a request turns it into the one that the client would have built.
+    """
     content = Content(body)
     content.http, content.url, content.sent = http, url, []
     try:
@@ -30,11 +33,11 @@ def sparing(http: Any, url: Any, body: bytes) -> Iterator[Content]:
         while content.sent:
             request, build = content.sent.pop()
             vars(request)["_build"] = build
-            request.__class__ = _unbuilt(http.Request)
+            request.__class__ = _deferred_class(http.Request)
 
 
 def build_request(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-    """Wraps `_build_request`."""
+    """Wrap `_build_request`, to build a minimal request for a `Content`."""
     options = args[0]
     content = options.content
     if type(content) is not Content:
@@ -49,7 +52,9 @@ def build_request(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
 
 
 @cache
-def _unbuilt(cls: Any) -> type:
+def _deferred_class(cls: Any) -> type:
+    """Return a subclass of httpx's `Request` whose instances complete themselves and become plain ones."""
+
     def look(request: Any, name: str) -> Any:
         fields = object.__getattribute__(request, "__dict__")
         real = fields["_build"]()
