@@ -83,10 +83,9 @@ def _recognise(
     method: str, host: str, port: int | None, path: str
 ) -> tuple[str, model_calls.Route | None, housekeeping.Housekeeping | None]:
     """Return the host as the key has it, and the model route and housekeeping that the path suggests."""
+    place = host if port in (None, 80, 443) else f"{host}:{port}"
     if _LOOPBACK.fullmatch(host):  # a test's server has another port on each run
         place = ""
-    else:
-        place = host if port in (None, 80, 443) else f"{host}:{port}"
     path = path.partition("?")[0]
     route = model_calls.route(host, path) if method == "POST" else None
     return place, route, housekeeping.recognise(f"{method} {host}{path}")

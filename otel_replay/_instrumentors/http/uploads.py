@@ -7,6 +7,7 @@ us. A replay needs the key before it can answer, so it reads the whole body firs
 from __future__ import annotations
 
 import hashlib
+import io
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -146,7 +147,7 @@ class WatchedChunks:
 
 
 class WatchedFile:
-    """A file body as the client gets it while recording. Each read of it is the same read of `file`."""
+    """A file body as http.client gets it while recording. Each read of it is the same read of `file`."""
 
     def __init__(self, file: Any, upload: Upload) -> None:
         self._file = file
@@ -157,14 +158,16 @@ class WatchedFile:
         token = enter(upload.scope)
         try:
             block = self._file.read(size)
+            if block and isinstance(self._file, io.TextIOBase):  # http.client can't see that it is one
+                block = block.encode("iso-8859-1")
         except Exception:
             upload.source_failed = True
             raise
         finally:
             leave(token)
         with failsafe(WHAT, upload.session):
-            if block:  # http.client, the one reader of this, sends text as Latin-1
-                upload.add(block.encode("latin-1", "replace") if isinstance(block, str) else block)
+            if block:
+                upload.add(block)
             elif size:
                 upload.source_ended()
         return block
@@ -218,7 +221,7 @@ def chunks_of(body: Any) -> Iterator[Any]:
         yield from body
         return
     while block := body.read(8192):
-        yield block.encode("latin-1") if isinstance(block, str) else block
+        yield block.encode("iso-8859-1") if isinstance(body, io.TextIOBase) else block
 
 
 def watched(body: Any, upload: Upload) -> WatchedFile | WatchedChunks:

@@ -90,7 +90,7 @@ def _get_llm_provider(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _dispatch(guard: Any, wrapper: Any, wrapped: Any, dispatcher: Any, args: Any, kwargs: Any) -> Any:
-    """Wrap the choice between Python and Rust, so that a call made in Rust goes to `wrapper`, under `guard`."""
+    """Wrap the choice of Python or Rust, so that a call made in Rust goes to `wrapper`, under `guard`."""
     if current() is None:
         return wrapped(*args, **kwargs)
 
