@@ -23,7 +23,7 @@ def inject(story, folder, python=sys.executable, env=None):
             cwd=folder,
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=120,
         )
     found = assert_unchanged(done)
     assert not found["expected"].startswith("raised"), found["expected"]

@@ -248,7 +248,8 @@ class _Reader:
             if self._held and (ended or not data or self._http_chunk_splits is None):
                 chunk, self._held = self._held, b""
                 return bytes(chunk)
-            if not data and not ended:
+            # The reader that all empty bodies share reports the end of a chunk for ever.
+            if not data and (not ended or self._source.at_eof()):
                 raise StopAsyncIteration
 
     async def wait_eof(self: Any) -> None:

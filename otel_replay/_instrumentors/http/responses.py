@@ -50,7 +50,10 @@ def attach(step: OpenStep, response: Any) -> None:
     elif response.length == 0 or response.fp is None:
         step.pull(bytes, RAW, last=True)
     else:
-        response.fp = io.BufferedReader(_Body(step, response))
+        body = _Body(step, response)
+        file = io.BufferedReader(body)
+        body.take_file(response)  # last, since from here on a body that is dropped closes the socket
+        response.fp = file
 
 
 class _Body(io.RawIOBase):
@@ -66,6 +69,9 @@ class _Body(io.RawIOBase):
         self._left = response.length  # None if the server gave no length
         self._ready = memoryview(b"")
         self._ended = self._fetched = False
+
+    def take_file(self, response: Any) -> None:
+        """Become the owner of the response's real file."""
         self._source = HTTPResponse.__new__(HTTPResponse)
         vars(self._source).update(vars(response))
 

@@ -112,7 +112,7 @@ async def through_aiohttp(url):
         async with session.request(*args, **kwargs) as response:
             return await response.read()
 
-    async with aiohttp.ClientSession(url) as session:
+    async with aiohttp.ClientSession(url, timeout=aiohttp.ClientTimeout(total=3)) as session:
         async with session.get("/chunks") as left:
             first = await left.content.readline()
         return [

@@ -202,6 +202,7 @@ async def _through_aiohttp():
             first,
             await chunks(),
             *[await _aoutcome(seen("GET", URL + path)) for path in PATHS],
+            await seen("GET", f"{URL}/empty"),  # again, since empty bodies share one reader
             await seen("GET", f"{URL}/gzip", auto_decompress=False),
             await seen("POST", f"{URL}/echo", json={"a": 1}),
             await seen("POST", f"{URL}/size", data=form),
