@@ -96,10 +96,9 @@ class _Exchanges:
         if current() is None or "Upgrade" in request.headers:
             return await handler(request)
         url, payload, headers = request.url, request.body, text_headers(request.headers.items())
+        body = None if payload else b""
         if isinstance(payload, self._module.BytesPayload):
             body = bytes(payload._value)
-        else:
-            body = None if payload else b""
         call = describe_request(request.method, url.host, url.port, url.raw_path_qs, headers, body)
         writing = _Writing(payload, uploads.Upload(call)) if body is None else None
         if writing and replaying():

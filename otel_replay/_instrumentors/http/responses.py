@@ -51,7 +51,7 @@ def attach(step: OpenStep, response: Any) -> None:
         step.pull(bytes, RAW, last=True)
     else:
         body = _Body(step, response)
-        file = io.BufferedReader(body)
+        file: Any = io.BufferedReader(body)
         body.take_file(response)  # last, since from here on a body that is dropped closes the socket
         response.fp = file
 
