@@ -11,6 +11,11 @@ Its wrappers describe each call as a `Call` and hand it to `perform`, which reco
 
 A call whose result comes in parts uses `begin`, then `pull` for each part. A client that holds a
 connection asks `replaying()`, so as not to open it.
+
+If a wrapper fails while recording, the program gets what the original function gives, and the tape is
+marked as not exact. Code that runs outside a wrapper, such as a proxy's methods, uses `failsafe`.
+
+`VALUE` is the `Form` for any Python value that a tool may return, and `RAW` is the one for bytes.
 """
 
 from otel_replay._boundary import (

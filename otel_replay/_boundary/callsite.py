@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib._bootstrap
 import os
 import re
 import sys
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 from types import CodeType, FrameType
@@ -30,12 +30,14 @@ _MODULES = {
     Role.RETRY: """openai._base_client anthropic._base_client groq._base_client botocore.endpoint
         botocore.retries botocore.retryhandler urllib3.util.retry cohere.core.http_client
         mistralai.utils.retries mistralai.client.utils.retries huggingface_hub.utils._http tenacity backoff
-        stamina""",
+        stamina
+        django.core.handlers.asgi""",  # it races its tasks outside the server span, where no run sees who won
     Role.QUIET: """otel_replay opentelemetry httpx httpx2 httpcore httpcore2 h2 urllib3 requests aiohttp
         botocore google.auth google.oauth2 azure.core azure.identity msal grpc structlog loguru rich
         tqdm colorama uvicorn gunicorn hypercorn werkzeug.serving pytest _pytest pluggy pytest_asyncio
         xdist execnet hypothesis coverage sentry_sdk logfire langsmith langfuse ddtrace filelock psycopg
-        psycopg_pool sqlalchemy.pool sqlalchemy.engine sqlalchemy.sql.compiler cachetools freezegun""",
+        psycopg_pool sqlalchemy.pool sqlalchemy.engine sqlalchemy.sql.compiler cachetools freezegun
+        IPython ipykernel jupyter_client comm""",
     Role.PLUMBING: """asyncio anyio concurrent threading contextlib uvloop wrapt otel_replay._boundary
         opentelemetry.instrumentation sentry_sdk.integrations ddtrace.contrib""",
     Role.RELAY: """random uuid datetime _pydatetime email.utils statistics timeit functools time_machine
@@ -48,16 +50,30 @@ _MODULES = {
         agents.tracing.processors crewai.telemetry posthog huggingface_hub.utils._telemetry
         ddtrace.internal bugsnag rollbar""",
     Role.LOOKUP: """platform distro ctypes.util openai._utils._sync anthropic._utils._sync groq._utils._sync
-        bdb pdb ipdb pudb debugpy pydevd _pydevd_bundle _pydev_bundle""",
+        bdb pdb ipdb pudb debugpy pydevd _pydevd_bundle _pydev_bundle IPython.core.history
+        ipykernel.iostream ipykernel.heartbeat ipykernel.parentpoller""",
 }
 _ROLES = {module: role for role, modules in _MODULES.items() for module in modules.split()}
-_STDLIB = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_STDLIB = (os.path.dirname(getattr(os, "__file__", None) or sys.executable) + os.sep, "<frozen ")
+# The folder of a frozen program, such as PyInstaller makes. All of its modules lie there side by side.
+_BUNDLE = getattr(sys, "_MEIPASS", os.path.dirname(sys.executable)) if getattr(sys, "frozen", False) else ""
 _COMPREHENSION = re.compile(r"(\.<locals>)?\.?<(list|set|dict)comp>")
 _LAUNCHERS = ("", "otel_replay", "click", "typer", "anyio", "uvloop")
 _MOST_ORIGINS = 50_000
 
-# Not empty only while some module is being imported, which spares most reads a walk up the stack.
-imports_under_way: dict[str, Any] = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
+
+def _imports_under_way() -> Collection[object]:
+    """Return importlib's own table of the modules that are being imported, which is mostly empty.
+
+    This module must be in it right now. If it isn't, the table has moved, and the result is never empty.
+    """
+    locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", None)
+    return locks if isinstance(locks, dict) and __name__ in locks else ("unknown",)
+
+
+imports_under_way = _imports_under_way()  # while it is empty, a read is spared a walk up the stack
+# Whether importlib still marks the spec of a module that is being imported, as it must have this one's.
+_MARKS_IMPORTS = getattr(__spec__, "_initializing", False) is True
 
 
 @dataclass(slots=True, frozen=True)
@@ -96,11 +112,12 @@ def classify(role: Role, *modules: str) -> None:
 
 
 def origin(frame: FrameType) -> Origin:
+    """Return the function that `frame` runs."""
     return origins.get(id(frame.f_code)) or _describe(frame.f_code, frame.f_globals)
 
 
 def module_name(namespace: dict[str, Any]) -> str:
-    """A module's name; for a script, the name that it has when imported."""
+    """Return a module's name; for a script, the name that it has when imported."""
     name = str(namespace.get("__name__"))
     if name != "__main__":
         return name
@@ -110,17 +127,21 @@ def module_name(namespace: dict[str, Any]) -> str:
 
 
 def function_name(code: CodeType) -> str:
+    """Return a function's qualified name, the same on every Python."""
     # Comprehensions have frames of their own before Python 3.12 only.
     return _COMPREHENSION.sub("", code.co_qualname) or "<module>"
 
 
 def shape(code: CodeType) -> int:
+    """Return a checksum of a function's bytecode, by which a replay follows a rename."""
     return zlib.crc32(code.co_code)
 
 
 def _describe(code: CodeType, namespace: dict[str, Any]) -> Origin:
+    """Work out the origin of a function from its module's globals, and remember it."""
     module = module_name(namespace)
-    role = _role(module, str(namespace.get("__file__") or code.co_filename))
+    is_script = namespace.get("__name__") == "__main__"
+    role = _role(module, str(namespace.get("__file__") or code.co_filename), is_script)
     if module == "asyncio.base_events" and code.co_name == "time":
         role = Role.RELAY
     package = "" if role is Role.USER else module.partition(".")[0]
@@ -143,9 +164,15 @@ def _describe(code: CodeType, namespace: dict[str, Any]) -> Origin:
     return found
 
 
-def _role(module: str, path: str) -> Role:
-    installed = "site-packages" in path or "dist-packages" in path
-    standard = not installed and path.startswith(_STDLIB)
+def _role(module: str, path: str, is_script: bool) -> Role:
+    """Return the role of a module, going by where its file lies and then by its name."""
+    if _BUNDLE and path.startswith(_BUNDLE + os.sep):
+        # The program's own modules count as installed ones, which are the user's once they are claimed.
+        standard = not is_script and module.partition(".")[0] in sys.stdlib_module_names
+        installed = not is_script and not standard
+    else:
+        installed = "site-packages" in path or "dist-packages" in path
+        standard = not installed and path.startswith(_STDLIB)
     if not (installed or standard or module.startswith(("otel_replay.", "_pydev"))):
         return Role.USER
     prefix = module
@@ -159,7 +186,7 @@ def _role(module: str, path: str) -> Role:
 
 
 def caller(frame: FrameType | None) -> tuple[Role, FrameType | None]:
-    """On whose behalf `frame` runs: USER with the user's frame, TELEMETRY, LOOKUP, or else LIBRARY.
+    """Tell on whose behalf `frame` runs: USER with the user's frame, TELEMETRY, LOOKUP, or else LIBRARY.
 
     An installed package that is being imported counts as LOOKUP.
     """
@@ -175,15 +202,20 @@ def caller(frame: FrameType | None) -> tuple[Role, FrameType | None]:
 
 
 def _being_imported(frame: FrameType) -> bool:
-    return getattr(frame.f_globals.get("__spec__"), "_initializing", False) is True
+    """Tell whether `frame`, which runs the top level of a module, does so for an import."""
+    spec = frame.f_globals.get("__spec__")
+    if _MARKS_IMPORTS:
+        return getattr(spec, "_initializing", False) is True
+    return spec is not None and frame.f_globals.get("__name__") != "__main__"
 
 
 def housekeeping(frame: FrameType | None) -> bool:
-    """Whether `frame` belongs to a package's import, a platform look-up or a debugger."""
+    """Tell whether `frame` belongs to a package's import, a platform look-up or a debugger."""
     return caller(frame)[0] is Role.LOOKUP
 
 
 def describe(frame: FrameType | None) -> str:
+    """Return where `frame` is, as in "agent.py:41 in plan"."""
     if frame is None:
         return ""
     code = frame.f_code
@@ -191,7 +223,7 @@ def describe(frame: FrameType | None) -> str:
 
 
 def user_frame() -> FrameType | None:
-    """The innermost frame of the user's own code."""
+    """Return the innermost frame of the user's own code."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and origin(frame).role is not Role.USER:
         frame = frame.f_back
@@ -199,7 +231,7 @@ def user_frame() -> FrameType | None:
 
 
 def straight_from_main() -> bool:
-    """Whether a script got here by itself, with no server, worker or test runner on the stack."""
+    """Tell whether a script got here by itself, with no server, worker or test runner on the stack."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         package = origin(frame).package
@@ -212,5 +244,5 @@ def straight_from_main() -> bool:
 
 
 def call_site() -> str:
-    """Where the user's code is now, as in "agent.py:41 in plan"."""
+    """Return where the user's code is now, as in "agent.py:41 in plan"."""
     return describe(user_frame())

@@ -48,11 +48,9 @@ def fault(error: Exception, what: str, session: Session | None = None) -> None:
         session = scope.session
     if session is not None and session.replaying:
         raise error
-    # The message may quote unredacted content, so only the class is told.
-    kind = type(error).__name__
     with suppress(Exception):
         if session is not None:
-            session.mark_inexact(f"{what} could not be recorded ({kind})")
+            session.mark_inexact(gap(error, what))
     if from_signal_handler(error):
         raise error
     if os.environ.get("OTEL_REPLAY_FAULTS") == "raise":
@@ -61,8 +59,17 @@ def fault(error: Exception, what: str, session: Session | None = None) -> None:
         *_, (frame, line) = traceback.walk_tb(error.__traceback__)
         if (place := (type(error), frame.f_code, line)) not in _logged:
             _logged.add(place)
-            _log.warning("Could not record %s: %s. The program goes on, and its tape says so.", what, kind)
+            _log.warning(
+                "Could not record %s: %s. The program goes on, and its tape says so.",
+                what,
+                type(error).__name__,
+            )
             _log.debug("The recorder's fault", exc_info=error)
+
+
+def gap(error: Exception, what: str) -> str:
+    """Return the words in which a tape notes a fault. They omit its message, which may quote a secret."""
+    return f"{what} could not be recorded ({type(error).__name__})"
 
 
 def from_signal_handler(error: Exception) -> bool:
@@ -102,19 +109,22 @@ class failsafe:
 
     If the block raises while recording, that is logged once, the tape is marked as not exact, and the
     code after the block runs. In a replay the exception is raised. `what` names what would be missing,
-    as in "the query's rows". `session` is the run to mark, by default the current one.
+    as in "the query's rows". `session` is the run to mark, by default the current one. An exception of
+    the class `unless` is no fault, and is always raised.
     """
 
-    __slots__ = ("_session", "_what")
+    __slots__ = ("_session", "_unless", "_what")
 
-    def __init__(self, what: str, session: Session | None = None) -> None:
-        self._what, self._session = what, session
+    def __init__(
+        self, what: str, session: Session | None = None, *, unless: type[Exception] | None = None
+    ) -> None:
+        self._what, self._session, self._unless = what, session, unless
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
-        if not isinstance(error, Exception):
+        if not isinstance(error, Exception) or (self._unless and isinstance(error, self._unless)):
             return False
         fault(error, self._what, self._session)
         return True

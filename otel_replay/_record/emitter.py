@@ -1,4 +1,4 @@
-"""From a run's events to its spans: redact, write, deliver."""
+"""Turns a run's events into spans: it redacts them, writes them, and hands them to the delivery."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from typing import Any
 import orjson
 
 from otel_replay import _wire as wire
-from otel_replay._boundary import Call, outcomes
+from otel_replay._boundary import Call, fault, outcomes
+from otel_replay._boundary.faults import gap
 from otel_replay._boundary.patching import switched_off
 from otel_replay._data import zones
 from otel_replay._data.spans import Span, label
@@ -22,7 +23,7 @@ from otel_replay._record.scrub import Scrubber
 from otel_replay._redaction import Redactor, is_secret_variable
 from otel_replay._settings import Settings
 from otel_replay._wire.pieces import SPILL_NAME
-from otel_replay.tape import Attributes, Outcome, Step, Tape
+from otel_replay.tape import Attributes, Note, Outcome, RunKind, Step, Tape
 
 # An implicit run that has called no model or tool yet leaves this much work undone, since most
 # never will. Past that its events are compressed, and past the last limit given up.
@@ -30,12 +31,18 @@ _UNDONE_EVENTS, _UNDONE_BYTES, _DORMANT_BYTES = 32, 1 << 20, 16 << 20
 
 
 def now_ns() -> int:
+    """Return the time since the epoch. A read by this module never goes on a tape."""
     return time.time_ns()
 
 
 class Emitter:
+    """Writes one run's events, in order. Its caller holds the run's lock, and is untracked.
+
+    While it is `dormant` it holds them back, since the run may turn out not to be worth a tape.
+    """
+
     def __init__(
-        self, name: str, kind: str, start_ns: int, delivery: Delivery, settings: Settings, dormant: bool
+        self, name: str, kind: RunKind, start_ns: int, delivery: Delivery, settings: Settings, dormant: bool
     ) -> None:
         self.header = Tape(delivery.trace_id, delivery.run_id, name, kind, start_ns)
         self.dormant = dormant
@@ -52,9 +59,11 @@ class Emitter:
         self._gaps: list[str] = []
 
     def emit(self, event: wire.Event, call: Call | None) -> None:
+        """Write an event, or hold it back. `call` describes the event's step, if it has one."""
         if not (self.dormant or self._undone or self._unsent):
             pieces = self._write(event, call)
-            return self._delivery.send(self._span(event.step), pieces)
+            self._delivery.send(self._span(event.step), pieces)
+            return
         self._undone.append((event, call))
         if self.dormant and call and event.step:
             self._undone_bytes += len(call.body) + sum(map(len, event.step.parts))
@@ -65,13 +74,15 @@ class Emitter:
     def close(
         self, event: wire.Event, name: str, steps: int, error: BaseException | None, failed: bool, result: Any
     ) -> None:
+        """Write the last event, with the run's outcome, on the run's own span."""
         self._catch_up()
         scrubber = self._start(event)[0]
         try:
             outcome = outcomes.outcome(error, failed, result, scrubber.redactor)
-        except Exception as fault:
+        except Exception as ours:
+            fault(ours, "the run's outcome")
             outcome = Outcome(failed)
-            event.gaps.append(f"the run's outcome could not be recorded ({type(fault).__name__})")
+            event.gaps.append(gap(ours, "the run's outcome"))
         event.outcome = outcome
         event.gaps += switched_off.values()
         pieces = self._write(event, None)
@@ -89,10 +100,12 @@ class Emitter:
         delivery.close(span, pieces, outcome.failed)
 
     def forget(self) -> None:
+        """Drop all that is held back, and what is kept for writing more."""
         self._writing = None
         self._undone, self._unsent = [], []
 
     def _catch_up(self) -> None:
+        """Write the events that were held back, and deliver their spans unless the run is still dormant."""
         undone, self._undone, self._undone_bytes = self._undone, [], 0
         for event, call in undone:
             pieces = self._write(event, call)
@@ -111,15 +124,17 @@ class Emitter:
             self._gaps = [f"over {_DORMANT_BYTES >> 20} MiB before the first model or tool call was dropped"]
 
     def _start(self, event: wire.Event) -> tuple[Scrubber, wire.Writer]:
+        """Return what redacts and writes events. The first time, also describe the process on `event`."""
         if self._writing is None:
             redactor = Redactor(self.settings.rules)
             _describe_process(self.header, redactor)
-            if names := _secret_variables(tuple(getattr(os.environ, "_data", os.environ))):
-                event.notes["environment"] = names
+            if names := _secret_variables(_variable_names()):
+                event.notes[Note.SECRET_VARIABLES.value] = names
             self._writing = Scrubber(redactor), wire.Writer(self.header, redactor.data)
         return self._writing
 
     def _write(self, event: wire.Event, call: Call | None) -> list[str]:
+        """Redact an event and return its pieces. After a fault they hold a gap in place of its content."""
         scrubber, writer = self._writing or self._start(event)
         if self._gaps:
             event.gaps += self._gaps
@@ -135,17 +150,18 @@ class Emitter:
                 scrubber.request(step, call)
                 return writer.write(event, length, lambda: scrubber.result(step, call))
             return writer.write(event, length)
-        except Exception as fault:
-            # What may not have been redacted is withheld. The step keeps its place, so replay can name it.
-            event.notes = {}
+        except Exception as error:
             what = f"step {step.number}" if step else "part of the run"
-            event.gaps = [f"{what} could not be recorded ({type(fault).__name__})"]
+            fault(error, what)
+            # What may not have been redacted is withheld. The step keeps its place, so replay can name it.
+            event.notes, event.gaps = {}, [gap(error, what)]
             if step:
                 step.read_segments, step.partial, step.ending = list, True, "lacking"
                 step.parts, step.positions, step.changed, step.error = [], step.positions[:1], b"", None
             return writer.write(event, length)
 
     def _span(self, step: Step | None) -> Span:
+        """Return the span for a step, or for an event that has none."""
         header, span_id = self.header, self._delivery.new_id()
         if step is None:
             now = now_ns()
@@ -159,6 +175,7 @@ class Emitter:
 
 
 def _describe_process(header: Tape, redactor: Redactor) -> None:
+    """Put on the header what a replay needs to know of this process."""
     header.name = redactor.text(header.name)
     header.command = redactor.argv(header.command or [sys.executable, *sys.orig_argv[1:]])
     with contextlib.suppress(OSError):
@@ -168,8 +185,13 @@ def _describe_process(header: Tape, redactor: Redactor) -> None:
     header.time_zone, header.utc_offset = zones.local_zone(), zones.utc_offset(header.start_ns)
 
 
+def _variable_names() -> tuple[str | bytes, ...]:
+    """Return the names in the environment, undecoded where this Python allows it, which is much quicker."""
+    return tuple(getattr(os.environ, "_data", os.environ))
+
+
 @functools.lru_cache(maxsize=1)
-def _secret_variables(variables: tuple[Any, ...]) -> bytes:
-    """Their names alone, so that a replay can stand in for those that it lacks."""
+def _secret_variables(variables: tuple[str | bytes, ...]) -> bytes:
+    """Return as JSON the names of those that hold secrets, so that a replay can stand in for them."""
     names = [name for name in map(os.fsdecode, variables) if name.isascii() and is_secret_variable(name)]
     return orjson.dumps(sorted(names)) if names else b""

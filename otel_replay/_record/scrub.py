@@ -7,6 +7,7 @@ from contextlib import suppress
 import orjson
 
 from otel_replay._boundary import Call, outcomes
+from otel_replay._boundary.faults import from_signal_handler
 from otel_replay._data import http
 from otel_replay._data.spans import label
 from otel_replay._redaction import Redactor
@@ -17,6 +18,8 @@ _ABOUT_THE_BYTES = ("content-length", "content-encoding", "content-md5", "x-amz-
 
 
 class Scrubber:
+    """Redacts one run's steps in place, and gives each the attributes of its span."""
+
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor
         # A run makes the same few calls many times. By name and target: their attributes, then all redacted.
@@ -33,6 +36,7 @@ class Scrubber:
         step.attributes, step.partial = attributes.copy(), call.partial
 
     def _describe(self, call: Call) -> tuple[Attributes | None, str, str, Attributes]:
+        """Redact a call's name, target and attributes, and remember them for the next such call."""
         redact = self.redactor.text
         target, name = redact(call.target), redact(call.name)
         attributes: Attributes = {
@@ -47,7 +51,7 @@ class Scrubber:
         return known
 
     def result(self, step: Step, call: Call) -> None:
-        """After the request's body, since a result may repeat a secret that only the body names."""
+        """Redact the outcome. Do so after the request's body, which may name a secret that it repeats."""
         redactor = self.redactor
         if step.http and step.parts:
             self._response(step, call)
@@ -61,6 +65,7 @@ class Scrubber:
             step.error = outcomes.redacted(step.error, redactor)
 
     def _response(self, step: Step, call: Call) -> None:
+        """Redact an HTTP response. Its chunks stay as they came unless they held a secret."""
         head, chunks = http.Head(*orjson.loads(step.parts[0])), step.parts[1:]
         headers, plain = self.redactor.headers(head.headers), chunks
         if encoding := http.header(head.headers, "content-encoding"):
@@ -77,7 +82,8 @@ class Scrubber:
         if head.status >= 400:
             step.attributes["error.type"] = str(head.status)
         elif call.facts:
-            try:  # noqa: SIM105 - this runs for every model call
+            try:
                 step.attributes |= call.facts(b"".join(clean))
-            except Exception:  # a response in a shape that its reader didn't expect
-                pass
+            except Exception as error:  # the server's answer has an unexpected shape, which is no fault
+                if from_signal_handler(error):
+                    raise

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import VALUE, Call, Form, Scope, enter, failsafe, fault, leave, outcomes
+from otel_replay._record.journal import Journal
 from otel_replay.errors import Abort
 from otel_replay.tape import Ending, Step
-
-if TYPE_CHECKING:
-    from otel_replay._record.session import Recording
 
 T = TypeVar("T")
 
@@ -22,21 +20,24 @@ _IMMUTABLE = (str, int, float, bool, bytes, type(None))
 
 
 class RecordedStep:
-    """Runs each `fetch` for real and keeps a copy of what it gives."""
+    """An `OpenStep` that runs each `fetch` for real and keeps a copy of what it gives.
 
-    __slots__ = ("_before", "_run", "_size", "call", "ended", "inner", "step", "waiting")
+    If the copy can't be kept, the program still gets its outcome, and the step ends as "lacking".
+    """
+
+    __slots__ = ("_before", "_journal", "_size", "call", "ended", "inner", "step", "waiting")
 
     live = True
 
-    def __init__(self, run: Recording, call: Call, step: Step, inner: Scope | None) -> None:
-        self._run = run
+    def __init__(self, journal: Journal, call: Call, step: Step, inner: Scope | None) -> None:
+        self._journal = journal
         self.inner = inner
         self._size = 0
-        self._before = _changeable(call)
+        self._before = _changeable(call.arguments) if call.arguments else None
         self.call = call
         self.step = step
         self.ended = False
-        self.waiting = 0  # a tool may add parts while its own result is awaited
+        self.waiting = 0  # fetches under way: a tool may add parts while its own result is awaited
 
     def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
         self.waiting += 1
@@ -85,58 +86,63 @@ class RecordedStep:
             except Exception as ours:
                 self._fault(ours)
 
-    def _fault(self, error: Exception) -> None:
-        fault(error, f"step {self.step.number}", self._run)
-        with failsafe(f"step {self.step.number}", self._run):
-            self._give_up("the recorder failed")
-
     def _got(self, result: T, form: Form[T], last: bool) -> None:
+        """Keep one part of the result."""
         self.waiting -= 1
         if self.ended:
             return
         step = self.step
-        try:
-            part = self._dump(result) if form is VALUE else form.store(result)
-        except Exception as error:
-            return self._give_up(f"its result could not be stored ({type(error).__name__})")
+        part = self._dump(result) if form is VALUE else form.store(result)
         self._size += len(part)
         if self._size > MOST_BYTES or len(step.parts) > MOST_PARTS:
-            return self._give_up(f"its result is over {MOST_BYTES >> 20} MiB or {MOST_PARTS:,} chunks")
+            why = f"its result is over {MOST_BYTES >> 20} MiB or {MOST_PARTS:,} chunks"
+            self._journal.mark_inexact(f"step {step.number} is not on the tape: {why}")
+            self._give_up()
+            return
         step.parts.append(part)
-        step.positions.append(self._run.position())
+        step.positions.append(self._journal.position())
         if last:
             self._end("done")
 
     def _dump(self, result: Any) -> bytes:
-        lacks: list[str] = []
-        part = codec.dumps(result, lacks)
-        if lacks and not self.step.parent:
-            self._run.mark_inexact(f"step {self.step.number} gave a {lacks[0]}, which can't be stored")
+        unstorable: list[str] = []
+        part = codec.dumps(result, unstorable)
+        if unstorable and not self.step.parent:
+            self._journal.mark_inexact(
+                f"step {self.step.number} gave a {unstorable[0]}, which can't be stored"
+            )
         return part
 
     def _raised(self, error: BaseException) -> None:
+        """End the step with what `fetch` raised."""
         self.waiting -= 1
         if self.ended:
             return
         if isinstance(error, GeneratorExit | Abort):
-            return self._end("open")
+            self._end("open")
+            return
         ending: Ending = "error"
-        try:
-            if isinstance(error, StopIteration | StopAsyncIteration):
-                ending = "done"
-            elif _is_cancellation(error):
-                ending = "cancelled"
-            if ending == "error" or (ending == "done" and error.args and error.args[0] is not None):
-                self.step.error = outcomes.failure(error)
-        except Exception as ours:
-            return self._give_up(f"its exception could not be stored ({type(ours).__name__})")
-        self.step.positions.append(self._run.position())
+        if isinstance(error, StopIteration | StopAsyncIteration):
+            ending = "done"
+        elif _is_cancellation(error):
+            ending = "cancelled"
+        if ending == "error" or (ending == "done" and error.args and error.args[0] is not None):
+            self.step.error = outcomes.failure(error)
+        self.step.positions.append(self._journal.position())
         self._end(ending)
 
-    def _give_up(self, why: str) -> None:
+    def _fault(self, error: Exception) -> None:
+        """Handle a fault. The step keeps its place on the tape, so that a replay can name it."""
+        what = f"step {self.step.number}"
+        fault(error, what, self._journal)
+        with failsafe(what, self._journal):
+            self._give_up()
+
+    def _give_up(self) -> None:
+        """End the step without any of its result."""
         self.step.parts.clear()
         del self.step.positions[1:]
-        self._run.mark_inexact(f"step {self.step.number} is not on the tape: {why}")
+        self.step.error = self._before = None
         self._end("lacking")
 
     def _end(self, ending: Ending) -> None:
@@ -145,31 +151,32 @@ class RecordedStep:
         if self._before and self.call.arguments:
             try:
                 self.step.changed = _changes(self.call.arguments, self._before)
-            except Exception:
-                self._run.mark_inexact(
-                    f"what step {self.step.number} did to its arguments is not on the tape"
-                )
-        self._run.finished(self)
+            except Exception as error:
+                fault(error, f"what step {self.step.number} did to its arguments", self._journal)
+        self._journal.finished(self.step, self.call)
 
 
 def _is_cancellation(error: BaseException) -> bool:
-    """Whether the task was cancelled, rather than handed the error of something that it awaited."""
+    """Tell whether the task was cancelled, rather than handed the error of something that it awaited."""
     asyncio = sys.modules.get("asyncio")
-    if asyncio is None or not isinstance(error, asyncio.CancelledError) or not asyncio._get_running_loop():
+    if asyncio is None or not isinstance(error, asyncio.CancelledError):
         return False
-    task = asyncio.current_task()
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # no loop is running
+        return False
     return task is not None and task.cancelling() > 0
 
 
-def _changeable(call: Call) -> dict[str, bytes]:
-    """The keys, before the call, of the arguments that it could change."""
-    arguments = call.arguments or {}
+def _changeable(arguments: dict[str, Any]) -> dict[str, bytes]:
+    """Return the keys, before the call, of the arguments that it could change."""
     return {
         name: codec.key(value, True) for name, value in arguments.items() if type(value) not in _IMMUTABLE
     }
 
 
 def _changes(arguments: dict[str, Any], before: dict[str, bytes]) -> bytes:
+    """Return the stored form of the arguments whose keys are no longer as `before`, if there are any."""
     changed = {
         name: arguments[name] for name, key in before.items() if codec.key(arguments[name], True) != key
     }

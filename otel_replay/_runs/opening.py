@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import orjson
 
@@ -16,6 +15,8 @@ from otel_replay._boundary import (
     Session,
     callsite,
     current,
+    failsafe,
+    fault,
     outcomes,
     process_scope,
     set_process_scope,
@@ -23,75 +24,29 @@ from otel_replay._boundary import (
 from otel_replay._boundary.calls import UNRECORDED
 from otel_replay._record.session import Recording
 from otel_replay.errors import UsageError
-
-if TYPE_CHECKING:
-    from otel_replay._replay.session import Replay
+from otel_replay.tape import Note, RunKind
 
 MOST_EARLIER = 100
 
-_script_runs: list[str] = []
+_script_runs: list[str] = []  # "trace id:run id" of each block that the script itself has opened
 
 
 @dataclass(slots=True)
 class Run:
-    scope: Scope
-    owner: bool  # closing this ends the run
+    """A run as the block or span that opened it sees it."""
 
-    @property
-    def recording(self) -> Recording | None:
-        session = self.scope.session
-        return session if isinstance(session, Recording) else None
+    scope: Scope
+    owner: bool  # closing this ends the run; otherwise it has joined a run that was open already
+    recording: Recording | None = None  # its session, unless that is a replay or could not be started
 
     def close(
         self, error: BaseException | None = None, failed: bool = False, result: Any = outcomes.NO_RESULT
     ) -> None:
-        if recording := self.recording:
-            if self.owner:
-                recording.close(error, failed, result)
-            elif failed or outcomes.is_failure(error):
-                recording.fail(error)
-        elif self.owner:
-            cast("Replay", self.scope.session).end(error, failed, result)
-
-
-def open_run(name: str, kind: str, make: Callable[[], Recording]) -> Run:
-    scope = current()
-    if scope is not None and scope.session.replaying:
-        if (
-            kind == "block"
-            and (series := getattr(scope.session, "series", None))
-            and (other := series.next())
-        ):
-            return Run(other.root, True)
-        replay = _recorded_as(scope, kind, name)
-        return Run(replay.root, True) if replay else Run(scope, False)
-    if scope is not None and getattr(scope.session, "kind", "") != "process":
-        return Run(scope, False)
-    recording = _made(make)
-    if recording and kind == "block":
-        _note_earlier_runs(recording)
-    return Run(recording.root if recording else Scope(_Unrecorded()), recording is not None)
-
-
-def start_process(make: Callable[[], Recording]) -> Recording | None:
-    """Make a new recording the run of all code that has no other, unless the process has one."""
-    if (scope := current()) and scope.session.replaying:
-        _recorded_as(scope, "process", None)
-    if (scope := process_scope()) and not scope.session.ended:
-        return None
-    if recording := _made(make):
-        set_process_scope(recording.root)
-    return recording
-
-
-def _note_earlier_runs(recording: Recording) -> None:
-    """A script that makes several runs has to get through the earlier ones when it is run again."""
-    if len(_script_runs) > MOST_EARLIER:
-        recording.note("earlier", b"null")
-    elif callsite.straight_from_main():
-        if _script_runs:
-            recording.note("earlier", orjson.dumps(_script_runs))
-        _script_runs.append(f"{recording.trace_id}:{recording.delivery.run_id}")
+        """End a run that this owns. A failure also fails a recording that it has only joined."""
+        if self.owner:
+            self.scope.session.end_run(error, failed, result)
+        elif self.recording and (failed or outcomes.is_failure(error)):
+            self.recording.fail(error)
 
 
 class _Unrecorded(Session):
@@ -103,19 +58,56 @@ class _Unrecorded(Session):
         return UNRECORDED
 
 
+def unrecorded_run() -> Run:
+    """Return a run that keeps nothing, for a block whose recording could not be started."""
+    return Run(Scope(_Unrecorded()), False)
+
+
+def open_run(name: str, kind: RunKind, make: Callable[[], Recording]) -> Run:
+    """Open the run of a block or span. `make` is called only if that is to be a new recording."""
+    scope = current()
+    if scope is not None and scope.session.replaying:
+        earlier = scope.session.earlier_run() if kind is RunKind.BLOCK else None
+        own = earlier or scope.session.start_recorded_run(kind, name)
+        return Run(own, True) if own else Run(scope, False)
+    if scope is not None and scope.session.kind is not RunKind.PROCESS:
+        return Run(scope, False, scope.session if isinstance(scope.session, Recording) else None)
+    recording = _made(make)
+    if recording is None:
+        return unrecorded_run()
+    if kind is RunKind.BLOCK:
+        with failsafe("the script's earlier runs", recording):
+            _note_earlier_runs(recording)
+    return Run(recording.root, True, recording)
+
+
+def start_process(make: Callable[[], Recording]) -> Recording | None:
+    """Make a new recording the run of all code that has no other, unless the process has one."""
+    if scope := current():
+        scope.session.start_recorded_run(RunKind.PROCESS, None)
+    if (scope := process_scope()) and not scope.session.ended:
+        return None
+    if recording := _made(make):
+        set_process_scope(recording.root)
+    return recording
+
+
+def _note_earlier_runs(recording: Recording) -> None:
+    """Note the runs that the script has made so far, which a replay that runs it again has to get through."""
+    if len(_script_runs) > MOST_EARLIER:
+        recording.note(Note.EARLIER_RUNS.value, b"null")
+    elif callsite.straight_from_main():
+        if _script_runs:
+            recording.note(Note.EARLIER_RUNS.value, orjson.dumps(_script_runs))
+        _script_runs.append(f"{recording.trace_id}:{recording.delivery.run_id}")
+
+
 def _made(make: Callable[[], Recording]) -> Recording | None:
+    """Return the new recording, or None after a fault. A mistake in the user's settings is raised."""
     try:
         return make()
     except UsageError:
         raise
-    except Exception as error:  # the user's sampler or id generator, say
-        logging.getLogger("otel_replay").warning("Could not start recording: %s", type(error).__name__)
+    except Exception as error:
+        fault(error, "a run")
         return None
-
-
-def _recorded_as(scope: Scope, kind: str, name: str | None) -> Replay | None:
-    """The replay, if the run that its program now opens is the recorded one."""
-    replay = cast("Replay", scope.session)
-    if not hasattr(replay, "tape") or replay.tape.kind != kind or name not in (None, replay.tape.name):
-        return None
-    return replay if replay.rewind() else None

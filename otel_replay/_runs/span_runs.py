@@ -1,25 +1,43 @@
 """Makes a run of each outermost local span: a web request, a job.
 
 The SDK tells no hook of an unsampled span, or of a span becoming the current one, so both are patched.
+These patches run for every span of the program, so they handle their own faults in the cheapest way.
 """
 
 from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar, Token
-from typing import Any
+from typing import Any, Protocol
 
-from otel_replay._boundary import Patcher, Scope, current, enter, leave
+from otel_replay._boundary import Patcher, Scope, current, enter, fault, leave, require, require_parameters
 from otel_replay._deliver.delivery import Delivery
 from otel_replay._record.session import Recording
 from otel_replay._runs.opening import Run, open_run
 from otel_replay._settings import settings
+from otel_replay.tape import RunKind
 
-_TAG = "_otel_replay_run"
+_TAG = "_otel_replay_run"  # the attribute of a span that holds its `SpanRun`
+_WHAT = "a span's run"
+
+
+class Request(Protocol):
+    """A web request that is being served."""
+
+    over: bool  # its response is complete
+
+    def take(self, span_run: SpanRun) -> bool:
+        """Return True to hold a server span's run open, and close it when the response is complete."""
+
 
 # The web request that this context serves, which takes the run of the next server span.
-request: ContextVar[Any] = ContextVar("otel_replay.request", default=None)
+request: ContextVar[Request | None] = ContextVar("otel_replay.request", default=None)
+
+# For one time that a span was made current: OpenTelemetry's token, held so that its id stays its own,
+# the token to leave the run with, and the exception that was being handled at the time.
+_Entry = tuple[object, Token[Scope | None], BaseException | None]
 
 
 class SpanRun:
@@ -30,47 +48,33 @@ class SpanRun:
     def __init__(self, span: Any, name: str, server: bool) -> None:
         self.span, self.name, self.server = span, name, server
         self.run: Run | None = None
-        self.entered: dict[int, tuple[object, Token[Scope | None], BaseException | None]] = {}
+        self.entered: dict[int, _Entry] = {}  # by the id of OpenTelemetry's token
         self.error: BaseException | None = None
         self.failed = self.span_ended = self.held = False
 
-    def open(self) -> Run | None:
-        span = self.span
-        run = open_run(self.name, "span", self._record)
-        if not run.owner:
+    def attached(self, token: object) -> None:
+        """Enter the run, which starts the first time, now that the span has been made the current one."""
+        if self.span_ended or not _is_free(scope := current()):
+            return
+        run = self.run
+        if run is None:
+            run = self._open() if getattr(self.span, "end_time", None) is None else None
+        elif scope and scope.session is run.scope.session:
+            return
+        if run:
+            self.entered[id(token)] = token, enter(run.scope), sys.exception()
+
+    def detached(self, entry: _Entry) -> None:
+        """Note the exception, if any, with which the span's block was left, and end the run if it is due."""
+        if (raised := sys.exception()) is not entry[2]:
+            self.error = raised
+        if self.run:
+            self._settle()
+        else:
             self._untag()
-            return None
-        self.run = run
-        span.end = self._end
-        if not span.is_recording():
-            span.set_status = self._set_status
-        if self.server and (exchange := request.get()):
-            self.held = exchange.take(self)
-        return run
-
-    def _record(self) -> Recording:
-        chosen = settings()
-        return Recording(
-            self.name, "span", Delivery(chosen, parent=self.span.get_span_context()), chosen, True
-        )
-
-    def _set_status(self, status: Any, description: str | None = None) -> None:
-        self.failed = getattr(status, "status_code", status).name == "ERROR"
-
-    def _end(self, *args: Any, **kwargs: Any) -> None:
-        span = self.span
-        type(span).end(span, *args, **kwargs)
-        self.span_ended = True
-        self.settle()
-
-    def settle(self) -> None:
-        # A server's span ends with the response, before an exception gets out or background tasks run.
-        if self.span_ended and not self.held and not (self.server and self.entered):
-            if not self.error and any(before is not sys.exception() for *_, before in self.entered.values()):
-                self.error = sys.exception()
-            self.close(self.error)
 
     def close(self, error: BaseException | None) -> None:
+        """End the run now. One that called no model or tool leaves no tape."""
         run, self.run = self.run, None
         if run is None:
             return
@@ -81,11 +85,54 @@ class SpanRun:
             return
         if recording:
             recording.name = getattr(span, "name", self.name)
-        status = getattr(span, "status", None)
+        status = getattr(span, "status", None)  # an unsampled span has neither
         run.close(error, self.failed or (status is not None and not status.is_ok))
 
+    def _open(self) -> Run | None:
+        """Start the run and watch for the span's end, unless the span turns out to be part of another run."""
+        span = self.span
+        run = open_run(self.name, RunKind.SPAN, self._record)
+        if not run.owner:
+            self._untag()
+            return None
+        self.run = run
+        span.end = self._end
+        if not span.is_recording():
+            span.set_status = self._set_status
+        if self.server and (served := request.get()):
+            self.held = served.take(self)
+        return run
+
+    def _record(self) -> Recording:
+        chosen = settings()
+        delivery = Delivery(chosen, parent=self.span.get_span_context())
+        return Recording(self.name, RunKind.SPAN, delivery, chosen, implicit=True)
+
+    def _set_status(self, status: Any, description: str | None = None) -> None:
+        """Stand in for the method of an unsampled span, which takes anything and forgets it."""
+        code = getattr(status, "status_code", status)
+        self.failed = getattr(code, "name", None) == "ERROR"
+
+    def _end(self, *args: Any, **kwargs: Any) -> None:
+        """Stand in for the span's `end`."""
+        span = self.span
+        type(span).end(span, *args, **kwargs)
+        self.span_ended = True
+        try:
+            self._settle()
+        except Exception as error:
+            fault(error, _WHAT)
+
+    def _settle(self) -> None:
+        """End the run if its span has ended and nothing holds it open."""
+        # A server's span ends with the response, before an exception gets out or background tasks run.
+        if self.span_ended and not self.held and not (self.server and self.entered):
+            if not self.error and any(before is not sys.exception() for *_, before in self.entered.values()):
+                self.error = sys.exception()
+            self.close(self.error)
+
     def _untag(self) -> None:
-        """Also frees the span at once, which a cycle would leave to the garbage collector."""
+        """Take our attributes off the span, which ends the cycle that would keep it in memory."""
         fields = self.span.__dict__
         fields.pop("end", None)
         fields.pop("set_status", None)
@@ -94,61 +141,82 @@ class SpanRun:
 
 
 def _is_free(scope: Scope | None) -> bool:
-    """Whether a span that starts here may be a run: not inside a step, nor in a run that it would join."""
-    return scope is not None and getattr(scope.session, "kind", "process") == "process"
+    """Tell whether a span that starts here may be a run: it is in no step, and has no run to join."""
+    return scope is not None and (scope.session.kind is RunKind.PROCESS or scope.session.replaying)
 
 
 def install(sdk: Any, patch: Patcher) -> None:
+    """Patch `opentelemetry.sdk.trace`, and the context in which OpenTelemetry keeps the current span."""
     from opentelemetry import context
-    from opentelemetry.trace import SpanKind
-    from opentelemetry.trace.propagation import _SPAN_KEY
+    from opentelemetry.trace import propagation
 
-    runtime = context._RUNTIME_CONTEXT
-    real_start, real_attach, real_detach = sdk.Tracer.start_span, runtime.attach, runtime.detach
-    get_current = runtime.get_current
-    outgoing = (SpanKind.CLIENT, SpanKind.PRODUCER)
+    require(context, "_RUNTIME_CONTEXT.attach", "_RUNTIME_CONTEXT.detach", "_RUNTIME_CONTEXT.get_current")
+    require(propagation, "_SPAN_KEY")
+    require(sdk, "Tracer.start_span", "Span.end", "Span.end_time", "Span.name", "Span.status")
+    require_parameters(sdk.Tracer.start_span, "name", "context", "kind")
+    runtime, span_key = context._RUNTIME_CONTEXT, propagation._SPAN_KEY
+    patch.set(sdk.Tracer, "start_span", _tagging(sdk.Tracer.start_span))
+    patch.set(runtime, "attach", _entering(runtime.attach, span_key))
+    patch.set(runtime, "detach", _leaving(runtime.detach, runtime.get_current, span_key))
+
+
+def _tagging(real_start: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a `Tracer.start_span` that gives a `SpanRun` to each span that may become a run."""
+    from opentelemetry.trace import SpanKind
+
+    outgoing, server = (SpanKind.CLIENT, SpanKind.PRODUCER), SpanKind.SERVER
 
     @functools.wraps(real_start)
-    def start_span(tracer: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    def start_span(self: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         scope = current()
         # Ids, samplers and processors are telemetry. Their reads stay off the tape, the quick way.
         token = enter(scope and scope.session.background)
         try:
-            span = real_start(tracer, name, *args, **kwargs)
+            span = real_start(self, name, *args, **kwargs)
         finally:
             leave(token)
-        if _is_free(scope):
-            kind = args[1] if len(args) > 1 else kwargs.get("kind")
-            if kind not in outgoing and span.get_span_context().is_valid:
-                setattr(span, _TAG, SpanRun(span, str(name), kind is SpanKind.SERVER))
+        try:
+            if _is_free(scope):
+                kind = args[1] if len(args) > 1 else kwargs.get("kind")
+                if kind not in outgoing and span.get_span_context().is_valid:
+                    setattr(span, _TAG, SpanRun(span, str(name), kind is server))
+        except Exception as error:
+            fault(error, _WHAT)
         return span
+
+    return start_span
+
+
+def _entering(real_attach: Callable[[Any], Any], span_key: str) -> Callable[[Any], Any]:
+    """Return an `attach` that enters the run of the span that it makes current."""
 
     def attach(context: Any) -> Any:
         token = real_attach(context)
-        tagged = getattr(context.get(_SPAN_KEY), _TAG, None) if context else None
-        if tagged and not tagged.span_ended and _is_free(scope := current()):
-            run = tagged.run
-            if run is None:
-                run = tagged.open() if getattr(tagged.span, "end_time", None) is None else None
-            elif scope and scope.session is run.scope.session:
-                run = None
-            if run:
-                tagged.entered[id(token)] = token, enter(run.scope), sys.exception()
+        try:
+            if context and (tagged := getattr(context.get(span_key), _TAG, None)):
+                tagged.attached(token)
+        except Exception as error:
+            fault(error, _WHAT)
         return token
 
-    def detach(token: Any) -> None:
-        context = get_current()
-        tagged = getattr(context.get(_SPAN_KEY), _TAG, None) if context else None
-        if tagged and (entry := tagged.entered.pop(id(token), None)):
-            leave(entry[1])
-            if (raised := sys.exception()) is not entry[2]:
-                tagged.error = raised
-            if tagged.run:
-                tagged.settle()
-            else:
-                tagged._untag()
-        real_detach(token)
+    return attach
 
-    patch.set(sdk.Tracer, "start_span", start_span)
-    patch.set(runtime, "attach", attach)
-    patch.set(runtime, "detach", detach)
+
+def _leaving(
+    real_detach: Callable[[Any], None], get_current: Callable[[], Any], span_key: str
+) -> Callable[[Any], None]:
+    """Return a `detach` that leaves the run which the matching `attach` entered."""
+
+    def detach(token: Any) -> None:
+        try:
+            context = get_current()
+            tagged = getattr(context.get(span_key), _TAG, None) if context else None
+            if tagged and (entry := tagged.entered.pop(id(token), None)):
+                leave(entry[1])
+                tagged.detached(entry)
+        except Exception as error:
+            fault(error, _WHAT)
+        finally:
+            real_detach(token)
+
+    return detach

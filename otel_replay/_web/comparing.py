@@ -1,0 +1,51 @@
+"""Compares the response that an application gives on replay with the recorded one."""
+
+from __future__ import annotations
+
+from otel_replay._data.difference import differences, parse
+from otel_replay._data.text import line
+from otel_replay._redaction import has_placeholder
+from otel_replay._replay.session import Replay
+from otel_replay._report import divergence
+from otel_replay._report.divergence import Divergence
+from otel_replay._web.recorded import Answer, Request
+from otel_replay.errors import Diverged
+
+
+def compare(replay: Replay, request: Request, recorded: Answer, status: int, body: bytes) -> None:
+    """Fail a strict replay if its response is not the recorded one. Any other reports the difference."""
+    if status != recorded.status:
+        found = _other_status(replay, request, recorded.status, status)
+    elif recorded.body is None:
+        replay.mark_inexact("the response's body was not kept, so only its status was compared")
+        return
+    elif body == recorded.body or replay.matcher.redactor.same_but_for_secrets(recorded.body, body):
+        return
+    else:
+        found = _other_body(replay, recorded.body, body)
+    if replay.options.strict:
+        replay.fail(Diverged(str(found), found))
+    else:
+        replay.report.divergences.append(found)
+
+
+def _other_status(replay: Replay, request: Request, recorded: int, now: int) -> Divergence:
+    """Describe a change of status, which a redacted credential may have caused."""
+    found = divergence.simple(replay.tape, "outcome", None, "", "")
+    found.what, found.recorded, found.now = "the response's status differs", str(recorded), str(now)
+    hidden = [name for name, value in request.headers if has_placeholder(value.encode())]
+    if hidden and now in (401, 403):
+        found.advice = (
+            f"The request's {line(hidden[0], 60)} header was redacted. Turn that check off for the "
+            "replay, or give a header to otel_replay.web.resend(player, app, headers=...)."
+        )
+    return found
+
+
+def _other_body(replay: Replay, recorded: bytes, now: bytes) -> Divergence:
+    """Describe the first difference between two bodies."""
+    found = divergence.simple(replay.tape, "outcome", None, "", "")
+    found.what = "the response's body differs"
+    if first := next(iter(differences(parse(recorded), parse(now))), None):
+        found.recorded, found.now = first.windows()
+    return found
