@@ -1,5 +1,6 @@
 """Web services with OpenTelemetry's own instrumentation, and only `instrument()` added."""
 
+import io
 import json
 import os
 import subprocess
@@ -13,6 +14,8 @@ import httpx
 import pytest
 
 from otel_replay._storage.sources import list_runs, load
+from otel_replay._web import capture
+from otel_replay._web.exchange import Exchange
 from support.envs import ROOT, env_for, python_for
 from support.provider import Provider
 from support.servers import collector, free_addresses, running
@@ -160,3 +163,33 @@ def test_opentelemetry_instrument_turns_recording_on(tmp_path, model, receiver, 
         answers = dict(post(client, path) for path in ["/ask", "/threaded", "/stream"])
     untraced = environment(model, TRACING="automatic", OTEL_REPLAY_SOURCE=receiver.folder)
     assert resend(untraced, "fastapi_app:app", answers) == [response.text for response in answers.values()]
+
+
+def test_a_wsgi_application_reads_and_answers_as_it_does_bare():
+    class Pages:
+        def __iter__(self):
+            return iter([b"one page"])
+
+        def __len__(self):
+            return 1
+
+    def app(environ, start_response):
+        stream, buffer = environ["wsgi.input"], bytearray(2)
+        seen.extend([stream.readable(), next(stream), stream.readinto(buffer), buffer, stream.read1(1)])
+        seen.extend([stream.readlines(1), list(stream), hasattr(stream, "readall")])
+        start_response("200 OK", [])
+        return Pages()
+
+    def serve(call):
+        body = call({"wsgi.input": io.BytesIO(b"a\nbcde\nf\n")}, lambda status, headers: None)
+        return [len(body), list(body), *seen]
+
+    def captured(environ, start_response):
+        exchanges.append(Exchange(environ, resent=True))
+        return capture.serve_wsgi(exchanges[0], app, start_response)
+
+    seen, exchanges = [], []
+    bare = serve(app)
+    seen.clear()
+    assert serve(captured) == bare
+    assert b"".join(exchanges[0].received.chunks) == b"a\nbcde\nf\n"
