@@ -214,10 +214,11 @@ class Delivery:
         """
         route = self._route
         span.service = self._service
-        room = route.attributes_a_span if route else _ATTRIBUTES_A_SPAN
-        export = policy.export(
-            self._settings.keep, has_route=route is not None, sampled=self._is_sampled(), important=important
-        )
+        if route is None:
+            self.exporting = False
+            return wire.spread(span, pieces, _ATTRIBUTES_A_SPAN, self.new_id), []
+        room = route.attributes_a_span
+        export = policy.export(self._settings.keep, sampled=self._is_sampled(), important=important)
         if export is Export.SPAN_AND_TAPE:
             if self._buffer and not self.exporting:
                 self._export_earlier(self._buffer)

@@ -26,9 +26,9 @@ class Retention(Enum):
     REMOVE = auto()
 
 
-def export(keep: Keep, *, has_route: bool, sampled: bool, important: bool) -> Export:
-    """Decide what leaves. A run is `important` once it has failed or the program has asked to keep it."""
-    if not has_route or not (sampled or important):
+def export(keep: Keep, *, sampled: bool, important: bool) -> Export:
+    """Decide what leaves by a route. A run is `important` once it has failed or was asked to be kept."""
+    if not (sampled or important):
         return Export.NOTHING
     return Export.SPAN_AND_TAPE if important or keep == "all" else Export.SPAN_ONLY
 

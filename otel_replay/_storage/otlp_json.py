@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -38,6 +39,7 @@ def otlp_line(spans: Iterable[Span]) -> bytes:
         return json.dumps({"resourceSpans": resources}, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
 
 
+@functools.lru_cache(maxsize=16)
 def _resource(service: str) -> dict[str, Any]:
     return {"attributes": [{"key": "service.name", "value": {"stringValue": service}}]}
 

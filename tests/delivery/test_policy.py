@@ -19,14 +19,13 @@ BOTH = True, False
     ],
 )
 def test_keep_and_the_sampler_decide_what_an_ordinary_run_exports(keep, sampled, expected):
-    assert export(keep, has_route=True, sampled=sampled, important=False) is expected
-    assert export(keep, has_route=False, sampled=sampled, important=False) is Export.NOTHING
+    assert export(keep, sampled=sampled, important=False) is expected
 
 
 def test_a_failed_or_kept_run_is_exported_and_stored_whatever_the_settings():
     for keep, has_route, sampled, chosen in itertools.product(["all", "failures"], BOTH, BOTH, BOTH):
         facts = {"has_route": has_route, "sampled": sampled, "important": True}
-        assert export(keep, **facts) is (Export.SPAN_AND_TAPE if has_route else Export.NOTHING)
+        assert export(keep, sampled=sampled, important=True) is Export.SPAN_AND_TAPE
         assert retention(keep, **facts, store_chosen=chosen) is Retention.KEEP
 
 

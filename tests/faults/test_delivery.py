@@ -8,10 +8,10 @@ from support.injection import assert_unchanged
 PROGRAM = """
 import contextlib
 from support.injection import check
-from otel_replay._deliver import worker
+from otel_replay._deliver import delivery, worker
 
-worker.PATIENCE = 0.3
-worker.ExportWorker.flush.__defaults__ = False, 0.3
+worker.PATIENCE = 0.1
+worker.ExportWorker.flush.__defaults__ = False, 0.1
 effects = []
 
 @otel_replay.tool
@@ -21,7 +21,7 @@ def charge(amount):
 
 @contextlib.contextmanager
 def whole():
-    "Switching recording on and off is not on the recording path."
+    "Setting up and tearing down are not on the recording path."
     trace = sys.gettrace()
     sys.settrace(None)
     yield
@@ -29,13 +29,11 @@ def whole():
 
 def scenario():
     effects.clear()
-    with whole():
-        otel_replay.instrument()
     try:
         return work(), effects
     finally:
         with whole():
-            otel_replay.uninstrument()
+            delivery.shut_down()
 
 def runs():
     seen = []
@@ -72,19 +70,16 @@ def work():
     provider.shutdown()
     return seen, exporter._stopped
 """
-OWN_EXPORTER = """
-os._exit = lambda status: effects.append(status)
-
-def work():
-    seen = runs()
-    os._exit(0)
-    return seen
-"""
 EXIT = """
+from otel_replay._boundary import Patcher
+from otel_replay._runs import process_run
+
 os._exit = lambda status: effects.append(status)
 sys.excepthook = lambda kind, error, trace: effects.append(kind)
 
 def work():
+    with whole():
+        process_run.install(patch := Patcher("the process"))
     charge(1)
     for leave in sys.exit, type(exit)("exit", ""):
         try:
@@ -93,6 +88,8 @@ def work():
             effects.append(error.code)
     sys.excepthook(KeyError, KeyError(), None)
     os._exit(4)
+    with whole():
+        patch.undo()
 """
 
 
@@ -119,7 +116,7 @@ def test_through_the_users_provider(inject, keep):
 
 def test_through_our_own_exporter(inject, tmp_path):
     with Receiver(tmp_path / "received") as receiver:
-        assert "OwnExporterRoute.export" in inject(OWN_EXPORTER, **receiver.env)
+        assert "OwnExporterRoute.export" in inject("work = runs", **receiver.env)
 
 
 def test_as_the_process_ends(inject):
