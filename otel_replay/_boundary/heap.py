@@ -25,7 +25,8 @@ class Heap:
     def holders(self, targets: list[Any]) -> list[Any]:
         """Each object that refers directly to one of `targets`, other than that list."""
         # `sys.flags` is held by a dict as old as the process, which shows whether old objects are seen.
-        found = [holder for holder in gc.get_referrers(sys.flags, *targets) if holder is not targets]
+        asked = (sys.flags, *targets)  # from Python 3.13 the search finds its own arguments too
+        found = [each for each in gc.get_referrers(*asked) if each is not targets and each is not asked]
         wanted = set(map(id, targets))
         if not any(holder is vars(sys) for holder in found):
             for start in range(0, len(self._frozen), _CHUNK):

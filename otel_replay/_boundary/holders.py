@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from otel_replay._boundary import heap
 
+_MOST_SEARCHES = 10
 _FRAME_ATTRIBUTES = (
     (types.GeneratorType, "gi_frame"),
     (types.CoroutineType, "cr_frame"),
@@ -64,9 +65,14 @@ class Exchange:
     def run(self) -> list[Stuck]:
         """Make the exchange, and return where it could not be made."""
         # A tuple or a staticmethod can't be changed, so it is copied, and is itself exchanged next.
-        while self._unsearched:
+        for _ in range(_MOST_SEARCHES):
+            if not self._unsearched:
+                break
             for holder in self._next_holders():
                 self._visit(holder)
+        self._stuck += [
+            Stuck(self._changes[id(old)].cause, "a deeply nested tuple") for old in self._unsearched
+        ]
         for frame in heap.callers():
             self._in_frame(frame)
         return self._stuck
