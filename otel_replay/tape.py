@@ -189,7 +189,7 @@ class Tape:
     trace_id: str
     run_id: str
     name: str = ""
-    kind: RunKind | str = RunKind.BLOCK
+    kind: RunKind = RunKind.BLOCK
     start_ns: int = 0
     end_ns: int = 0
     steps: list[Step] = field(default_factory=list, repr=False)

@@ -28,7 +28,7 @@ from otel_replay._schedule.pacing import running_loop
 from otel_replay._settings import settings
 from otel_replay._storage import sources
 from otel_replay.errors import Abort, OtelReplayError, UsageError
-from otel_replay.tape import Note, RunKind, Step, Tape
+from otel_replay.tape import Note, Step, Tape
 
 Trace = str | os.PathLike[str]
 
@@ -269,7 +269,7 @@ class Player(Harness):
         tape = self.tape
         delivery = Delivery(settings(), local=True)
         delivery.hold()
-        recording = Recording(tape.name, RunKind(tape.kind), delivery, settings())
+        recording = Recording(tape.name, tape.kind, delivery, settings())
         recording.emitter.header.forked_from, recording.emitter.header.entry = tape.trace_id, tape.entry
         recording.emitter.links = ((tape.trace_id, tape.run_id),)
         for name, content in tape.notes.items():

@@ -52,7 +52,7 @@ class Replay(Session):
         self.root = Scope(self)
         self.on_step: Callable[[Step], None] | None = None
         self.on_failure: Callable[[BaseException], None] | None = None
-        self.series: Series[Replay] | None = None
+        self._series: Series[Replay] | None = None
         self._on_end: Callable[[], None] | None = None
         self._rewound = False
         self.options = options
@@ -121,10 +121,10 @@ class Replay(Session):
             earlier._on_end = functools.partial(self._earlier_run_ended, earlier)
             return earlier
 
-        self.series = Series(self.status, opened)
+        self._series = Series(self.status, opened)
 
     def earlier_run(self) -> Scope | None:
-        earlier = self.series.next() if self.series else None
+        earlier = self._series.next() if self._series else None
         return earlier.root if earlier else None
 
     def _earlier_run_ended(self, earlier: Replay) -> None:
@@ -277,8 +277,6 @@ class Replay(Session):
                 self._rerecording.abandon()
         if self._on_end:
             self._on_end()
-
-    end = end_run
 
     def _judge(self, error: BaseException | None, failed: bool, result: Any) -> None:
         """Compare the outcome, the steps and the values with the tape's, and fail where that is due."""
