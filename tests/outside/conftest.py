@@ -60,6 +60,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("case", names)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_itemcollected(item):
+    """A test that needs PostgreSQL is not one of the quick ones."""
+    if "postgres" in item.fixturenames:
+        item.add_marker(pytest.mark.full)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     """A context manager that runs a real PostgreSQL on loopback, and gives its URL."""

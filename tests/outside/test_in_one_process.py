@@ -1,6 +1,8 @@
 """Replays beside real connections and processes: changes, forks, and what is not captured."""
 
 import contextlib
+import itertools
+import select
 import sqlite3
 import subprocess
 import tempfile
@@ -30,7 +32,7 @@ def server(postgres):
         yield url
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.full)])
 def database(request, tmp_path):
     """A function that connects to a database with a table of 1, 2 and 3, and its URL for SQLAlchemy."""
     put_patches_on()
@@ -85,6 +87,55 @@ def test_a_fork_connects_for_the_statements_that_may_run_live(database):
     assert numbers(database()) == [3]
     with otel_replay.replay(player.report.saved_as) as again:
         delete(database(), 2)
+    assert again.report.exact
+
+
+def test_a_fork_writes_each_row_of_a_generator_that_reuses_one(database):
+    def add(db):
+        row, mark = [0], "?" if isinstance(db, sqlite3.Connection) else "%s"
+        db.cursor().executemany(f"INSERT INTO numbers VALUES ({mark})", (row for row[0] in (4, 5)))
+        db.commit()
+
+    trace_id = recorded(lambda: add(database()))
+    with otel_replay.replay(trace_id, fork_at=1, live=["INSERT", "COMMIT"]):
+        add(database())
+    assert numbers(database()) == [1, 2, 3, 4, 4, 5, 5]
+
+
+COUNT = "WITH RECURSIVE n(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM n LIMIT 20) SELECT {} FROM n"
+
+
+def read_singly(count, column="n"):
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        return list(itertools.islice(db.execute(COUNT.format(column)), count))
+
+
+def test_a_loop_that_reads_more_or_fewer_rows_than_it_did_is_not_exact():
+    trace_id = recorded(lambda: read_singly(10))
+    with pytest.raises(Diverged), otel_replay.replay(trace_id):
+        read_singly(11)
+    with otel_replay.replay(trace_id) as player:
+        read_singly(9)
+    assert "left before the end" in str(player.report)
+
+
+def test_a_credential_deep_in_a_loop_is_redacted_and_the_replay_says_so():
+    column = "iif(n = 7, 'tulip' || '-meadow', NULL) AS password"
+    trace_id = recorded(lambda: read_singly(10, column))
+    with otel_replay.replay(trace_id) as player:
+        assert "REDACTED" in read_singly(10, column)[6][0]
+    assert not player.report.exact
+
+
+def test_the_tape_of_a_fork_has_the_rows_of_a_loop_that_came_from_the_tape():
+    def program(n):
+        return read_singly(10), read_singly(10, f"n + {n}")
+
+    trace_id = recorded(lambda: program(1))
+    with otel_replay.replay(trace_id, fork_at=2, live=["WITH"]) as player:
+        forked = program(2)
+    with otel_replay.replay(player.report.saved_as) as again:
+        assert program(2) == forked == ([(n,) for n in range(1, 11)], [(n,) for n in range(3, 13)])
     assert again.report.exact
 
 
@@ -186,6 +237,22 @@ def test_a_shell_that_outlives_runs_gets_no_command_from_a_replay(tmp_path):
         with otel_replay.replay(trace_id):
             assert ask("n=$((n + 1)); echo $n") == "1\n"
         assert ask("echo $n") == "1\n"
+
+
+@pytest.mark.parametrize("options", [{}, {"bufsize": 0}, {"text": True}])
+def test_a_pipe_that_is_left_open_gives_its_resource_warning(options):
+    with otel_replay.record():
+        process = subprocess.Popen(["true"], stdout=subprocess.PIPE, **options)
+        process.wait()
+        with pytest.warns(ResourceWarning, match="unclosed file") as caught:
+            del process
+    assert len(caught) == 1
+
+
+def test_select_sees_a_recorded_pipe():
+    with otel_replay.record(), subprocess.Popen(["echo", "hi"], stdout=subprocess.PIPE) as process:
+        assert select.select([process.stdout], [], [], 60)[0] == [process.stdout]
+        assert process.stdout.read() == b"hi\n"
 
 
 def test_output_sent_to_a_file_makes_the_replay_inexact():

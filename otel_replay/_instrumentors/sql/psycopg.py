@@ -40,20 +40,20 @@ _PARAMETERS = {
 }
 
 
-def _connect(wrapped: Original, cls: Any, args: Any, kwargs: Any) -> Any:
+def _connect(original: Original, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     with Connecting():
         if replaying():
             return _offline_connection(cls, args, kwargs)
         with untracked():
-            return wrapped(*args, **kwargs)
+            return original(cls, *args, **kwargs)
 
 
-async def _async_connect(wrapped: Original, cls: Any, args: Any, kwargs: Any) -> Any:
+async def _async_connect(original: Original, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     with Connecting():
         if replaying():
             return _offline_connection(cls, args, kwargs)
         with untracked():
-            return await wrapped(*args, **kwargs)
+            return await original(cls, *args, **kwargs)
 
 
 def _offline_connection(cls: Any, args: Any, kwargs: Any) -> Any:
@@ -114,11 +114,10 @@ def install(module: ModuleType, patch: Patcher) -> None:
         (module.Connection, _connect, wait),
         (module.AsyncConnection, _async_connect, async_wait),
     ]:
-        patch.wrap(cls, "connect", connect)
+        patch.intercept(vars(cls)["connect"], connect)
         patch.wrap(cls, "wait", waiting)
         patch.wrap(cls, "notifies", partial(_not_on_tape, "psycopg's notifies()"))
         patch.wrap(cls, "_should_cancel", _should_cancel)
-    patch.set(module, "connect", module.Connection.connect)
     for (public, name), sort in SEAMS.items():
         patch.wrap(_declaring(getattr(module, public), name), name, partial(announce, sort))
     for name, what in [("_start_copy_gen", "COPY"), ("_stream_send_gen", "psycopg's Cursor.stream()")]:

@@ -33,10 +33,11 @@ def statement(sql: str, parameters: Any = None, *, many: bool = False) -> Call:
 
 def named(sql: str, parameters: Any) -> Any:
     """Copy one row of parameters, putting each beside the name of its column where the statement shows it."""
-    if isinstance(parameters, Mapping):
-        return dict(parameters)
-    if not isinstance(parameters, Sequence):
-        return parameters
+    if type(parameters) is not tuple:  # the usual type, which is spared two slow checks
+        if isinstance(parameters, Mapping):
+            return dict(parameters)
+        if not isinstance(parameters, Sequence):
+            return parameters
     names = _columns_of_placeholders(sql)
     if len(names) != len(parameters):
         return list(parameters)
