@@ -8,17 +8,13 @@ from __future__ import annotations
 
 import gc
 import sqlite3
-import sys
-import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from otel_replay._boundary import Abort, Patcher, replaying
+from otel_replay._boundary.heap import Heap
 from otel_replay._instrumentors.common.uncaptured import refuse
 from otel_replay._instrumentors.sql.sqlite_connection import Connection
-
-_FROZEN_BY_PYTHON = 1000  # Python 3.12 starts with a few hundred objects frozen
 
 
 class _Watcher:
@@ -73,29 +69,9 @@ def _watcher_of(connection: sqlite3.Connection) -> _Watcher | None:
 
 
 def _unreached() -> list[sqlite3.Connection]:
-    objects = _all_objects()
-    kinds = {
-        id(kind)
-        for kind in {id(kind): kind for kind in map(type, objects)}.values()
-        if issubclass(kind, sqlite3.Connection) and not issubclass(kind, Connection)
-    }
-    return [found for found in objects if id(type(found)) in kinds] if kinds else []
-
-
-def _all_objects() -> Iterable[Any]:
-    """Return what the collector tracks. It does not list what `gc.freeze()` hid, so that is walked to."""
-    level = gc.get_objects()
-    if gc.get_freeze_count() < _FROZEN_BY_PYTHON:
-        return level
-    level.append(sys.modules)
-    for top in sys._current_frames().values():
-        for frame, _ in traceback.walk_stack(top):
-            if frame.f_globals is not globals():
-                level += frame.f_locals.values()
-    found = {id(member): member for member in level}
-    while level:
-        referents = filter(gc.is_tracked, gc.get_referents(*level))
-        new = {id(member): member for member in referents if id(member) not in found}
-        found |= new
-        level = list(new.values())
-    return found.values()
+    """Return the connections of every class that does not derive from ours."""
+    heap, classes, found = Heap(), [sqlite3.Connection], []
+    for cls in classes:
+        found += heap.instances(cls)
+        classes += [each for each in type.__subclasses__(cls) if not issubclass(each, Connection)]
+    return found
