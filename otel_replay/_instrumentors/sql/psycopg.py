@@ -114,7 +114,7 @@ def install(module: ModuleType, patch: Patcher) -> None:
         (module.Connection, _connect, wait),
         (module.AsyncConnection, _async_connect, async_wait),
     ]:
-        patch.intercept(vars(cls)["connect"], connect)
+        patch.intercept(cls.connect.__func__, connect)
         patch.wrap(cls, "wait", waiting)
         patch.wrap(cls, "notifies", partial(_not_on_tape, "psycopg's notifies()"))
         patch.wrap(cls, "_should_cancel", _should_cancel)
