@@ -22,6 +22,7 @@ class Label(StrEnum):
     JOB = "job"  # a thread, or a piece of work for a pool
     EXECUTOR = "executor"  # an event loop hears that a job has ended
     CALLBACK = "callback"  # an event loop calls what another thread gave it
+    EAGER = "eager"  # an eager task has to wait for the first time, and its creator goes on
     SLEEP = "sleep"  # a sleep ends
     TIMER = "timer"  # any other timer of an event loop fires
     TIMEOUT = "timeout"  # a thread's wait runs out

@@ -93,6 +93,20 @@ def test_the_call_started_second_wins_and_a_timeout_fires_again(tmp_path):
     assert agent.replay() == recorded
 
 
+def test_an_eager_task_lets_its_creator_go_on_where_it_did_in_the_recording(tmp_path):
+    agent = program(
+        tmp_path,
+        """
+        async def main():
+            asyncio.get_running_loop().set_task_factory(getattr(asyncio, "eager_task_factory", None))
+            task = asyncio.create_task(ask("slow", 0.001))
+            return task.done(), await task
+        """,
+    )
+    recorded = agent.record()
+    assert recorded.startswith("(False") and agent.replay() == recorded
+
+
 def test_a_pause_does_not_fire_a_timeout_that_never_fired(tmp_path):
     agent = program(
         tmp_path,

@@ -113,6 +113,16 @@ def test_a_handle_names_the_programs_callback_and_line(run, new_loop, callback):
         runner.run(main())
 
 
+def test_the_warning_of_a_slow_callback_names_the_programs_task(run, caplog):
+    async def dawdle():
+        asyncio.get_running_loop().slow_callback_duration = 0
+        await asyncio.create_task(asyncio.sleep(0.001), name="nap")
+
+    asyncio.run(dawdle(), debug=True)
+    slow = [record.getMessage() for record in caplog.records if record.name == "asyncio"]
+    assert any("name='nap'" in line for line in slow) and not any("otel_replay/" in line for line in slow)
+
+
 @LOOPS
 def test_a_timer_runs_in_the_context_that_it_is_given_even_an_empty_one(run, new_loop):
     name, context = contextvars.ContextVar("name"), contextvars.Context()

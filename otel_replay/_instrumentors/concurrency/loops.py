@@ -23,7 +23,7 @@ from otel_replay._boundary import (
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency.choices import names
 from otel_replay._instrumentors.concurrency.handles import Reaching, credit_caller, crediting_caller
-from otel_replay._instrumentors.concurrency.points import sync_point
+from otel_replay._instrumentors.concurrency.points import sync_point, take_position
 from otel_replay._instrumentors.concurrency.timers import set_expired_timer, set_timer
 
 TIMEOUT_CALLBACK = "Timeout._on_timeout"  # in `asyncio`
@@ -122,6 +122,9 @@ def _create_task(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
         if owner and child and scope.session.replaying:
             with untracked():
                 task.add_done_callback(lambda _: child.session.rest(child, ended=True))
+        # A replay has results ready at once. Without this, an eager task would run ahead of its creator.
+        if args and getattr(args[0], "cr_suspended", False):
+            take_position(scope, Label.EAGER)
         return task
     finally:
         leave(token)

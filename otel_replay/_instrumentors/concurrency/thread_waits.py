@@ -91,10 +91,13 @@ def _get(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     if scope is None:
         return wrapped(*args, **kwargs)
-    options = dict(zip(("block", "timeout"), args, strict=False), **kwargs)
-    well_formed = len(options) == len(args) + len(kwargs) and options.keys() <= {"block", "timeout"}
-    if not well_formed or not options.get("block", True):
-        return wrapped(*args, **kwargs)
+    timeout = None
+    if args or kwargs:
+        others = dict(kwargs)
+        block = args[0] if args else others.pop("block", True)
+        timeout = args[1] if len(args) > 1 else others.pop("timeout", None)
+        if not block or others or len(args) > 2:  # it does not wait, or is going to refuse these arguments
+            return wrapped(*args, **kwargs)
     # Which thread gets an item is known only afterwards, and a replay has to settle it beforehand.
     point = sync_point(scope, Label.GET)
     if point and point.came():
@@ -106,7 +109,7 @@ def _get(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
         except queue.Empty:
             return EXPIRED
 
-    if (item := timed(scope, options.get("timeout"), attempt)) is EXPIRED:
+    if (item := timed(scope, timeout, attempt)) is EXPIRED:
         raise wrapped.raises(queue.Empty())
     if point and not point.taped:
         point.reach()
