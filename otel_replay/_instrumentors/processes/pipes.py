@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
-from typing import Any, NoReturn
+from typing import Any, SupportsIndex
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import RAW, Original, current, fail_open, fault
@@ -33,8 +33,10 @@ class _Pipe(io.RawIOBase):
     def __repr__(self) -> str:
         return f"<_io.FileIO name={self.name!r} mode={self.mode!r}>" if self.real is None else repr(self.real)
 
-    def __getstate__(self) -> NoReturn:
-        raise TypeError("cannot pickle '_io.FileIO' object")
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Refuse to be pickled, in the words that this release of Python has for a file."""
+        with io.FileIO(os.devnull) as file:
+            return file.__reduce_ex__(protocol)
 
     def readable(self) -> bool:
         return self.label != "stdin"

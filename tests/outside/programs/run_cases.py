@@ -28,7 +28,7 @@ def call(case):
 
 
 results = {}
-for name, case in vars(program).items():
+for name, case in list(vars(program).items()):
     if not name.startswith("case_"):
         continue
     try:
