@@ -81,10 +81,10 @@ def install(patch: Patcher) -> None:
 
 def _install(patch: Patcher) -> None:
     hooks, time_machine = _import_hooks(), _import_time_machine()
-    require(hooks, "patch", "unpatch", "original_time_ns")
-    require(time_machine, "traveller_stack", "Traveller.time_ns")
     if hasattr(time_machine, "time_ns"):
         raise Moved("before 3.3 they can make the clock raise, and ignore subclasses of datetime")
+    require(hooks, "patch", "unpatch", "original_time_ns")
+    require(time_machine, "traveller_stack", "Traveller.time_ns")
     unpatch = hooks.unpatch
 
     def remove() -> None:
