@@ -76,10 +76,8 @@ def test_a_patched_method_has_its_signature_and_can_be_mocked_by_it(client, name
     def looks():
         method = getattr(client(), name)
         with mock.patch.object(client, name, autospec=True) as fake:
-            with pytest.raises(TypeError):
-                getattr(client(), name)(unknown=1)
-            is_async = inspect.iscoroutinefunction(method), hasattr(fake, "assert_awaited")
-        return inspect.signature(method), method.__name__, is_async
+            mocked = inspect.signature(fake), hasattr(fake, "assert_awaited")
+        return inspect.signature(method), method.__name__, inspect.iscoroutinefunction(method), mocked
 
     before = looks()
     Patcher("test").wrap(client, name, labelled("ours"))
