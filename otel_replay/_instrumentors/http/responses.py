@@ -28,8 +28,10 @@ def head_form(method: str) -> Form[Any]:
 
 
 def store_head(response: Any) -> bytes:
-    version = "HTTP/1.0" if response.version == 10 else "HTTP/1.1"
-    return Head(response.status, response.headers.items(), response.reason, version).dumps()
+    """Return a response's head as bytes. A mock's may have neither a version nor headers."""
+    version = "HTTP/1.0" if getattr(response, "version", 11) == 10 else "HTTP/1.1"
+    headers = list(getattr(response, "headers", {}).items())
+    return Head(response.status, headers, response.reason, version).dumps()
 
 
 def rebuild_head(method: str, data: bytes) -> Any:
