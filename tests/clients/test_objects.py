@@ -1,6 +1,7 @@
 """Clients, requests, responses and errors copy and pickle as they do without us, and keep their quirks."""
 
 import copy
+import gc
 import http.client
 import pickle
 import urllib.request
@@ -81,10 +82,12 @@ def outcomes(url):
                 outcome = type(error).__name__
             is_method = callable(value)  # a wrapper of ours has a __wrapped__
             found.append((type(value).__name__, name, outcome[0] if is_method else outcome))
+    gc.collect()
     return found
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
+# A copy that fails leaves half an object behind, whose finaliser complains with or without us.
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 def test_each_copies_and_pickles_the_same_in_a_recording_and_in_its_replay(url):
     bare = outcomes(url)
     with otel_replay.record() as run:

@@ -140,6 +140,7 @@ def test_hooks_and_logs_still_see_each_request(caplog):
         ask(openai.OpenAI(http_client=hooked))
         with caplog.at_level(logging.INFO, "httpx2"):
             ask()
+    hooked.close()
     assert bodies == [bodies[0]] * 2
     assert "HTTP Request: POST" in caplog.text
 
