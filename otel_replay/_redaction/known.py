@@ -49,7 +49,7 @@ class Known:
         # Rebuilding only after growth by a share keeps the cost of learning many values linear.
         if len(sought) - indexed > _FEW + indexed // 64:
             indexed = len(sought)
-            search = searcher(sought[:indexed], short=False)
+            search = searcher(sought[:indexed])
             self._index = indexed, search
         hits = search(data) if search else []
         for index in range(indexed, len(sought)):

@@ -1,30 +1,33 @@
-"""Finds many literals in one pass: natively, or with `re` where ahocorasick-rs has no wheel."""
+"""Finds many literals in one native pass."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
+
+import ahocorasick
 
 # Returns each hit as the literal's index, its start and its end.
 Search = Callable[[bytes], list[tuple[int, int, int]]]
 
 
-def searcher(literals: Sequence[bytes], *, short: bool) -> Search:
+def searcher(literals: Sequence[bytes]) -> Search:
     """Return a search for the leftmost and then longest of `literals`. Its hits don't overlap.
 
-    `short` promises a few short literals, and builds a quicker automaton. For one long, repetitive
-    literal that would take seconds.
+    There has to be at least one literal.
     """
-    try:
-        from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
-    except ImportError:
-        return _by_pattern(literals)
-    automaton = Implementation.DFA if short else Implementation.ContiguousNFA
-    return BytesAhoCorasick(literals, MatchKind.LeftmostLongest, automaton).find_matches_as_indexes
+    automaton = ahocorasick.Automaton()
+    for index, literal in reversed(list(enumerate(literals))):
+        automaton.add_word(literal.decode("latin-1"), (index, len(literal)))  # it searches text only
+    automaton.make_automaton()
 
+    def search(data: bytes) -> list[tuple[int, int, int]]:
+        # Its own `iter_long` misses a literal that lies inside the beginning of a longer one.
+        every = automaton.iter(data.decode("latin-1"))
+        hits, free_from = [], 0
+        for start, negative_size, index in sorted([(last + 1 - n, -n, index) for last, (index, n) in every]):
+            if start >= free_from:
+                free_from = start - negative_size
+                hits.append((index, start, free_from))
+        return hits
 
-def _by_pattern(literals: Sequence[bytes]) -> Search:
-    """Return a slower search that gives the same hits."""
-    indexes = {literal: index for index, literal in reversed(list(enumerate(literals)))}
-    pattern = re.compile(b"|".join(map(re.escape, sorted(indexes, key=len, reverse=True))))
-    return lambda data: [(indexes[hit[0]], *hit.span()) for hit in pattern.finditer(data)]
+    return search

@@ -15,7 +15,7 @@ _FINDERS: dict[bytes, list[shapes.Finder]] = {}
 for _literal, _finder in (shapes.FINDERS | dict.fromkeys(fields.STEMS, fields.find)).items():
     _FINDERS.setdefault(_literal.translate(_FOLD), []).append(_finder)
 _BY_INDEX = list(_FINDERS.values())
-_hits = searcher(list(_FINDERS), short=True)
+_hits = searcher(list(_FINDERS))
 
 
 def scan(data: bytes) -> list[Found]:

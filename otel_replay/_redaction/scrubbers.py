@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from os.path import commonpath
 
+from otel_replay._data.signals import from_signal_handler
 from otel_replay._redaction.placeholder_text import PLACEHOLDER, placeholder
 from otel_replay._redaction.syntax import CONTENT, TYPED, Edit, json_regions
 from otel_replay.errors import UsageError
@@ -117,7 +118,9 @@ def _changes(scrubber: Scrubber, text: str) -> list[_Change]:
         return [(*match.span(), CUSTOM) for match in scrubber.finditer(masked) if match[0].strip("\n")]
     try:
         scrubbed: object = scrubber(text)
-    except Exception:
+    except Exception as error:
+        if from_signal_handler(error):
+            raise
         scrubbed = None
     if not isinstance(scrubbed, str):
         return [(0, len(text), WITHHELD)]

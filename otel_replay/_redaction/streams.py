@@ -18,7 +18,7 @@ _DELTA_KEYS = (
     *(b"input", b"value", b"tool_plan", b"answer"),
 )
 _OPENINGS = [b'"%b":%b"' % (key, space) for key in _DELTA_KEYS for space in (b"", b" ")]
-_landmarks = searcher(_OPENINGS, short=True)
+_landmarks = searcher(_OPENINGS)
 _CONTENT: Any = re.compile(CONTENT)  # It matches everywhere, if only the empty string.
 _MEMBER = re.compile(rb'"(\w{1,40})": ?"(%b)"' % CONTENT)
 _INDEX = re.compile(rb'ndex": ?(\d+)')
