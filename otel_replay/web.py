@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_replay._api.player import Player
-from otel_replay._web.recorded import is_request as is_request
 from otel_replay._web.resending import sender
 
 __all__ = ["Response", "resend"]

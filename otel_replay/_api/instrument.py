@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from otel_replay._boundary import Patcher, callsite, current
+from otel_replay._boundary import Patcher, callsite, current, rebinding
 from otel_replay._deliver import delivery
 from otel_replay._instrumentors import registry
 from otel_replay._runs import process_run, span_runs
@@ -29,13 +29,19 @@ def instrument(
 ) -> None:
     """Record from now on. Calling it again changes the settings.
 
-    `tracer_provider` defaults to the global one. `store` is a folder. `keep` is "all" or "failures".
-    `redact` is a pattern, a function from str to str, or a list of those. `exclude` names
-    instrumentors to leave out.
+    Args:
+        tracer_provider: The OpenTelemetry provider that carries the tape. By default, the global one.
+        store: The folder of the local store.
+        keep: "all", or "failures" to export only the tapes of runs that fail or are kept.
+        redact: A pattern, a function from str to str, or a list of those, applied after the built-in rules.
+        exclude: The names of instrumentors to leave out.
+
+    Raises:
+        UsageError: An argument, or its `OTEL_REPLAY_*` variable, can't be right.
     """
     callsite.claim(callsite.module_name(sys._getframe(1).f_globals))
     excluded = registry.checked([exclude] if isinstance(exclude, str) else exclude)
-    with _lock:
+    with _lock, rebinding.one_pass():
         configure(tracer_provider, store, keep, redact)
         registry.install(excluded)
         if not _run_patchers:

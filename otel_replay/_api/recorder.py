@@ -149,9 +149,10 @@ class Recorder(Harness):
 
     def _open(self) -> Run:
         """Return the run. One that is started here has no block to end it, so the process's exit does."""
-        if self._run is None:
+        is_new, run = self._run is None, self._start()
+        if is_new:  # only now, so that it is called before the exit handler that starting registers
             atexit.register(self.close)
-        return self._start()
+        return run
 
     def _start(self) -> Run:
         if self._run is None:

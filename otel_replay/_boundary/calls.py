@@ -10,9 +10,10 @@ from otel_replay import _codec as codec
 from otel_replay._boundary import callsite
 from otel_replay._boundary.callsite import Role
 from otel_replay._boundary.descriptions import VALUE, Call, Form
-from otel_replay._boundary.faults import fault, from_signal_handler
+from otel_replay._boundary.faults import fault
 from otel_replay._boundary.scope import current, untracked
 from otel_replay._boundary.session import OpenStep, Scope
+from otel_replay._data.signals import from_signal_handler
 
 T = TypeVar("T")
 

@@ -11,18 +11,17 @@ All three forms end in `fault`: `fail_open` around a wrapper, `failsafe` around 
 from __future__ import annotations
 
 import inspect
-import itertools
 import logging
 import os
-import signal
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import Any, TypeVar
 
 from otel_replay._boundary.scope import current, untracked
 from otel_replay._boundary.session import Session
+from otel_replay._data.signals import from_signal_handler
 from otel_replay.errors import OtelReplayError
 
 E = TypeVar("E", bound=BaseException)
@@ -70,38 +69,6 @@ def fault(error: Exception, what: str, session: Session | None = None) -> None:
 def gap(error: Exception, what: str) -> str:
     """Return the words in which a tape notes a fault. They omit its message, which may quote a secret."""
     return f"{what} could not be recorded ({type(error).__name__})"
-
-
-def from_signal_handler(error: Exception) -> bool:
-    """Tell whether `error` is how the program interrupts itself, as with a time limit on SIGALRM."""
-    if isinstance(error, RecursionError):  # looking into it would raise another
-        return False
-    handlers = _signal_handlers()
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return any(frame.f_code in handlers or _was_handed_a_signal(frame) for frame in frames)
-
-
-def _signal_handlers() -> set[object]:
-    """Return the code of each signal handler that is installed now."""
-    codes = set()
-    for number in signal.valid_signals():
-        handler: Any = signal.getsignal(number)
-        handler = getattr(handler, "func", handler)  # a partial
-        if callable(handler):
-            codes.add(getattr(handler if inspect.isroutine(handler) else handler.__call__, "__code__", None))
-    return codes
-
-
-def _was_handed_a_signal(frame: FrameType) -> bool:
-    """Recognise a handler that has taken itself off: it got a number and the frame that it interrupted."""
-    names, starred, _, values = inspect.getargvalues(frame)
-    given = [values.get(name) for name in names]
-    if starred and type(rest := values.get(starred)) is tuple:
-        given += rest
-    return frame.f_back is not None and any(
-        issubclass(type(number), int) and interrupted is frame.f_back
-        for number, interrupted in itertools.pairwise(given)
-    )
 
 
 class failsafe:

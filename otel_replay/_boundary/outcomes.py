@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from otel_replay import _codec as codec
-from otel_replay._boundary.faults import from_signal_handler
+from otel_replay._data.signals import from_signal_handler
 from otel_replay._redaction import Redactor
 from otel_replay.tape import Failure, Outcome
 

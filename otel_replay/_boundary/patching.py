@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import logging
+import sys
 import threading
 import types
 from collections.abc import Callable
@@ -42,6 +43,10 @@ class Patcher:
         self._undo = ExitStack()
         self._lock = threading.RLock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A patched function that is pickled by value takes along a patcher that is off."""
+        return Patcher, (self.name,), {"on": False}
+
     def wrap(self, target: Any, name: str, wrapper: Wrapper) -> None:
         """Send each call of `target.name` (dots allowed) to `wrapper(wrapped, instance, args, kwargs)`.
 
@@ -76,9 +81,11 @@ class Patcher:
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(wrapper)
         run = afail_open if is_async else fail_open
 
+        is_finalizing = sys.is_finalizing  # by then Python may have emptied our modules
+
         def patched(*args: Any, **kwargs: Any) -> Any:
             # Another library may have patched over it, and then it can't be taken off.
-            if not self.on or (is_method and not args):
+            if not self.on or (is_method and not args) or is_finalizing():
                 return function(*args, **kwargs)
             if is_method:
                 return run(wrapper, function.__get__(args[0], type(args[0])), args[0], args[1:], kwargs)

@@ -71,8 +71,8 @@ def command(
       otel-replay replay 4bf92f35 --from http://localhost:16686 --entry agent:main
       otel-replay replay run.tape.jsonl --fork-at 7 -- python agent.py
     """
+    from otel_replay._storage.otlp_json import otlp_line
     from otel_replay._storage.sources.finding import find
-    from otel_replay._storage.store import otlp_line
 
     if entry and program:
         raise UsageError("Give --entry or a command, not both.")

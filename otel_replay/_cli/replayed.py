@@ -20,6 +20,8 @@ from otel_replay._cli.launch import say
 from otel_replay._cli.verdicts import Verdict
 from otel_replay._exit import hooks
 from otel_replay._exit import status as exit_status
+from otel_replay._replay.session import Replay
+from otel_replay._report.divergence import Reason
 from otel_replay.errors import Abort, Diverged, OtelReplayError
 from otel_replay.tape import Note, RunKind, Step
 
@@ -113,7 +115,7 @@ class ReplayedProcess:
                 player.finish(self._comparable(error))
             except OtelReplayError as verdict:
                 found = verdict.divergence if isinstance(verdict, Diverged) else None
-                idle = found and found.reason in ("unused", "outcome") and not player.report.served
+                idle = found and found.reason in (Reason.UNUSED, Reason.OUTCOME) and not player.report.served
                 self._write(self._explained(verdict), verdict.exit_status, involved=not idle)
             else:
                 self._write(str(player.report), None, bool(player.report.served or player.report.live))
@@ -180,7 +182,7 @@ def _is_abort(error: BaseException | None) -> bool:
 
 def _run_is_over() -> bool:
     scope = process_scope()
-    return scope is not None and getattr(scope.session, "over", False)
+    return scope is not None and isinstance(scope.session, Replay) and scope.session.status.run_ended
 
 
 def _by_entry() -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from otel_replay._codec.kinds import Kind, add
 from otel_replay._codec.tags import Missing
+from otel_replay._data.signals import from_signal_handler
 
 # What the builtin exceptions keep outside `args` and `__dict__`. AttributeError's `obj` is left out:
 # it is whatever object lacked the attribute, often a whole client or module.
@@ -36,7 +37,9 @@ def _descriptors(error: BaseException) -> dict[str, Any]:
 def _message(error: BaseException) -> str | None:
     try:
         return str(error)
-    except Exception:
+    except Exception as error:
+        if from_signal_handler(error):
+            raise
         return None
 
 

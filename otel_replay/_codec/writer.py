@@ -10,6 +10,7 @@ import orjson
 from otel_replay._codec.classes import Layout, fields_of, layout_of, name_of, shown
 from otel_replay._codec.standard import OBJECT
 from otel_replay._codec.tags import AT, ENTRY, ID, MAX_DEPTH, OMITTED, REF, TAG, TOO_DEEP, escape, has_tag
+from otel_replay._data.signals import from_signal_handler
 
 SECRET = "__REDACTED_SECRET__"
 
@@ -107,8 +108,9 @@ class ValueWriter:
                 if layout.kind is OBJECT and layout.library and not layout.record:
                     return self.library_object(value, layout, depth + 1)
                 return self.instance(value, layout, depth + 1)
-        except Exception:
-            pass
+        except Exception as error:
+            if from_signal_handler(error):
+                raise
         # Nothing later may refer to the nodes that are dropped here.
         while len(self.seen) > known:
             self.seen.popitem()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import orjson
 
+from otel_replay._data.signals import from_signal_handler
 from otel_replay.errors import DamagedTape, LimitExceeded
 
 MOST_DECODED = 256 << 20
@@ -110,6 +111,8 @@ def _inflate(name: str, chunks: list[bytes]) -> list[bytes]:
     except LimitExceeded:
         raise
     except Exception as error:  # each library has its own
+        if from_signal_handler(error):
+            raise
         raise ValueError(f"The body is not valid {name}.") from error
     return result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from otel_replay._boundary.faults import from_signal_handler
+from otel_replay._data.signals import from_signal_handler
 
 _warned: set[str] = set()
 

@@ -97,6 +97,11 @@ def flush() -> None:
     for route in _routes.all():
         with failsafe("the export of spans"):
             route.flush(last=True)
+    # Left open, an exporter's connections would be closed while Python takes its modules apart.
+    while _routes.own:
+        if own := _routes.own.popitem()[1]:
+            with failsafe("the export of spans"):
+                own.close()
 
 
 def close() -> None:

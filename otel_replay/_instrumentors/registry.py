@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import NamedTuple
 
-from otel_replay._boundary import Patcher, untracked
+from otel_replay._boundary import Patcher, rebinding, untracked
 from otel_replay._boundary.patching import switched_off
 from otel_replay._instrumentors.table import PARTS, TRIGGERS
 from otel_replay.errors import UsageError
@@ -42,7 +42,7 @@ def install(excluded: frozenset[str] | None = None) -> None:
     global _excluded
     if _excluded is not None and excluded in (None, _excluded):
         return
-    with _lock, untracked():
+    with _lock, untracked(), rebinding.one_pass():
         excluded = excluded or frozenset()
         for name, instrumentor in _known().items():
             if name in excluded:
@@ -55,7 +55,7 @@ def install(excluded: frozenset[str] | None = None) -> None:
 def uninstall() -> None:
     """Switch off every instrumentor."""
     global _excluded
-    with _lock:
+    with _lock, rebinding.one_pass():
         for name in reversed(list(patchers)):
             _remove(name)
         _excluded = None

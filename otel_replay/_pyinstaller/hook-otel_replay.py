@@ -9,6 +9,7 @@ hiddenimports = collect_submodules(
     "otel_replay", lambda name: name.partition(".")[2].split(".")[0] not in _LEFT_OUT
 )
 hiddenimports += [f"opentelemetry.exporter.otlp.proto.{name}.trace_exporter" for name in ("http", "grpc")]
+hiddenimports += ["time_machine", "_time_machine"]
 datas = copy_metadata("otel-replay")
 
 # OpenTelemetry finds its context and resource detectors by entry point, as we do other packages' plug-ins.

@@ -25,7 +25,16 @@ class CountedCallback(tuple[CallbackCount, Callable[..., object]]):
 
     def __call__(self, *args: Any) -> None:
         self[0].called += 1
-        self[1](*args)
+        try:
+            self[1](*args)
+        finally:
+            del self, args  # or an exception's traceback would keep its task alive
+
+    def __eq__(self, other: object) -> bool:
+        return self[1] == other
+
+    def __hash__(self) -> int:
+        return hash(self[1])
 
     def __getattr__(self, name: str) -> Any:
         return self[1] if name == "__wrapped__" else getattr(self[1], name)

@@ -7,8 +7,8 @@ from contextlib import suppress
 import orjson
 
 from otel_replay._boundary import Call, outcomes
-from otel_replay._boundary.faults import from_signal_handler
 from otel_replay._data import http
+from otel_replay._data.signals import from_signal_handler
 from otel_replay._data.spans import label
 from otel_replay._redaction import Redactor
 from otel_replay.tape import Attributes, Step

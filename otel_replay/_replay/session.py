@@ -88,11 +88,6 @@ class Replay(Session):
         """The first error, which the replay will end with."""
         return self.status.error
 
-    @property
-    def over(self) -> bool:
-        """Whether the recorded run has ended, for a caller that has only the session."""
-        return self.status.run_ended
-
     def rewind(self, recorded_run: bool = True) -> bool:
         """Forget the values that the program has read on its way to the run. Return False if too late.
 

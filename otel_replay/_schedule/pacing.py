@@ -56,7 +56,7 @@ class Pacer:
     ) -> None:
         self.sync_points = sync_points
         self._waiting = waiting
-        self.busy = 0  # steps that are running for real
+        self._busy = 0  # steps that are running for real
         self._busy_lock = threading.RLock()
         self._stuck = stuck
         self._inexact = inexact
@@ -82,7 +82,7 @@ class Pacer:
         self._watchdog = Watchdog(
             limit,
             progress=lambda: self.order.progress,
-            is_busy=lambda: self.busy > 0,
+            is_busy=lambda: self._busy > 0,
             waiting_loops=self._waiting_loops,
             on_stall=self._unstick,
         )
@@ -95,12 +95,12 @@ class Pacer:
     def running_live(self) -> Iterator[None]:
         """A block in which a step runs for real. However long that takes, the replay is not stuck."""
         with self._busy_lock:
-            self.busy += 1
+            self._busy += 1
         try:
             yield
         finally:
             with self._busy_lock:
-                self.busy -= 1
+                self._busy -= 1
 
     def claim(self, position: int) -> None:
         """Say that `position` will be taken, even if its task goes past it or ends first."""

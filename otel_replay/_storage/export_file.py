@@ -10,8 +10,8 @@ from pathlib import Path
 
 from otel_replay import _wire as wire
 from otel_replay._data.spans import Span
+from otel_replay._storage.otlp_json import otlp_lines
 from otel_replay._storage.sources.places import Name
-from otel_replay._storage.store import otlp_lines
 from otel_replay._wire import pieces
 from otel_replay.errors import DamagedTape, UsageError
 from otel_replay.tape import Attributes

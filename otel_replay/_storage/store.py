@@ -12,10 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from otel_replay._storage.otlp_json import otlp_line, otlp_lines
-
-__all__ = ["Entry", "RunFile", "State", "Store", "otlp_line", "otlp_lines"]
-
 # A run stays "open" if its process is killed. A "kept" one succeeded, but the program called keep().
 State = Literal["open", "ok", "kept", "failed"]
 

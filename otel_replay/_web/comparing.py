@@ -31,7 +31,7 @@ def compare(replay: Replay, request: Request, recorded: Answer, status: int, bod
 
 def _other_status(replay: Replay, request: Request, recorded: int, now: int) -> Divergence:
     """Describe a change of status, which a redacted credential may have caused."""
-    found = divergence.simple(replay.tape, "outcome", None, "", "")
+    found = divergence.simple(replay.tape, divergence.Reason.OUTCOME, None, "", "")
     found.what, found.recorded, found.now = "the response's status differs", str(recorded), str(now)
     hidden = [name for name, value in request.headers if has_placeholder(value.encode())]
     if hidden and now in (401, 403):
@@ -44,7 +44,7 @@ def _other_status(replay: Replay, request: Request, recorded: int, now: int) -> 
 
 def _other_body(replay: Replay, recorded: bytes, now: bytes) -> Divergence:
     """Describe the first difference between two bodies."""
-    found = divergence.simple(replay.tape, "outcome", None, "", "")
+    found = divergence.simple(replay.tape, divergence.Reason.OUTCOME, None, "", "")
     found.what = "the response's body differs"
     if first := next(iter(differences(parse(recorded), parse(now))), None):
         found.recorded, found.now = first.windows()

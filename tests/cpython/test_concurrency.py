@@ -22,11 +22,6 @@ MODULES = {
     "transports": [f"test_asyncio.test_{name}" for name in TRANSPORTS.split()],
 }
 
-IMPLEMENTATION_DETAILS = {
-    # It reads the private `Handle._callback`, which holds the wrapper that counts a run's callbacks.
-    "test.test_asyncio.test_base_events.BaseEventLoopTests.test_call_soon",
-}
-
 
 def exists(module):
     """Which modules there are depends on the release of Python, and on what its packager left in."""
@@ -39,4 +34,4 @@ FOUND = {subject: found for subject, modules in MODULES.items() if (found := lis
 @pytest.mark.parametrize("subject", FOUND)
 def test_cpythons_tests_end_the_same_inside_a_run(tmp_path, subject):
     found = differences(tmp_path, *FOUND[subject])
-    assert {test: found[test] for test in found.keys() - IMPLEMENTATION_DETAILS} == {}
+    assert found == {}

@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from otel_replay import _wire as wire
+from otel_replay._storage.otlp_json import otlp_line
 from otel_replay._storage.sources import load
 from otel_replay._storage.sources.finding import find
-from otel_replay._storage.store import otlp_line
 from otel_replay.errors import DamagedTape, NewerFormat, NoTape, TraceNotFound
 from support.traces import CLI, contents, run
 

@@ -11,7 +11,7 @@ import zstandard
 from otel_replay import _wire as wire
 from otel_replay._data.spans import Span
 from otel_replay._storage import sources
-from otel_replay._storage.store import otlp_line
+from otel_replay._storage.otlp_json import otlp_line
 from otel_replay._wire import decoding, pieces
 from otel_replay._wire.writing import HEADER_FIELDS
 from otel_replay.errors import LimitExceeded

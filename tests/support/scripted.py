@@ -7,7 +7,8 @@ from otel_replay import _codec as codec
 from otel_replay import _wire as wire
 from otel_replay._data.http import Head
 from otel_replay._data.spans import Span
-from otel_replay._storage.store import RunFile, Store, otlp_line
+from otel_replay._storage.otlp_json import otlp_line
+from otel_replay._storage.store import RunFile, Store
 from otel_replay.tape import Failure, Outcome, Step, Tape
 
 START_NS = 1_780_000_000 * 10**9

@@ -8,7 +8,7 @@ from viewer.runs import janitor
 
 import otel_replay
 from otel_replay import _wire as wire
-from otel_replay._storage.store import otlp_line
+from otel_replay._storage.otlp_json import otlp_line
 from otel_replay.exporting import export
 from support.programs import Program
 from support.provider import Provider

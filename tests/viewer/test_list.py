@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from otel_replay._storage.otlp_json import otlp_line
 from otel_replay._storage.sources import streams
-from otel_replay._storage.store import otlp_line
 from support.scripted import Script
 
 

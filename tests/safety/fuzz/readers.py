@@ -15,8 +15,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 with atheris.instrument_imports(include=["otel_replay"]):
     from otel_replay import _wire as wire
     from otel_replay._data.spans import Span
+    from otel_replay._storage.otlp_json import otlp_line
     from otel_replay._storage.sources.streams import NotTraces, Reader
-    from otel_replay._storage.store import otlp_line
     from otel_replay.errors import OtelReplayError
     from otel_replay.tape import Outcome, Tape
 
