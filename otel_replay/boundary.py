@@ -31,6 +31,7 @@ from otel_replay._boundary import (
     failsafe,
     perform,
     replaying,
+    require,
 )
 
 __all__ = [
@@ -46,4 +47,5 @@ __all__ = [
     "failsafe",
     "perform",
     "replaying",
+    "require",
 ]

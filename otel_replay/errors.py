@@ -4,6 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
+__all__ = [
+    "AmbiguousTrace",
+    "DamagedTape",
+    "Diverged",
+    "LimitExceeded",
+    "MalformedTraceId",
+    "MissingSpans",
+    "NewerFormat",
+    "NoTape",
+    "OtelReplayError",
+    "Refused",
+    "ReplayError",
+    "SourceError",
+    "TapeEnded",
+    "TraceNotFound",
+    "Unstorable",
+    "UsageError",
+]
+
 
 class OtelReplayError(Exception):
     """The base of all our errors. The message says what happened and what to do next.

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
+__all__ = ["Failure", "Outcome", "RunKind", "Step", "Tape"]
+
 Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
 
 

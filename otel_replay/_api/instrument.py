@@ -16,7 +16,7 @@ from otel_replay._settings import configure
 from otel_replay._web import capture
 
 _lock = threading.RLock()
-_run_patchers: list[Patcher] = []  # those that start runs, beside the instrumentors'
+run_patchers: list[Patcher] = []  # those that start runs, beside the instrumentors'
 
 
 def instrument(
@@ -44,9 +44,9 @@ def instrument(
     with _lock, rebinding.one_pass():
         configure(tracer_provider, store, keep, redact)
         registry.install(excluded)
-        if not _run_patchers:
-            _run_patchers.extend(map(Patcher, ("the process", "each span's run", "each web request")))
-            process, spans, requests = _run_patchers
+        if not run_patchers:
+            run_patchers.extend(map(Patcher, ("the process", "each span's run", "each web request")))
+            process, spans, requests = run_patchers
             process_run.install(process)
             spans.later("opentelemetry.sdk.trace", span_runs.install)
             for module in capture.APPS:
@@ -59,8 +59,8 @@ def uninstrument() -> None:
     It may wait a few seconds for a collector that does not answer. `instrument()` works again afterwards.
     """
     with _lock:
-        while _run_patchers:
-            _run_patchers.pop().undo()
+        while run_patchers:
+            run_patchers.pop().undo()
         delivery.shut_down()
         registry.uninstall()
         if guard := sys.modules.get("otel_replay._guard.guard"):
