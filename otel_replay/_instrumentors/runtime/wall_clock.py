@@ -186,6 +186,8 @@ def _import_time_machine() -> Any:
         time_machine = importlib.import_module("time_machine")
     finally:
         del modules["pytest"]
+    # Otherwise pytest warns that its plugin was imported too early for its asserts to be rewritten.
+    time_machine.__doc__ = f"{time_machine.__doc__ or ''}\nPYTEST_DONT_REWRITE"
     when_imported("pytest", lambda _: _add_pytest_plugin(time_machine))
     return time_machine
 
