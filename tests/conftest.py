@@ -1,3 +1,5 @@
+"""What holds for every test: a clean environment and a store of its own."""
+
 import os
 
 import pytest
@@ -5,30 +7,41 @@ import pytest
 from support.envs import QUIET
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment(tmp_path_factory):
+    """No fixture, test or child process has the developer's exporter or store, and our own faults raise."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("OTEL_") and not name.startswith(
+                ("OTEL_REPLAY_TEST_", "OTEL_REPLAY_SHORTCUT")
+            ):
+                patch.delenv(name)
+        for name, value in QUIET.items():
+            patch.setenv(name, value)
+        patch.setenv("OTEL_REPLAY_FAULTS", "raise")
+        patch.setenv("OTEL_REPLAY_STORE", str(tmp_path_factory.mktemp("fixtures") / "store"))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def store(tmp_path, monkeypatch):
-    """Each test, and each process that it starts, has a store of its own and no exporter."""
-    for name in list(os.environ):
-        if (
-            name.startswith("OTEL_")
-            and not name.startswith("OTEL_REPLAY_TEST_")
-            and name != "OTEL_REPLAY_SHORTCUT"
-        ):
-            monkeypatch.delenv(name)
-    for name, value in QUIET.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("OTEL_REPLAY_FAULTS", "raise")
+    """Each test, and each process that it starts, has a store of its own."""
     folder = tmp_path / "store"
     monkeypatch.setenv("OTEL_REPLAY_STORE", str(folder))
     monkeypatch.setattr("otel_replay._settings._current", None)
     return folder
 
 
-def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="fail the run if any test is skipped")
-
-
 def pytest_sessionfinish(session):
-    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if session.config.getoption("--no-skips") and reporter.stats.keys() & {"skipped", "xfailed"}:
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    """With --no-skips, a skip fails the run. Under xdist, only the controller has every report."""
+    config = session.config
+    if not config.getoption("--no-skips") or hasattr(config, "workerinput"):
+        return
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter.stats.keys() & {"skipped", "xfailed"}:
+        reporter.write_line("\nA test was skipped, which --no-skips forbids.", red=True)
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED

@@ -4,6 +4,8 @@ import pytest
 
 from support.cpython import differences
 
+pytestmark = pytest.mark.full
+
 
 @pytest.mark.parametrize(
     "module",

@@ -296,6 +296,7 @@ def test_a_process_long_run_stays_bounded_in_memory(tmp_path, receiver, default_
     assert late - early < 1_000_000  # of 12 MB more that were recorded
 
 
+@pytest.mark.full
 def test_a_worker_forked_after_an_export_over_grpc_loses_nothing(tmp_path, default_store):
     program = """
         from otel_replay._deliver import routes

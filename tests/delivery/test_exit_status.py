@@ -40,7 +40,6 @@ def throw_instead():
     except SystemExit:
         raise SystemExit(2)
 """
-ON_3_11 = pytest.mark.skipif(sys.version_info >= (3, 12), reason="later Pythons always show the status")
 
 
 def only_tape(store):
@@ -108,7 +107,6 @@ def test_a_command_that_makes_no_step_still_has_its_status(tmp_path, store):
     assert only_tape(store).outcome.error.message == "4"
 
 
-@ON_3_11
 def test_the_replay_command_checks_a_status_that_its_process_cannot_see(tmp_path):
     run(script(tmp_path, HELPERS + "sys.exit(main(5))"), 5)
     script(tmp_path, HELPERS + "throw(main(5))")

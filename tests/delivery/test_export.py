@@ -163,6 +163,7 @@ def test_a_provider_that_the_program_has_dropped_is_freed(tmp_path):
     assert run(script(tmp_path, program)).stdout == "freed\n"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
 @pytest.mark.parametrize("users", [False, True], ids=["private", "users"])
 def test_a_large_result_and_a_burst_reach_a_real_collector(tmp_path, default_store, protocol, users):

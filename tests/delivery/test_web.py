@@ -71,6 +71,7 @@ def resend(env, app, traces):
     return [body for _, body in results]
 
 
+@pytest.mark.full
 def test_200_concurrent_requests_each_replay_from_their_trace_id(tmp_path, model, default_store):
     everyone = threading.Barrier(200)
 
@@ -91,6 +92,7 @@ def test_200_concurrent_requests_each_replay_from_their_trace_id(tmp_path, model
     assert len(model.requests) == 200
 
 
+@pytest.mark.full
 def test_two_services_in_one_trace_replay_separately(tmp_path, model):
     with (
         serving(tmp_path, "flask_app:app", environment(model, OTEL_SERVICE_NAME="back"), FLASK) as back,
@@ -106,6 +108,7 @@ def test_two_services_in_one_trace_replay_separately(tmp_path, model):
     assert len(model.requests) == 2
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("app", "server", "tracing", "paths"),
     [
@@ -129,6 +132,7 @@ def test_requests_replay_in_each_framework(tmp_path, model, app, server, tracing
     assert len(model.requests) == asked
 
 
+@pytest.mark.full
 def test_the_request_is_redacted_and_the_cli_compares_the_response(tmp_path, model):
     env, token, password = environment(model), os.urandom(16).hex(), os.urandom(8).hex()
     headers = {"authorization": f"Bearer {token}", "cookie": f"sessionid={token[::-1]}"}
@@ -146,6 +150,7 @@ def test_the_request_is_redacted_and_the_cli_compares_the_response(tmp_path, mod
     assert "served over ASGI" in python(env, *replay[:-1], "flask_app:app", status=2).stderr
 
 
+@pytest.mark.full
 def test_opentelemetry_instrument_turns_recording_on(tmp_path, model, receiver, default_store):
     points = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
     installed = tmp_path / "site" / "otel_replay-0.dist-info"

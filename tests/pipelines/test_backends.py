@@ -44,6 +44,7 @@ def sent(server, header="authorization"):
     return found
 
 
+@pytest.mark.full
 def test_a_run_survives_tempos_cut_and_replays_under_its_tenant(tmp_path, monkeypatch):
     tempo = Tempo("team-a")
     with Provider(tempo) as server:

@@ -21,6 +21,7 @@ def check(folder, source, env, *options):
     return result
 
 
+@pytest.mark.full
 def test_a_sound_pipeline_passes_and_the_users_store_is_untouched(tmp_path):
     with collector(tmp_path) as otel:
         result = check(tmp_path, otel.file, otel.exporter_env("grpc") | {"OTEL_REPLAY_KEEP": "failures"})
@@ -29,6 +30,7 @@ def test_a_sound_pipeline_passes_and_the_users_store_is_untouched(tmp_path):
     assert not (tmp_path / "store").exists()
 
 
+@pytest.mark.full
 def test_the_applications_own_provider_can_be_checked(tmp_path):
     with collector(tmp_path) as otel:
         (tmp_path / "telemetry.py").write_text(
@@ -42,6 +44,7 @@ def test_the_applications_own_provider_can_be_checked(tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.full
 def test_a_masking_collector_is_named(tmp_path):
     with collector(
         tmp_path, "redaction.yaml", {"processors": {"redaction": {"ignored_key_patterns": []}}}
@@ -66,6 +69,7 @@ def test_a_cut_is_named_with_the_setting_that_mends_it(tmp_path):
         assert check(tmp_path, tempo.url, env | {name: value}).returncode == 0
 
 
+@pytest.mark.full
 def test_a_pipeline_that_ends_elsewhere_or_is_not_set_is_named(tmp_path):
     with collector(tmp_path) as otel:
         result = check(tmp_path, "other.jsonl", otel.exporter_env() | {"OTEL_REPLAY_SOURCE_WAIT": "0"})
@@ -105,6 +109,7 @@ def test_each_kind_of_loss_has_its_own_cure(pipeline, message):
     assert message in fault
 
 
+@pytest.mark.full
 def test_the_jaeger_configuration_carries_a_run_larger_than_a_grpc_message(tmp_path):
     with (
         jaeger(tmp_path / "jaeger") as backend,

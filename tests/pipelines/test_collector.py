@@ -79,6 +79,8 @@ def test_the_redaction_processor_spares_the_tape_only_when_told_to(tmp_path):
 LARGE = """
 import hashlib, time, openai, otel_replay
 
+pytestmark = pytest.mark.full
+
 otel_replay.instrument()
 with otel_replay.record("large"):
     client = openai.OpenAI()

@@ -111,6 +111,7 @@ def test_a_file_lists_its_recent_and_failed_runs(good, bad, tmp_path, monkeypatc
     assert list_runs(saved, name="billing") == []
 
 
+@pytest.mark.full
 def test_other_systems_traces_parse_and_have_no_replay_data():
     if not (data := os.environ.get("OTEL_REPLAY_TEST_DATA")):
         pytest.skip("needs OTEL_REPLAY_TEST_DATA")

@@ -42,6 +42,7 @@ def download(url, file):
     return file
 
 
+@pytest.mark.full
 def test_jaeger_behind_a_collector(tmp_path, monkeypatch):
     with (
         servers.jaeger(tmp_path / "jaeger") as jaeger,

@@ -190,6 +190,7 @@ def test_text_that_only_looks_like_a_secret_replays_exactly(tmp_path):
         assert program.record(**provider.env) == program.replay(**provider.env) == repr(text)
 
 
+@pytest.mark.full
 def test_real_traffic_is_untouched_but_for_three_signed_urls():
     if not (folder := os.environ.get("OTEL_REPLAY_TEST_DATA")):
         pytest.skip("OTEL_REPLAY_TEST_DATA does not name the folder of public recordings")

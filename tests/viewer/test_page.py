@@ -78,6 +78,7 @@ def test_the_page_is_private_and_opened_in_the_browser(cli, store, monkeypatch, 
     assert stat.S_IMODE(os.stat(path).st_mode) == stat.S_IMODE(os.stat("old.html").st_mode) == 0o600
 
 
+@pytest.mark.full
 def test_an_airline_run_is_browsed_by_keyboard(view, airline_runs):
     messages = max((run["messages"] for run in airline_runs), key=len)
     script = Script("airline", command=["python", "agent.py"]).conversation(messages).close()
@@ -94,6 +95,7 @@ def test_an_airline_run_is_browsed_by_keyboard(view, airline_runs):
     assert page.text_content(".fork code") == f"otel-replay replay {tape.trace_id} --fork-at {last.number}"
 
 
+@pytest.mark.full
 def test_a_run_of_1000_steps_is_small_searchable_and_whole(view):
     script = long_run(500)
     page, tape = view(script), script.load()
@@ -113,6 +115,7 @@ def test_a_run_of_1000_steps_is_small_searchable_and_whole(view):
     assert page.locator(".row:not([hidden])").count() == 1001
 
 
+@pytest.mark.full
 def test_concurrent_steps_overlap_and_a_tools_steps_lie_within_it(view):
     page = view(janitor())
     bars = {n: row(page, n).locator(".bar").bounding_box() for n in (1, 2, 3, 4, 8, 11)}
@@ -122,6 +125,7 @@ def test_concurrent_steps_overlap_and_a_tools_steps_lie_within_it(view):
     assert spans[8][0] <= spans[11][0] < spans[11][1] <= spans[8][1]
 
 
+@pytest.mark.full
 def test_a_failed_run_opens_at_its_last_error_and_n_goes_round_the_others(view):
     page = view(janitor())
     assert "release-4.2 is missing" in page.text_content("#verdict")
@@ -132,6 +136,7 @@ def test_a_failed_run_opens_at_its_last_error_and_n_goes_round_the_others(view):
     assert "index is rebuilding" in page.text_content(".raw")
 
 
+@pytest.mark.full
 def test_the_fork_command_is_copied(view):
     page = view(janitor(), permissions=["clipboard-read", "clipboard-write"])
     row(page, 7).click()
@@ -142,6 +147,7 @@ def test_the_fork_command_is_copied(view):
     )
 
 
+@pytest.mark.full
 def test_two_runs_open_side_by_side_at_their_first_divergence(view):
     page = view(janitor(), janitor(careful=True))
     assert "First divergence at step 8" in page.text_content("#verdict")
@@ -152,11 +158,13 @@ def test_two_runs_open_side_by_side_at_their_first_divergence(view):
     assert chosen(page) == 11
 
 
+@pytest.mark.full
 def test_a_step_that_one_run_lacks_is_shown_alone(view):
     page = view(Script().close(), Script().tool("extra", {}).close())
     assert page.locator("article").all_text_contents()[0] == "A does not make this call."
 
 
+@pytest.mark.full
 def test_the_theme_follows_the_system_and_can_be_switched(view):
     page = view(janitor(), color_scheme="dark")
     red = "() => +getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]"
@@ -165,12 +173,14 @@ def test_the_theme_follows_the_system_and_can_be_switched(view):
     assert page.evaluate(red) == 255
 
 
+@pytest.mark.full
 def test_a_phone_needs_no_sideways_scrolling(view):
     page = view(janitor(), hostile(), width=380)
     for part in ("html", "#details", "#steps"):
         assert page.locator(part).evaluate("node => node.scrollWidth <= node.clientWidth")
 
 
+@pytest.mark.full
 def test_a_growing_prompt_is_stored_once_and_shown_whole(view):
     script, prompt = Script(), ""
     for turn in range(100):
@@ -182,6 +192,7 @@ def test_a_growing_prompt_is_stored_once_and_shown_whole(view):
     assert json.loads(request_shown(page)) == {"prompt": prompt, "seed": 2**70}
 
 
+@pytest.mark.full
 def test_nothing_on_a_tape_acts_on_the_page(view):
     for page in (view(hostile()), view(hostile(), hostile("other"))):
         page.keyboard.press("Home")
@@ -199,6 +210,7 @@ def test_nothing_on_a_tape_acts_on_the_page(view):
         ]
 
 
+@pytest.mark.full
 def test_the_pages_policy_refuses_the_network(view):
 
     page = view(Script().close())

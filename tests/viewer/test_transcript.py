@@ -251,6 +251,7 @@ def test_any_json_is_read_without_error_and_every_request_is_rebuilt_exactly(mes
     assert compare(transcript, read(tape)).first is None
 
 
+@pytest.mark.full
 def test_every_airline_message_is_shown_exactly_once(airline_runs):
     for run in airline_runs:
         messages = run["messages"]
@@ -266,6 +267,7 @@ def test_every_airline_message_is_shown_exactly_once(airline_runs):
         assert kinds["call"] == sum(len(message.get("tool_calls") or ()) for message in messages)
 
 
+@pytest.mark.full
 def test_real_traffic_of_every_provider_reads_as_a_conversation(provider_traffic):
     chats = ("completions", "v1/messages", "responses", "chat", "generate", "Content", "converse", "stream")
     understood, unread = set(), 0
