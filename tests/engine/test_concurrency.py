@@ -324,3 +324,36 @@ def test_pool_workers_make_200_model_calls_and_each_branch_gets_its_own(tmp_path
         assert len(provider.requests) == 210
         assert agent.replay(**provider.env) == recorded
         assert len(provider.requests) == 210
+
+
+def test_a_queue_replays_in_its_order_though_a_thread_was_held_up_inside_put(tmp_path):
+    agent = program(
+        tmp_path,
+        """
+        import queue, sys
+
+        def main():
+            items, held_up, overtaken = queue.Queue(), threading.Lock(), threading.Lock()
+            held_up.acquire(), overtaken.acquire()
+
+            def hold_up(frame, event, _):
+                if event == "call" and frame.f_code.co_filename == queue.__file__:
+                    sys.setprofile(None)
+                    held_up.release()
+                    if not os.environ.get("REPLAYING"):
+                        overtaken.acquire(timeout=0.3)
+
+            def first():
+                sys.setprofile(hold_up)
+                items.put("first")
+
+            thread = threading.Thread(target=first)
+            thread.start()
+            held_up.acquire()
+            items.put("second")
+            overtaken.release()
+            thread.join()
+            return items.get(), items.get()
+        """,
+    )
+    assert agent.record() == agent.replay()

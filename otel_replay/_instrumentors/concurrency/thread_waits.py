@@ -6,16 +6,21 @@ import queue
 import threading
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from otel_replay._boundary import Patcher, Scope, current, failsafe
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency.choices import SLICE
-from otel_replay._instrumentors.concurrency.points import SyncPoint, sync_point, take_position
+from otel_replay._instrumentors.concurrency.points import SyncPoint, sync_point
 
 EXPIRED: Any = object()
 
 # Waits for so many seconds, or with None for ever. It returns what it waited for, or else EXPIRED.
 Attempt = Callable[[float | None], Any]
+
+_PLAIN_QUEUES = (queue.Queue, queue.LifoQueue, queue.PriorityQueue)
+# Held from a put's position until its item is in, so that the tape has the order that the queue has.
+_put_locks: WeakKeyDictionary[queue.Queue[Any], threading.RLock] = WeakKeyDictionary()
 
 
 def timed(scope: Scope, timeout: float | None, attempt: Attempt) -> Any:
@@ -117,9 +122,15 @@ def _get(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _put(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-    if scope := current():
-        take_position(scope, Label.PUT)
-    return wrapped(*args, **kwargs)
+    scope = current()
+    if scope is None or (point := sync_point(scope, Label.PUT)) is None:
+        return wrapped(*args, **kwargs)
+    if point.taped or type(instance) not in _PLAIN_QUEUES or instance.maxsize > 0:  # something may block
+        point.reach()
+        return wrapped(*args, **kwargs)
+    with _put_locks.get(instance) or _put_locks.setdefault(instance, threading.RLock()):
+        point.reach()
+        return wrapped(*args, **kwargs)
 
 
 def install(patch: Patcher) -> None:
