@@ -26,7 +26,8 @@ class Heap:
         """Each object that refers directly to one of `targets`, other than that list."""
         # `sys.flags` is held by a dict as old as the process, which shows whether old objects are seen.
         asked = (sys.flags, *targets)  # from Python 3.13 the search finds its own arguments too
-        found = [each for each in gc.get_referrers(*asked) if each is not targets and each is not asked]
+        ours = {id(targets), id(asked), id(vars(self).get("_frozen"))}
+        found = [each for each in gc.get_referrers(*asked) if id(each) not in ours]
         wanted = set(map(id, targets))
         if not any(holder is vars(sys) for holder in found):
             for start in range(0, len(self._frozen), _CHUNK):
