@@ -25,7 +25,7 @@ from otel_replay._boundary.requirements import Moved
 from otel_replay._instrumentors.runtime.datetime_subclasses import DATE, DATETIME, Subclasses
 
 _HOOKED = ("time", "time_ns", "gmtime", "localtime", "strftime", "clock_gettime", "clock_gettime_ns")
-_ADVICE = "install a time-machine from 3.3 to 3.6, or a newer otel-replay"
+_ADVICE = "install a time-machine from 3.3.1 to 3.6, or a newer otel-replay"
 
 
 def later_ns(chance: Random, last: int | None) -> int:
