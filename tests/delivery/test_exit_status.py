@@ -112,7 +112,9 @@ def test_the_replay_command_checks_a_status_that_its_process_cannot_see(tmp_path
     script(tmp_path, HELPERS + "throw(main(5))")
     assert "exactly" in cli("replay", "last", status=5).stderr
     script(tmp_path, HELPERS + "throw(main(0))")
-    assert "status 0, and the recorded one with 5" in cli("replay", "last", status=3).stderr
+    said = cli("replay", "last", status=3).stderr
+    seen_by_the_process = sys.version_info >= (3, 12)
+    assert ("SystemExit: 5" if seen_by_the_process else "status 0, and the recorded one with 5") in said
 
 
 def test_a_caught_exit_keeps_no_variable_alive(tmp_path):

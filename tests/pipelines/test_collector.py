@@ -15,6 +15,8 @@ from support.provider import Provider, answer
 from support.servers import CONFIGS, collector
 from support.traces import CLI, contents, record_agent, run
 
+pytestmark = pytest.mark.full
+
 
 @pytest.mark.parametrize(
     "config", sorted({file.name for file in CONFIGS.glob("*.yaml")} - {"builder.yaml", "compose.yaml"})
@@ -78,8 +80,6 @@ def test_the_redaction_processor_spares_the_tape_only_when_told_to(tmp_path):
 
 LARGE = """
 import hashlib, time, openai, otel_replay
-
-pytestmark = pytest.mark.full
 
 otel_replay.instrument()
 with otel_replay.record("large"):
