@@ -96,6 +96,7 @@ def test_hosted_tools_are_told_from_the_programs_own(body, acts):
     assert http.lets_provider_act(json.dumps(body).encode()) is acts
 
 
+@pytest.mark.full
 @pytest.mark.skipif(not DATA, reason=NO_DATA)
 def test_real_answers_give_their_token_counts():
     missed = set()

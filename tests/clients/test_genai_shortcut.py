@@ -1,6 +1,6 @@
-import subprocess
+import pytest
 
-from support.envs import env_for, python_for
+from support.programs import Project
 from support.provider import Provider, unique
 
 AGENT = """
@@ -47,16 +47,15 @@ except otel_replay.Diverged as error:
 """
 
 
+@pytest.mark.full
 def test_repeated_contents_are_rewritten_once_and_a_change_to_one_still_diverges(tmp_path):
     def reply(request):
         part = {"text": unique(), "thoughtSignature": "c2lnbmVk"}
         return {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
 
-    (tmp_path / "agent.py").write_text(AGENT)
+    project = Project(tmp_path, "clients")
     with Provider(reply) as provider:
-        command = [python_for("clients"), tmp_path / "agent.py", provider.url]
-        done = subprocess.run(command, env=env_for("clients"), capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        done = project.python(project.write("agent.py", AGENT), provider.url)
         assert len(provider.requests) == 6
     full, short, path = done.stdout.split()
     assert int(short) < int(full) and path == "contents[0].parts[0].text"

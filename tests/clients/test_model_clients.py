@@ -2,42 +2,44 @@
 
 import pytest
 from clients.dialects import DATA, NO_DATA, Dialects
-from clients.harness import Stories
-from clients.programs.agents import STORIES
+from clients.programs.agents import SCENARIOS
 
 from support.provider import Provider
+from support.scenarios import Scenarios
 
-AGENTS = [name for name in STORIES if not name.startswith("real ")]
-REAL = [name for name in STORIES if name.startswith("real ")]
+pytestmark = pytest.mark.full
+
+AGENTS = [name for name in SCENARIOS if not name.startswith("real ")]
+REAL = [name for name in SCENARIOS if name.startswith("real ")]
 OLDER = [name for name in AGENTS if name.startswith(("openai", "azure", "anthropic"))]
 KEYS = {"FROM_THE_VAULT": "hf_" + "aB3dE6gH9j" * 3 + "kLmN"}
 
 
-def _stories(folders, environment, names):
+def _scenarios(folders, environment, names):
     with Provider(Dialects()) as provider:
-        settings = {"HF_ENDPOINT": provider.url}
-        yield Stories("agents", provider, folders.mktemp("agents"), KEYS, environment, names, settings)
+        options = {"environment": environment, "names": names, "keys": KEYS, "HF_ENDPOINT": provider.url}
+        yield Scenarios(folders.mktemp("agents"), "clients.programs.agents", provider, **options)
 
 
 @pytest.fixture(scope="module")
 def current(tmp_path_factory):
-    yield from _stories(tmp_path_factory, "clients", AGENTS)
+    yield from _scenarios(tmp_path_factory, "clients", AGENTS)
 
 
 @pytest.fixture(scope="module")
 def older(tmp_path_factory):
-    yield from _stories(tmp_path_factory, "older-clients", OLDER)
+    yield from _scenarios(tmp_path_factory, "older-clients", OLDER)
 
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    yield from _stories(tmp_path_factory, "clients", REAL)
+    yield from _scenarios(tmp_path_factory, "clients", REAL)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_whole_result_is_equal_and_no_tool_runs(current, agent):
     current.replays_exactly(agent)
-    assert current.recorded[agent]["tools_run"] == 1
+    assert len(current.recorded[agent]["effects"]) == 1
 
 
 @pytest.mark.parametrize("agent", OLDER)
@@ -47,7 +49,7 @@ def test_so_is_that_of_releases_that_use_httpx(older, agent):
 
 def test_the_result_is_the_same_in_another_order_and_without_the_shortcut(current):
     """What was recorded in a warm process is now replayed in a cold one, and the reverse."""
-    replayed = current.replay(*reversed(AGENTS), OTEL_REPLAY_SHORTCUT="0")
+    replayed = current.replay_all(*reversed(AGENTS), env={"OTEL_REPLAY_SHORTCUT": "0"})
     for agent in AGENTS:
         current.replays_exactly(agent, replayed)
 

@@ -1,7 +1,6 @@
 """An instrumentor whose library has lost a private name is off whole, and one that lacks nothing is on."""
 
 import http.client
-import subprocess
 
 import aiohttp
 import httpx
@@ -10,7 +9,7 @@ import pytest
 import urllib3
 
 import otel_replay
-from support.envs import env_for, python_for
+from support.programs import Project, refusing_proxy
 from support.provider import Provider
 
 
@@ -52,6 +51,7 @@ def test_a_replay_goes_without_a_shortcut_whose_name_has_moved(monkeypatch):
     assert player.report.exact and openai.OpenAI.post.__code__ is code
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("environment", "libraries"),
     [
@@ -71,9 +71,6 @@ def test_all_are_on_for_the_tested_releases(environment, libraries, tmp_path):
         "with otel_replay.record() as run: pass\n"
         "with otel_replay.replay(run.trace_id): pass"
     )
-    with Provider() as proxy:
-        env = env_for(environment, HTTP_PROXY=proxy.url, HTTPS_PROXY=proxy.url)
-        command = [python_for(environment), "-c", program]
-        done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
+    with refusing_proxy() as proxy:
+        done = Project(tmp_path, environment, **proxy).python("-c", program)
     assert "not recorded" not in done.stderr and "optional patches" not in done.stderr, done.stderr

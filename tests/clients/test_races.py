@@ -4,9 +4,9 @@ import random
 import time
 
 import pytest
-from clients.harness import Stories
 
 from support.provider import Provider, Reply
+from support.scenarios import Scenarios
 
 
 def lines():
@@ -21,12 +21,12 @@ def serve(request):
 
 
 @pytest.fixture(scope="module")
-def stories(tmp_path_factory):
+def scenarios(tmp_path_factory):
     with Provider(serve) as provider:
-        yield Stories("races", provider, tmp_path_factory.mktemp("races"), {})
+        yield Scenarios(tmp_path_factory.mktemp("races"), "clients.programs.races", provider)
 
 
 @pytest.mark.parametrize("client", ["httpx", "aiohttp", "openai"])
-def test_tasks_interleave_as_they_did(stories, client):
+def test_tasks_interleave_as_they_did(scenarios, client):
     for number in range(8):
-        assert len(stories.replays_exactly(f"{client} {number}")) > 20
+        assert len(scenarios.replays_exactly(f"{client} {number}")) > 20

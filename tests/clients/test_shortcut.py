@@ -3,8 +3,6 @@
 import copy
 import enum
 import logging
-import subprocess
-import sys
 import uuid
 
 import anthropic
@@ -13,6 +11,7 @@ import openai
 import pytest
 
 import otel_replay
+from support.programs import Project
 from support.provider import Provider, answer
 
 ID = uuid.UUID(int=7)
@@ -97,7 +96,7 @@ def test_a_process_that_only_records_leaves_the_client_as_it_is(tmp_path, provid
         "with otel_replay.replay(run.trace_id): print(post.__code__ is code)\n"
         "otel_replay.uninstrument(); print(post.__code__ is code)"
     )
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path)
+    done = Project(tmp_path).python("-c", program)
     assert done.stdout.split() == ["True", "False", "True"], done.stderr
 
 

@@ -4,12 +4,12 @@ import gzip
 import time
 
 import pytest
-from clients.harness import Stories
-from clients.programs.stacks import STORIES
+from clients.programs.stacks import SCENARIOS
 
 from support.provider import Provider, Reply
+from support.scenarios import Scenarios
 
-STACKS = [name for name in STORIES if name != "durations and ids"]
+STACKS = [name for name in SCENARIOS if name != "durations and ids"]
 ZIPPED = gzip.compress(b'{"zipped": true}')
 
 
@@ -37,29 +37,28 @@ def serve(request):
 
 
 @pytest.fixture(scope="module")
-def stories(tmp_path_factory):
+def scenarios(tmp_path_factory):
     with Provider(serve) as provider:
-        yield Stories("stacks", provider, tmp_path_factory.mktemp("stacks"), {})
+        yield Scenarios(tmp_path_factory.mktemp("stacks"), "clients.programs.stacks", provider)
 
 
 @pytest.mark.parametrize("stack", STACKS)
-def test_recording_changes_no_body_header_or_error(stories, stack):
-    assert stories.recorded[stack].get("error") is None
-    assert stories.recorded[stack]["result"] == stories.plain[stack]["result"]
+def test_recording_changes_no_body_header_or_error(scenarios, stack):
+    assert scenarios.recorded[stack]["error"] is None
+    assert scenarios.recorded[stack]["result"] == scenarios.bare[stack]["result"]
 
 
 @pytest.mark.parametrize("stack", STACKS)
-def test_bodies_uploads_redirects_and_failures_replay_with_no_request(stories, stack):
-    assert "raised" in stories.replays_exactly(stack)[-1]
+def test_bodies_uploads_redirects_and_failures_replay_with_no_request(scenarios, stack):
+    assert "raised" in scenarios.replays_exactly(stack)[-1]
 
 
-def test_a_fork_makes_the_same_requests_for_real(stories):
-    assert stories.recorded
-    forked = stories.run("replay", *STACKS, FORK_AT="1")
+def test_a_fork_makes_the_same_requests_for_real(scenarios):
+    forked = scenarios.play("replay", *STACKS, fork_at=1, live=["*"])
     for stack in STACKS:
-        assert forked[stack].get("error") is None
-        assert forked[stack]["result"] == stories.plain[stack]["result"]
+        assert forked[stack]["error"] is None
+        assert forked[stack]["result"] == scenarios.bare[stack]["result"]
 
 
-def test_a_duration_and_an_id_made_during_an_upload_replay(stories):
-    assert len(set(stories.replays_exactly("durations and ids"))) == 5
+def test_a_duration_and_an_id_made_during_an_upload_replay(scenarios):
+    assert len(set(scenarios.replays_exactly("durations and ids"))) == 5

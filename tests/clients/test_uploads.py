@@ -3,11 +3,11 @@
 import zlib
 
 import pytest
-from clients.harness import Stories
 
 from support.provider import Provider, Reply
+from support.scenarios import Scenarios
 
-STORIES = [
+SCENARIOS = [
     *("httpx", "httpx async", "aiohttp", "requests", "urllib3", "urllib", "http.client"),
     *("http.client by hand", "a transport that sends twice", "a payload that drains"),
 ]
@@ -20,33 +20,32 @@ def serve(request):
 
 
 @pytest.fixture(scope="module")
-def stories(tmp_path_factory):
+def scenarios(tmp_path_factory):
     with Provider(serve) as provider:
-        yield Stories("uploads", provider, tmp_path_factory.mktemp("uploads"), {})
+        yield Scenarios(tmp_path_factory.mktemp("uploads"), "clients.programs.uploads", provider)
 
 
 @pytest.fixture(scope="module")
-def forked(stories):
-    assert stories.recorded
-    return stories.run("replay", FORK_AT="1")
+def forked(scenarios):
+    return scenarios.play("replay", fork_at=1, live=["*"])
 
 
-def answers(story):
-    assert "error" not in story, story["error"]
-    return {case: seen["answer"] for case, seen in story["result"].items()}
+def answers(scenario):
+    assert not scenario["error"], scenario["error"]
+    return {case: seen["answer"] for case, seen in scenario["result"].items()}
 
 
-@pytest.mark.parametrize("story", STORIES)
-def test_recording_asks_the_same_of_a_body_and_sends_the_same(stories, story):
-    assert answers(stories.recorded[story])
-    assert stories.recorded[story]["result"] == stories.plain[story]["result"]
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_recording_asks_the_same_of_a_body_and_sends_the_same(scenarios, scenario):
+    assert answers(scenarios.recorded[scenario])
+    assert scenarios.recorded[scenario]["result"] == scenarios.bare[scenario]["result"]
 
 
-@pytest.mark.parametrize("story", STORIES)
-def test_a_replay_gives_the_same_answers(stories, story):
-    assert answers(stories.replayed[story]) == answers(stories.recorded[story])
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_replay_gives_the_same_answers(scenarios, scenario):
+    assert answers(scenarios.replayed[scenario]) == answers(scenarios.recorded[scenario])
 
 
-@pytest.mark.parametrize("story", STORIES)
-def test_a_fork_sends_the_same_though_it_reads_the_body_first(stories, forked, story):
-    assert answers(forked[story]) == answers(stories.plain[story])
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_fork_sends_the_same_though_it_reads_the_body_first(scenarios, forked, scenario):
+    assert answers(forked[scenario]) == answers(scenarios.bare[scenario])

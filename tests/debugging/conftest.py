@@ -1,14 +1,9 @@
-import itertools
 import os
-import re
-import subprocess
-import sys
-import textwrap
-from pathlib import Path
 
 import pytest
 
 import otel_replay
+from support.programs import Project
 from support.provider import Provider
 
 # It talks through urllib, since a model client takes a second to import.
@@ -36,49 +31,20 @@ asyncio_default_fixture_loop_scope = function
 """
 
 
-class Project:
-    """A user's folder, and a shell in it."""
+class Workspace(Project):
+    """A user's project, with a model, a tool and pytest, and with otel-replay installed."""
 
-    def __init__(self, folder, provider, bytecode):
-        self.folder = folder
+    def __init__(self, folder, provider):
+        super().__init__(
+            folder,
+            PYTHONPATH=os.environ.get("PYTHONPATH"),
+            PYTHONHASHSEED=None,
+            PYTHONUNBUFFERED=None,
+            PYTEST_DISABLE_PLUGIN_AUTOLOAD=1,  # plugins that other tests' libraries bring take seconds
+        )
         self.provider = provider
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        self.env = os.environ | provider.env | {"PATH": path}
-        for name in ("PYTHONHASHSEED", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"):
-            self.env.pop(name, None)
-        self.env["PYTHONPYCACHEPREFIX"] = str(bytecode)
-        self._clock = itertools.count(10**9)
-        # Plugins that other tests' libraries bring take seconds to load.
-        self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         self.write("pytest.ini", PYTEST)
         self.write("lib.py", LIBRARY)
-
-    def write(self, name, text):
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(textwrap.dedent(text).lstrip("\n"))
-        path.chmod(0o755)
-        os.utime(path, (next(self._clock),) * 2)  # or bytecode from the same second would pass for it
-        return path
-
-    def edit(self, name, old, new):
-        text = (self.folder / name).read_text()
-        assert old in text
-        self.write(name, text.replace(old, new))
-
-    def sh(self, command, input="", status=0, **env):
-        done = subprocess.run(
-            ["bash", "-c", command],
-            cwd=self.folder,
-            env=self.env | env,
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-        assert done.returncode == status, f"{command}\n{done.stdout}{done.stderr}"
-        done.trace = next(iter(re.findall(r"\b[0-9a-f]{32}\b", done.stderr)[-1:]), None)
-        return done
 
     def effects(self):
         """How many model calls and deletions have really happened."""
@@ -96,5 +62,5 @@ def provider(monkeypatch):
 
 
 @pytest.fixture
-def project(tmp_path, tmp_path_factory, store, provider):
-    return Project(tmp_path / "project", provider, tmp_path_factory.getbasetemp() / "bytecode")
+def project(tmp_path, store, provider):
+    return Workspace(tmp_path / "project", provider)

@@ -139,10 +139,8 @@ def test_an_ide_stops_in_the_users_frame_and_its_expressions_stay_off_the_tape(p
         server.settimeout(120)
         editor = f"127.0.0.1:{server.getsockname()[1]}"
         command = f"otel-replay replay last --break-at 2 -- python -m debugpy --connect {editor}"
-        with subprocess.Popen(
+        with project.start(
             [*command.split(), "--wait-for-client", "agent.py"],
-            cwd=project.folder,
-            env=project.env,
             stderr=subprocess.PIPE,
             text=True,
         ) as process:

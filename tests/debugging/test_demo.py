@@ -1,5 +1,6 @@
 """`otel-replay demo`, as a newcomer meets it."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -30,6 +31,7 @@ def test_the_demo_replays_its_failure_and_the_commands_that_it_suggests_work(pro
     assert project.provider.requests == []
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_it_works_installed_outside_the_checkout(project, tmp_path, route):
     source, env = tmp_path / "source", tmp_path / "env"
@@ -49,8 +51,8 @@ def test_it_works_installed_outside_the_checkout(project, tmp_path, route):
     run_build(*UV, "venv", "--python", sys.executable, env)
     run_build(*UV, "pip", "install", "--python", env, package)
     shutil.rmtree(source)
-    path = f"{env / 'bin'}:{project.env['PATH']}"
+    project.settings |= {"PATH": f"{env / 'bin'}:{os.environ['PATH']}", "PYTHONPATH": None}
 
-    check(project.sh("otel-replay demo", PATH=path).stdout)
-    recorded = project.sh("otel-replay run -- python -c 'import lib; print(lib.ask(1))'", PATH=path)
-    assert project.sh("otel-replay replay last", PATH=path).stdout == recorded.stdout
+    check(project.sh("otel-replay demo").stdout)
+    recorded = project.sh("otel-replay run -- python -c 'import lib; print(lib.ask(1))'")
+    assert project.sh("otel-replay replay last").stdout == recorded.stdout

@@ -229,6 +229,7 @@ def test_an_old_tape_replays_strictly_after_a_refactoring(project):
     assert project.effects() == (2, 1)
 
 
+@pytest.mark.full
 def test_git_bisect_finds_the_commit_that_changed_a_prompt(project, recorded):
     commit = "git add agent.py lib.py && git -c user.name=t -c user.email=t@example.com commit -qm"
     project.sh(f"git init -q && {commit} first && git tag good")
@@ -276,7 +277,7 @@ def test_a_web_request_is_sent_to_the_application_again(project):
     )
     command = ["python", "service.py"]
     with (
-        subprocess.Popen(command, cwd=project.folder, env=project.env, stdout=subprocess.PIPE) as server,
+        project.start(command, stdout=subprocess.PIPE) as server,
         urlopen(f"http://127.0.0.1:{int(server.stdout.readline())}/ask?prompt=hi") as response,
     ):
         answer = response.read().decode()

@@ -96,10 +96,8 @@ def test_the_exit_status_is_the_programs(project, ending, status):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_reaches_the_program_and_its_steps_are_kept(project, command, number):
     project.write("agent.py", "import lib, time\nprint(lib.ask('hi'), flush=True)\ntime.sleep(200)")
-    with subprocess.Popen(
+    with project.start(
         ["otel-replay", "run", "--", *command.split()],
-        cwd=project.folder,
-        env=project.env,
         stdout=subprocess.PIPE,
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -200,10 +198,8 @@ def test_ctrl_c_in_a_terminal_reaches_the_program_once(project):
         """,
     )
     keyboard, terminal = os.openpty()
-    with subprocess.Popen(
+    with project.start(
         ["otel-replay", "run", "--", "env", "python", "agent.py"],
-        cwd=project.folder,
-        env=project.env,
         stdout=subprocess.PIPE,
         preexec_fn=lambda: os.close(os.open(os.ttyname(terminal), os.O_RDWR)),  # makes it the controlling one
         start_new_session=True,

@@ -4,7 +4,6 @@ import doctest
 import re
 import shutil
 import subprocess
-import sys
 
 from support.envs import ROOT
 
@@ -33,18 +32,16 @@ def test_the_tutorial_goes_from_a_failed_run_to_a_test_that_fails_without_the_fi
     blocks = re.findall(r"(?ms)^```(\w+)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text())
     traces = {}
 
-    with subprocess.Popen(
-        [sys.executable, "model.py", "0"], cwd=project.folder, stdout=subprocess.PIPE
-    ) as model:
+    with project.start(["python", "model.py", "0"], stdout=subprocess.PIPE) as model:
         try:
-            project.env["OPENAI_BASE_URL"] = model.stdout.readline().split()[-1].decode()
+            project.settings["OPENAI_BASE_URL"] = model.stdout.readline().split()[-1].decode()
             for language, text in blocks:
                 if language == "diff":
                     project.edit("agent.py", *(line[1:] for line in text.splitlines()))
                 elif language == "python":  # the test, which must pass with no model or key
                     assert text in (project.folder / "test_refund.py").read_text()
                     model.terminate()
-                    del project.env["OPENAI_API_KEY"]
+                    project.settings["OPENAI_API_KEY"] = None
                 elif language == "console":
                     for session in re.split(r"(?m)^\$ ", text)[1:]:
                         follow(project, session, traces)

@@ -1,14 +1,9 @@
 """With each function of the concurrency instrumentors broken in turn, a program gets what it always does."""
 
-import os
-
 import pytest
 
-from support.envs import ROOT
 from support.injection import assert_unchanged
 from support.programs import Program
-
-PATH = os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))
 
 # A scenario has no race, so its result is always the same. `done` counts its side effects.
 FRAME = """
@@ -127,5 +122,5 @@ SCENARIOS = {
 def test_no_fault_changes_a_result_or_repeats_or_loses_work(tmp_path, name):
     source, carriers = SCENARIOS[name]
     program = Program(tmp_path, FRAME.format(source, carriers))
-    found = assert_unchanged(program.python("agent.py", PYTHONPATH=PATH))
+    found = assert_unchanged(program.python("agent.py"))
     assert not found["expected"].startswith("raised")

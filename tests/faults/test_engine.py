@@ -3,16 +3,13 @@
 import contextlib
 import json
 import logging
-import os
 import signal
-import subprocess
 import time
 
 import pytest
 
 import otel_replay
 from otel_replay._record.scrub import Scrubber
-from support.envs import ROOT, python_for
 from support.injection import assert_unchanged
 from support.programs import Program
 
@@ -262,15 +259,11 @@ break_each(lambda: [post([KEY]), post([])])
 """
 
 
-def break_each(folder, source, carriers, python=None):
+def break_each(folder, source, carriers, environment=None):
     """Run a scenario once for each fault, and check its outcomes and then every tape that it left."""
-    program = Program(folder, COMMON + source)
-    env = {"SHOP_TOKEN": KEY, "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))}
-    if python:
-        command = [python, "agent.py", json.dumps(carriers)]
-        done = subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
-    else:
-        done = program.python("agent.py", json.dumps(carriers), **env)
+    done = Program(folder, COMMON + source, environment).python(
+        "agent.py", json.dumps(carriers), SHOP_TOKEN=KEY
+    )
     found = assert_unchanged(done)
     tapes = []
     for file in (folder / "store").glob("*.jsonl"):
@@ -313,9 +306,10 @@ def test_asgi_requests_are_unchanged(tmp_path):
     assert "otel_replay._web.exchange:Exchange._notes" in found["broken"]
 
 
+@pytest.mark.full
 def test_wsgi_requests_are_unchanged(tmp_path):
     carriers = ["RecordedStep.pull", "serve_wsgi", "_Body._inside"]
-    found, _ = break_each(tmp_path, TRACED + WSGI, carriers, python_for("web"))
+    found, _ = break_each(tmp_path, TRACED + WSGI, carriers, "web")
     assert "200 OK" in found["expected"] and "otel_replay._web.exchange:Exchange._notes" in found["broken"]
 
 

@@ -2,15 +2,17 @@
 
 import json
 import os
-import socket
-import subprocess
 
 import cloudpickle
 import pytest
 
-from support.envs import ROOT, env_for, python_for
+from support.envs import IMPORT_PATH, ROOT
 from support.injection import assert_unchanged
+from support.programs import Project, refusing_proxy
 
+pytestmark = pytest.mark.full
+
+EXAMINE = ROOT / "tests/frameworks/small/examine.py"
 PROGRAMS = {
     "langchain": ("frameworks", "langchain"),
     "langgraph": ("frameworks", "langgraph"),
@@ -27,24 +29,13 @@ PROGRAMS = {
 class Examined:
     """What examine.py found out about one framework's small program."""
 
-    def __init__(self, env, framework, folder, proxy):
+    def __init__(self, environment, framework, folder):
         self.framework, self.folder = framework, folder
         (folder / "cloudpickle").symlink_to(cloudpickle.__path__[0])  # not every environment has it
-        environ = env_for(
-            env,
-            OTEL_REPLAY_STORE=folder / "store",
-            OTEL_REPLAY_FAULTS="raise",
-            HOME=folder,
-            HTTP_PROXY=proxy,
-            HTTPS_PROXY=proxy,
-            HF_HUB_OFFLINE=1,
-            CREWAI_TESTING="true",
-        )
-        environ["PYTHONPATH"] += os.pathsep + str(folder)
-        command = [python_for(env), ROOT / "tests/frameworks/small/examine.py", f"small_{framework}"]
-        self.done = subprocess.run(
-            command, cwd=folder, env=environ, capture_output=True, text=True, timeout=600
-        )
+        project = Project(folder, environment, HOME=folder, HF_HUB_OFFLINE=1, CREWAI_TESTING="true")
+        project.settings["PYTHONPATH"] = os.pathsep.join([IMPORT_PATH, str(folder)])
+        with refusing_proxy() as proxy:
+            self.done = project.python(EXAMINE, f"small_{framework}", status=None, **proxy)
 
     def __getitem__(self, examination):
         path = self.folder / f"{examination}.json"
@@ -54,10 +45,7 @@ class Examined:
 
 @pytest.fixture(scope="module", params=PROGRAMS.values(), ids=PROGRAMS)
 def examined(request, tmp_path_factory):
-    with socket.socket() as refusing:
-        refusing.bind(("127.0.0.1", 0))
-        proxy = f"http://127.0.0.1:{refusing.getsockname()[1]}"
-        return Examined(*request.param, tmp_path_factory.mktemp("small"), proxy)
+    return Examined(*request.param, tmp_path_factory.mktemp("small"))
 
 
 def test_a_tools_errors_and_pauses_reach_the_program_and_are_no_faults_of_ours(examined):

@@ -1,14 +1,9 @@
 """A fault anywhere in the recording of a command changes no result, and each command runs once."""
 
-import os
-
 import pytest
 
-from support.envs import ROOT
 from support.injection import assert_unchanged
 from support.programs import Program
-
-PYTHONPATH = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
 
 PROGRAM = """
 import asyncio, os, pathlib, signal, subprocess
@@ -66,5 +61,5 @@ check(scenario, "otel_replay._instrumentors.processes")
 
 @pytest.mark.full
 def test_no_fault_reaches_a_program_that_runs_commands(tmp_path):
-    found = assert_unchanged(Program(tmp_path, PROGRAM).python("agent.py", PYTHONPATH=PYTHONPATH))
+    found = assert_unchanged(Program(tmp_path, PROGRAM).python("agent.py"))
     assert found["expected"].endswith("'......')")

@@ -40,8 +40,8 @@ check(scenario, only="otel_replay._instrumentors.runtime", carriers=["_gauss", "
 """
 
 
-def test_no_fault_changes_a_read_a_draw_or_an_answer(tmp_path, pytestconfig):
-    done = Program(tmp_path, SOURCE).python("agent.py", PYTHONPATH=str(pytestconfig.rootpath / "tests"))
+def test_no_fault_changes_a_read_a_draw_or_an_answer(tmp_path):
+    done = Program(tmp_path, SOURCE).python("agent.py")
     found = assert_unchanged(done)
     assert "('yes', 'secret', 'no', \"EOFError" in found["expected"]
     assert {"_Stream.draw", "_ask", "_travelled"} <= {name.partition(":")[2] for name in found["broken"]}

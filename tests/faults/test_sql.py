@@ -1,12 +1,7 @@
 """A fault anywhere in the recording of a statement changes no result, and no write is repeated or lost."""
 
-import os
-
-from support.envs import ROOT
 from support.injection import assert_unchanged
 from support.programs import Program
-
-PYTHONPATH = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
 
 SQLITE = """
 import asyncio, contextlib, sqlite3
@@ -78,5 +73,5 @@ check(scenario, "otel_replay._instrumentors.sql", carriers=carriers)
 
 
 def test_no_fault_reaches_a_program_that_uses_sqlite(tmp_path):
-    found = assert_unchanged(Program(tmp_path, SQLITE).python("agent.py", PYTHONPATH=PYTHONPATH))
+    found = assert_unchanged(Program(tmp_path, SQLITE).python("agent.py"))
     assert "[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]" in found["expected"]

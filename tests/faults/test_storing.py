@@ -1,8 +1,5 @@
 """A fault in the codec, in redaction or in the wire format leaves the program's results as they were."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 from support.injection import assert_unchanged
@@ -55,6 +52,5 @@ check(scenario, only=sys.argv[1])
 
 @pytest.mark.parametrize("package", ["_codec", "_redaction", "_wire"])
 def test_a_fault_while_storing_changes_no_result_and_no_effect(tmp_path, package):
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
-    done = Program(tmp_path, SOURCE).python("agent.py", f"otel_replay.{package}", PYTHONPATH=path)
+    done = Program(tmp_path, SOURCE).python("agent.py", f"otel_replay.{package}")
     assert assert_unchanged(done)["expected"].endswith("['place', 'fail', 'pages'])")

@@ -1,33 +1,20 @@
 import socket
-import subprocess
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
-from support.envs import env_for, python_for
-
 # CrewAI's environment has mcp 1.x.
-pytestmark = pytest.mark.parametrize(
-    "program", [("frameworks", "with_mcp"), ("crewai", "with_mcp")], ids=["2.x", "1.x"], indirect=True
-)
+VERSIONS = pytest.mark.parametrize("program", ["mcp", "mcp in crewai"], ids=["2.x", "1.x"], indirect=True)
+pytestmark = [pytest.mark.full, VERSIONS]
 
 
 @contextmanager
-def http_server(program, name, transport, path):
+def http_server(program, transport, path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     (program.folder / "url").write_text(f"http://127.0.0.1:{port}{path}")
-    command = [
-        python_for(program.env),
-        Path(__file__).parent / "programs/mcp_server.py",
-        transport,
-        str(port),
-    ]
-    with subprocess.Popen(
-        command, env=env_for(program.env, SHOP_LOG=program.folder / f"{name}.log")
-    ) as server:
+    with program.start([program.interpreter, "-m", "mcp_server", transport, str(port)]) as server:
         try:
             while server.poll() is None:
                 with socket.socket() as probe:
@@ -40,8 +27,8 @@ def http_server(program, name, transport, path):
 
 
 def test_a_stdio_server_is_not_started_on_replay(program):
-    recorded = program.replays_exactly("stdio")
-    assert "started" in recorded["acts"]
+    recorded = program.replays_warm_and_cold("stdio")
+    assert "started" in recorded["effects"]
     assert "packing-" in recorded["result"]
     assert "posting-" in recorded["result"]
 
@@ -50,21 +37,21 @@ def test_a_stdio_server_is_not_started_on_replay(program):
     ("name", "transport", "path"), [("http", "streamable-http", "/mcp"), ("sse", "sse", "/sse")]
 )
 def test_an_http_session_replays_with_the_server_stopped(program, name, transport, path):
-    with http_server(program, name, transport, path):
+    with http_server(program, transport, path):
         labels = program.steps(name)
     assert all(label.startswith(("mcp ", "tool ")) for label in labels)
-    program.replays_exactly(name)
+    program.replays_warm_and_cold(name)
 
 
 def test_a_tool_hinted_read_only_runs_live_on_a_server_started_for_it(program):
     replayed = program.replay("stdio", match="loose", env={"LOOK_UP": "coffee"})
-    assert (replayed["error"], replayed["acts"]) == (None, ["started", "stock"])
+    assert (replayed["error"], replayed["effects"]) == (None, ["started", "stock"])
 
 
 def test_any_other_tool_never_runs_live(program):
     replayed = program.replay("stdio", match="loose", env={"ORDER": "coffee"})
     assert "Diverged" in replayed["error"]
-    assert replayed["acts"] == []
+    assert replayed["effects"] == []
 
 
 def test_a_server_that_failed_to_start_fails_alike(program):

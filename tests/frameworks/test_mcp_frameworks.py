@@ -1,11 +1,11 @@
 import pytest
 
-PROGRAM = "frameworks", "with_mcp_frameworks"
+pytestmark = [pytest.mark.full, pytest.mark.parametrize("program", ["mcp_frameworks"], indirect=True)]
 
 
 @pytest.mark.parametrize("name", ["client", "in_openai_agents", "in_pydantic_ai", "in_langchain"])
 def test_an_unchanged_agent_replays_exactly(program, name):
-    program.replays_exactly(name)
+    program.replays_warm_and_cold(name)
 
 
 @pytest.mark.parametrize("name", ["in_openai_agents", "in_pydantic_ai", "in_langchain"])

@@ -1,63 +1,37 @@
 import contextlib
-import json
 import os
+import re
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-import otel_replay
-from support.envs import QUIET
+from support.scenarios import Scenarios
 
 PROGRAMS = Path(__file__).parent / "programs"
 
 
-class Workshop:
-    """A folder in which programs are recorded and replayed, each time in a fresh process."""
-
-    interpreter = sys.executable
-
-    def __init__(self, folder):
-        self.folder = folder
-        inherited = {
-            name: value for name, value in os.environ.items() if not name.startswith(("OTEL_", "PG"))
-        }
-        self.env = inherited | QUIET | {"OTEL_REPLAY_STORE": str(folder / "store")}
-
-    def python(self, *args, typed="", status=0):
-        # With no terminal of its own, getpass reads what is typed on stdin.
-        options = {"capture_output": True, "text": True, "timeout": 120, "start_new_session": True}
-        done = subprocess.run([sys.executable, *args], cwd=self.folder, env=self.env, input=typed, **options)
-        assert done.returncode == status, done.stderr
-        return done
-
-    def cases(self, program, mode, typed=""):
-        self.python(PROGRAMS / "run_cases.py", program, mode, typed=typed)
-        return json.loads((self.folder / f"{mode}.json").read_text())
-
-    def tapes(self):
-        """All that the recorded cases left on their tapes, decompressed."""
-        ids = json.loads((self.folder / "traces.json").read_text()).values()
-        tapes = [otel_replay.load(trace_id, source=str(self.folder / "store")) for trace_id in ids]
-        steps = [(step.body, step.parts, step.error, step.attributes) for tape in tapes for step in tape]
-        return repr([steps, [tape.notes for tape in tapes]])
+def case_names(program):
+    return re.findall(r"def (case_\w+)", (PROGRAMS / f"{program}.py").read_text())
 
 
 @pytest.fixture(scope="module")
-def workshop(tmp_path_factory):
-    return lambda: Workshop(tmp_path_factory.mktemp("outside"))
+def new_cases(request, tmp_path_factory):
+    """A function that gives the `case_*` scenarios of the test module's PROGRAM, in a new folder."""
+    program = request.module.PROGRAM
+    options = {"names": case_names(program), "late": ["record", "replay"], "as_text": True}
+    return lambda **more: Scenarios(
+        tmp_path_factory.mktemp(program), f"outside.programs.{program}", **options, **more
+    )
 
 
 def pytest_generate_tests(metafunc):
     """A test that takes `case` runs for each case of its module's PROGRAM."""
     if "case" in metafunc.fixturenames:
-        source = (PROGRAMS / f"{metafunc.module.PROGRAM}.py").read_text()
-        names = [line.split("def ")[1].split("(")[0] for line in source.splitlines() if "def case_" in line]
-        metafunc.parametrize("case", names)
+        metafunc.parametrize("case", case_names(metafunc.module.PROGRAM))
 
 
 @pytest.hookimpl(tryfirst=True)

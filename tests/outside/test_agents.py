@@ -4,6 +4,7 @@ from pathlib import Path
 
 import psycopg
 
+from support.programs import Project
 from support.provider import Provider, answer
 
 AGENT = Path(__file__).parent / "programs" / "agent.py"
@@ -14,12 +15,12 @@ def record(shop, tool, calls):
         return answer(request, calls=[(tool, calls.pop(0))]) if calls else answer(request, text="Done.")
 
     with Provider(model) as provider:
-        shop.env.update(provider.env)
-        return shop.python("-m", "otel_replay", "run", "--", shop.interpreter, AGENT, tool).stdout
+        shop.settings.update(provider.env)
+        return shop.cli("run", "--", shop.interpreter, AGENT, tool).stdout
 
 
-def test_a_coding_agent_replays_with_nothing_executed(workshop):
-    shop = workshop()
+def test_a_coding_agent_replays_with_nothing_executed(tmp_path):
+    shop = Project(tmp_path)
     commands = ["date +%N > notes; cat notes", "rm precious", "cat precious"]
     (shop.folder / "precious").touch()
     recorded = record(shop, "shell", [{"command": command} for command in commands])
@@ -27,32 +28,30 @@ def test_a_coding_agent_replays_with_nothing_executed(workshop):
 
     (shop.folder / "precious").touch()
     (shop.folder / "notes").unlink()
-    assert shop.python("-m", "otel_replay", "replay", "last").stdout == recorded
+    assert shop.cli("replay", "last").stdout == recorded
     assert (shop.folder / "precious").exists()
     assert not (shop.folder / "notes").exists()
 
 
-def test_an_agent_that_deletes_rows_replays_with_the_server_stopped_or_untouched(workshop, postgres):
-    shop = workshop()
+def test_an_agent_that_deletes_rows_replays_with_the_server_stopped_or_untouched(tmp_path, postgres):
+    shop = Project(tmp_path)
     with postgres() as url, psycopg.connect(url, autocommit=True) as db:
-        shop.env["DATABASE_URL"] = url
+        shop.settings["DATABASE_URL"] = url
         db.execute("CREATE TABLE orders AS SELECT 1 AS id, 'paid' AS status, now() AS at")
         recorded = record(shop, "delete_rows", [{"status": "paid"}])
         assert "(1, 'paid', datetime" in recorded
         assert db.execute("SELECT * FROM orders").fetchall() == []
 
         db.execute("INSERT INTO orders VALUES (2, 'paid')")
-        assert shop.python("-m", "otel_replay", "replay", "last").stdout == recorded
+        assert shop.cli("replay", "last").stdout == recorded
         assert db.execute("SELECT id FROM orders").fetchall() == [(2,)]
-    assert shop.python("-m", "otel_replay", "replay", "last").stdout == recorded
+    assert shop.cli("replay", "last").stdout == recorded
 
 
-def test_a_connection_made_at_start_up_needs_no_server_on_replay(workshop, postgres):
-    shop, service = workshop(), AGENT.with_name("service.py")
+def test_a_connection_made_at_start_up_needs_no_server_on_replay(tmp_path, postgres):
+    shop, service = Project(tmp_path), AGENT.with_name("service.py")
     with postgres() as url:
-        shop.env["DATABASE_URL"] = url
+        shop.settings["DATABASE_URL"] = url
         recorded = shop.python(service).stdout
     assert "datetime" in recorded
-    assert (
-        shop.python("-m", "otel_replay", "replay", "last", "--", shop.interpreter, service).stdout == recorded
-    )
+    assert shop.cli("replay", "last", "--", shop.interpreter, service).stdout == recorded

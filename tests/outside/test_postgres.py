@@ -6,21 +6,18 @@ PROGRAM = "postgres"
 
 
 @pytest.fixture(scope="module")
-def outcomes(workshop, postgres):
-    shop = workshop()
+def cases(new_cases, postgres):
     with postgres() as url:
-        shop.env["DATABASE_URL"] = url
-        bare, recorded = shop.cases(PROGRAM, "bare"), shop.cases(PROGRAM, "record")
-    return shop, bare, recorded, shop.cases(PROGRAM, "replay")
+        cases = new_cases(DATABASE_URL=url)
+        assert cases.bare and cases.recorded
+    return cases
 
 
-def test_a_query_is_unchanged_by_recording_and_replays_with_the_server_stopped(outcomes, case):
-    _, bare, recorded, replayed = outcomes
-    assert recorded[case] == bare[case], recorded[case]
-    assert replayed[case] == bare[case], replayed[case]
+def test_a_query_is_unchanged_by_recording_and_replays_with_the_server_stopped(cases, case):
+    assert cases.replays_exactly(case, or_redacted=True) == cases.bare[case]["result"], cases.bare[case]
 
 
-def test_passwords_read_written_or_connected_with_are_not_on_the_tape(outcomes):
-    tapes = outcomes[0].tapes()
+def test_passwords_read_written_or_connected_with_are_not_on_the_tape(cases):
+    tapes = cases.taped()
     assert "users_name_key" in tapes
     assert [word for word in ("tulip-meadow", "walnut-harbour", "quartz-lantern") if word in tapes] == []

@@ -1,12 +1,7 @@
 """A fault anywhere in the recording of a statement changes no result, and no write is repeated or lost."""
 
-import os
-
-from support.envs import ROOT
 from support.injection import assert_unchanged
 from support.programs import Program
-
-PYTHONPATH = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
 
 POSTGRES = """
 import asyncio, os
@@ -69,5 +64,5 @@ check(scenario, "otel_replay._instrumentors.sql", carriers=["_announced"])
 
 def test_no_fault_reaches_a_program_that_uses_postgres(tmp_path, postgres):
     with postgres() as url:
-        done = Program(tmp_path, POSTGRES).python("agent.py", PYTHONPATH=PYTHONPATH, DATABASE_URL=url)
+        done = Program(tmp_path, POSTGRES).python("agent.py", DATABASE_URL=url)
     assert "[(2,), (3,), (4,), (5,)]" in assert_unchanged(done)["expected"]

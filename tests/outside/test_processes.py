@@ -6,18 +6,17 @@ PROGRAM = "processes"
 
 
 @pytest.fixture(scope="module")
-def outcomes(workshop):
-    shop = workshop()
-    bare, recorded = shop.cases(PROGRAM, "bare"), shop.cases(PROGRAM, "record")
-    (shop.folder / "ran").unlink()
-    return shop, bare, recorded, shop.cases(PROGRAM, "replay")
+def cases(new_cases):
+    cases = new_cases()
+    assert cases.bare and cases.recorded
+    (cases.folder / "ran").unlink()
+    assert cases.replayed
+    return cases
 
 
-def test_a_command_is_unchanged_by_recording_and_replays_exactly(outcomes, case):
-    _, bare, recorded, replayed = outcomes
-    assert recorded[case] == bare[case], recorded[case]
-    assert replayed[case] == bare[case], replayed[case]
+def test_a_command_is_unchanged_by_recording_and_replays_exactly(cases, case):
+    assert cases.replays_exactly(case, or_redacted=True) == cases.bare[case]["result"], cases.bare[case]
 
 
-def test_a_replay_starts_no_process(outcomes):
-    assert not (outcomes[0].folder / "ran").exists()
+def test_a_replay_starts_no_process(cases):
+    assert not (cases.folder / "ran").exists()

@@ -16,6 +16,7 @@ import platformdirs
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("OTEL_REPLAY_TEST_CACHE") or platformdirs.user_cache_dir("otel-replay-tests"))
+IMPORT_PATH = os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))
 
 # What libraries would otherwise do unasked.
 QUIET = {
@@ -33,6 +34,18 @@ QUIET = {
     "PHOENIX_TELEMETRY_ENABLED": "false",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
+
+# The credentials and database of whoever runs the tests. These are read before any test sets its own.
+_PERSONAL = {
+    (name, value)
+    for name, value in os.environ.items()
+    if name.startswith("PG") or name.endswith(("_KEY", "_TOKEN"))
+}
+
+
+def inherited():
+    """What a child gets of our environment variables."""
+    return dict(os.environ.items() - _PERSONAL) | QUIET
 
 
 def cached(name, key, build):
@@ -79,9 +92,8 @@ def python_for(name, *, project=True):
 def env_for(name, **settings):
     """Environment variables under which `python_for(name)` imports this checkout and `support`."""
     return {
-        **os.environ,
-        **QUIET,
+        **inherited(),
         "PATH": os.pathsep.join([str(python_for(name).parent), os.environ["PATH"]]),
-        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"])),
+        "PYTHONPATH": IMPORT_PATH,
         **{key: str(value) for key, value in settings.items()},
     }

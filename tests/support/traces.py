@@ -2,27 +2,23 @@
 
 import os
 import re
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from support.envs import QUIET, ROOT
+from support.envs import ROOT
+from support.programs import Project
 from support.provider import Provider
 
 AGENT = ROOT / "tests" / "pipelines" / "agent.py"
 CLI = [sys.executable, "-c", "from otel_replay._cli import main; main()"]
 
 
-def run(command, folder, env=None, **options):
-    """Run in `folder`, with a store of its own there and none of the caller's OpenTelemetry settings."""
-    folder.mkdir(parents=True, exist_ok=True)
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("OTEL_")}
-    env = inherited | QUIET | {"OTEL_REPLAY_STORE": str(folder / "store")} | (env or {})
-    command = list(map(str, command))
-    return subprocess.run(
-        command, cwd=folder, env=env, capture_output=True, text=True, timeout=300, **options
-    )
+def run(command, folder, env=None):
+    """Run in `folder`, with a store of its own there and none of the test's OpenTelemetry settings."""
+    unset = {name: None for name in os.environ if name.startswith("OTEL_") and name != "OTEL_REPLAY_FAULTS"}
+    project = Project(folder, **unset | {"OTEL_REPLAY_STORE": folder / "store"})
+    return project.run(command, status=None, **env or {})
 
 
 def contents(tape):

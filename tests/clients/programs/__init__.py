@@ -5,7 +5,7 @@ import secrets
 
 import otel_replay
 
-URL = os.environ.get("PROVIDER", "")
+URL = os.environ.get("PROVIDER_URL", "")
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 FUNCTION = {
     "type": "function",
@@ -15,12 +15,15 @@ QUESTION = {"role": "user", "content": "Is it raining in Zürich?"}
 # A key that reaches the program by no route that a recording knows of, as from a vault.
 KEY = os.environ.get("FROM_THE_VAULT")
 
-tools_run = []
+
+def note_effect(what):
+    with open(os.environ["EFFECTS_LOG"], "a") as log:
+        print(repr(what), file=log)
 
 
 def look_outside(city: str) -> str:
     """Tell the weather in a city."""
-    tools_run.append(city)
+    note_effect(city)
     return f"{secrets.randbelow(10**6)} drops in {city}"
 
 

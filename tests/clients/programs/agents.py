@@ -360,7 +360,7 @@ PROVIDERS = (
     *("openai", "azure", "deepseek", "together", "anthropic", "groq", "ollama", "mistral", "cohere"),
     *("bedrock", "gemini", "vertex"),
 )
-STORIES = {
+SCENARIOS = {
     f"{agent.__name__}{' async' * is_async}{' streamed' * stream}": _story(agent, is_async, is_async, stream)
     for agent in AGENTS
     for is_async in (False, True)

@@ -56,5 +56,5 @@ def _lookalikes():
     return [httpx.post(URL + path, content=json.dumps(body)).json() for path, body in calls.items()]
 
 
-STORIES = {"first": _request, "second": _request, "third": _request}
-STORIES |= {"telemetry": _telemetry, "lookalikes": _lookalikes}
+SCENARIOS = {"first": _request, "second": _request, "third": _request}
+SCENARIOS |= {"telemetry": _telemetry, "lookalikes": _lookalikes}

@@ -8,7 +8,7 @@ from functools import partial
 import httpx2
 import openai
 from clients.dialects import public
-from clients.programs import URL, tools_run
+from clients.programs import URL, note_effect
 
 import otel_replay
 
@@ -33,7 +33,7 @@ def _airline(number):
 
     @otel_replay.tool(name="airline")
     def act(function):
-        tools_run.append(function)
+        note_effect(function)
         return script[len(messages)]
 
     while len(messages) < len(script):
@@ -49,5 +49,5 @@ def _airline(number):
     return hashlib.sha256(json.dumps(messages, sort_keys=True).encode()).hexdigest()
 
 
-STORIES = {f"traffic {n}": partial(_traffic, [n]) for n in range(len(public("provider-traffic")))}
-STORIES |= {f"airline {n}": partial(_airline, n) for n in range(len(public("airline-runs")))}
+SCENARIOS = {f"traffic {n}": partial(_traffic, [n]) for n in range(len(public("provider-traffic")))}
+SCENARIOS |= {f"airline {n}": partial(_airline, n) for n in range(len(public("airline-runs")))}

@@ -57,7 +57,7 @@ async def _race(client):
     return notes
 
 
-STORIES = {
+SCENARIOS = {
     f"{client.__name__[1:]} {number}": partial(_race, client)
     for client in (_httpx, _aiohttp, _openai)
     for number in range(8)

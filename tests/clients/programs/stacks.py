@@ -247,7 +247,7 @@ def _durations_and_ids():
     ]
 
 
-STORIES = {
+SCENARIOS = {
     "httpx": partial(_through_httpx, httpx),
     "httpx2": partial(_through_httpx, httpx2),
     "httpx async": partial(_through_async_httpx, httpx),

@@ -1,4 +1,4 @@
-"""Each kind of streamed body through each client. A story returns what was asked of the body, and when."""
+"""Each kind of streamed body through each client. A scenario returns what was asked of the body, and when."""
 
 import asyncio
 import http.client
@@ -174,7 +174,7 @@ def _unreadable(log):
 
 
 REDIRECTED = ("/echo", "/again")
-STORIES = {
+SCENARIOS = {
     "httpx": partial(_story, _httpx, REDIRECTED),
     "httpx async": partial(_story, _async_httpx, REDIRECTED),
     "aiohttp": partial(_story, _aiohttp, REDIRECTED),

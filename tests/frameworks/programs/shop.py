@@ -8,17 +8,11 @@ from dataclasses import dataclass, field
 
 # The model calls every tool in its first turn if the prompt has these words; else one a turn.
 AT_ONCE = "Do it all at once."
-SCENARIOS = {}
-
-
-def scenario(function):
-    SCENARIOS[function.__name__] = function
-    return function
 
 
 def act(name):
     """Leave a mark that the test can count, and give an answer that no second call would."""
-    with open(os.environ["SHOP_LOG"], "a") as log:
+    with open(os.environ["EFFECTS_LOG"], "a") as log:
         log.write(f"{name}\n")
     time.sleep(secrets.randbelow(20) / 1000)
     return f"{name}-{secrets.token_hex(4)}"

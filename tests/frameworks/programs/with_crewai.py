@@ -4,7 +4,7 @@ import os
 from crewai import LLM, Agent, Crew, Task
 from crewai.events import ToolUsageFinishedEvent, crewai_event_bus
 from crewai.tools import BaseTool, tool
-from shop import AT_ONCE, act, scenario
+from shop import AT_ONCE, act
 
 import otel_replay
 
@@ -38,7 +38,6 @@ def whole(team, result):
     return result, [(task.id, task.start_time, task.end_time) for task in team.tasks], team.id
 
 
-@scenario
 def kickoff():
     heard, order = [], Order(max_usage_count=1)
 
@@ -53,26 +52,22 @@ def kickoff():
     return whole(team, result), sorted(heard), order.run(item="more")
 
 
-@scenario
 def parallel():
     team = crew(agent(stock, Order()), text=AT_ONCE)
     return whole(team, team.kickoff())
 
 
-@scenario
 async def akickoff():
     team = crew(agent(stock, Order()))
     return whole(team, await team.akickoff())
 
 
-@scenario
 def stream():
     team = crew(agent(stock), stream=True)
     output = team.kickoff()
     return list(output), whole(team, output.result)
 
 
-@scenario
 def text_protocol():
     script = 'Thought: look\nAction: stock\nAction Input: {"item": "tea"}||Thought: done\nFinal Answer: tea'
     shop = agent(stock)
@@ -81,13 +76,11 @@ def text_protocol():
     return whole(team, team.kickoff())
 
 
-@scenario
 def sub_agent():
     team = crew(agent(allow_delegation=True), agent(stock, role="clerk"))
     return whole(team, team.kickoff())
 
 
-@scenario
 def heard_sub_agent():
     heard = []
 
@@ -102,7 +95,6 @@ def heard_sub_agent():
     return sorted(heard)
 
 
-@scenario
 def marked():
     @tool
     @otel_replay.tool(read_only=True)
@@ -113,7 +105,6 @@ def marked():
     return agent(price).kickoff("Order tea.").raw
 
 
-@scenario
 def traced():
     # CREWAI_PLUS_URL points at the test's server.
     os.environ |= {"CREWAI_TESTING": "false", "CREWAI_USER_PAT": "test"}

@@ -16,7 +16,7 @@ from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from langsmith import Client
-from shop import AT_ONCE, Basket, act, scenario
+from shop import AT_ONCE, Basket, act
 
 import otel_replay
 
@@ -67,34 +67,28 @@ class Listener(BaseCallbackHandler):
         self.heard.append(("end", output.content, run_id))
 
 
-@scenario
 def invoke():
     listener = Listener()
     return agent(stock, Refund()).invoke(ask(), {"callbacks": [listener]}), listener.heard
 
 
-@scenario
 def parallel_stream():
     return list(agent(stock, Refund()).stream(ask(AT_ONCE), stream_mode=["updates", "messages", "custom"]))
 
 
-@scenario
 async def parallel_ainvoke():
     return await agent(stock, order, Refund()).ainvoke(ask(AT_ONCE))
 
 
-@scenario
 async def parallel_astream():
     modes = ["updates", "messages", "custom"]
     return [part async for part in agent(stock, order).astream(ask(AT_ONCE), stream_mode=modes)]
 
 
-@scenario
 async def events():
     return [event async for event in agent(stock, order).astream_events(ask())]
 
 
-@scenario
 def state_and_store():
     class State(AgentState):
         receipt: str
@@ -115,12 +109,10 @@ def state_and_store():
     return result, basket, store.get(("receipts",), "last"), list(graph.get_state_history(THREAD))
 
 
-@scenario
 def todo_list():
     return agent(stock, middleware=[TodoListMiddleware()]).invoke(ask())
 
 
-@scenario
 def approval():
     @tool
     def delete(item: str) -> str:
@@ -139,17 +131,14 @@ def clerk(question: str) -> str:
     return agent(stock).invoke(ask(question))["messages"][-1].content
 
 
-@scenario
 def sub_agent():
     return agent(clerk).invoke(ask())
 
 
-@scenario
 def sub_agent_streamed():
     return list(agent(clerk).stream(ask(), stream_mode="messages", subgraphs=True))
 
 
-@scenario
 def marked():
     @tool
     @otel_replay.tool(read_only=True)
@@ -160,7 +149,6 @@ def marked():
     return price.invoke({"item": os.environ.get("ITEM", "tea")})
 
 
-@scenario
 def traced():
     client = Client(api_url=f"{os.environ['PROVIDER_URL']}/langsmith", api_key="test")
     result = agent(stock).invoke(ask(), {"callbacks": [LangChainTracer(client=client)]})
@@ -168,7 +156,6 @@ def traced():
     return result
 
 
-@scenario
 def lookalike():
     @tool
     def fetch() -> dict:
@@ -178,12 +165,10 @@ def lookalike():
     return fetch.invoke({})
 
 
-@scenario
 def streamed_then_marked():
     return list(agent(stock).stream(ask(), stream_mode=["custom", "updates"])), marked()
 
 
-@scenario
 def undescribed():
     class Hints(dict):
         def get(self, *args):
@@ -199,7 +184,6 @@ def undescribed():
     return pay.invoke({})
 
 
-@scenario
 def generated_operations():
     def operations():
         yield PutOp(("receipts",), "last", {"number": act("receipt")})

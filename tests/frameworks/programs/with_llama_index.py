@@ -6,7 +6,7 @@ from llama_index.core.query_engine import CustomQueryEngine
 from llama_index.core.tools import BaseTool, FunctionTool, QueryEngineTool, ToolMetadata, ToolOutput
 from llama_index.core.workflow import Context, Event, HumanResponseEvent, InputRequiredEvent
 from llama_index.llms.openai import OpenAI
-from shop import AT_ONCE, act, scenario
+from shop import AT_ONCE, act
 
 import otel_replay
 
@@ -53,32 +53,27 @@ async def whole(handler):
     return events, await handler, handler.run_id, kept
 
 
-@scenario
 def predict_and_call():
     heard = []
     tool = FunctionTool.from_defaults(stock, callback=heard.append)
     return OpenAI("gpt-4o").predict_and_call([tool], "Order tea."), heard
 
 
-@scenario
 async def run():
     return await whole(
         agent(stock, order, refund, Till(), streaming=False, initial_state={"a": 1}).run("Tea.")
     )
 
 
-@scenario
 async def parallel_stream():
     return await whole(agent(stock, order, refund, initial_state={"a": 1}).run(AT_ONCE))
 
 
-@scenario
 async def hand_off():
     team = [agent(name="shop", description="Greets."), agent(stock, name="clerk", description="Looks up.")]
     return await whole(AgentWorkflow(team, root_agent="shop").run("Order tea."))
 
 
-@scenario
 async def approval():
     async def delete(ctx: Context, item: str) -> str:
         """Delete an item, if a person agrees."""
@@ -92,7 +87,6 @@ async def approval():
     return await handler
 
 
-@scenario
 async def sub_agent():
     async def clerk(question: str) -> str:
         """Ask the clerk."""
@@ -101,7 +95,6 @@ async def sub_agent():
     return await whole(agent(clerk).run("Order tea."))
 
 
-@scenario
 async def marked():
     @otel_replay.tool(read_only=True)
     def price(item: str) -> str:
@@ -111,7 +104,6 @@ async def marked():
     return await whole(agent(price).run("Order tea."))
 
 
-@scenario
 async def query_engine():
     class Catalogue(CustomQueryEngine):
         def custom_query(self, query_str):

@@ -8,12 +8,15 @@ from pathlib import Path
 from mcp import ClientSession, StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from shop import scenario
 
 
 def server():
     script = str(Path(__file__).with_name("mcp_server.py"))
-    return {"command": sys.executable, "args": [script, "stdio"], "env": {"SHOP_LOG": os.environ["SHOP_LOG"]}}
+    return {
+        "command": sys.executable,
+        "args": [script, "stdio"],
+        "env": {"EFFECTS_LOG": os.environ["EFFECTS_LOG"]},
+    }
 
 
 async def shop(transport):
@@ -36,22 +39,18 @@ async def shop(transport):
     return found, heard
 
 
-@scenario
 async def stdio():
     return await shop(stdio_client(StdioServerParameters(**server())))
 
 
-@scenario
 async def http():
     return await shop(streamable_http_client(Path("url").read_text()))
 
 
-@scenario
 async def sse():
     return await shop(sse_client(Path("url").read_text()))
 
 
-@scenario
 async def no_such_server():
     try:
         return await shop(stdio_client(StdioServerParameters(command="./no-such-server")))

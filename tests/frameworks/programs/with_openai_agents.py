@@ -17,7 +17,7 @@ from agents import (
     set_tracing_disabled,
 )
 from agents.tracing.processors import BackendSpanExporter, BatchTraceProcessor
-from shop import AT_ONCE, Basket, act, scenario
+from shop import AT_ONCE, Basket, act
 
 import otel_replay
 
@@ -64,21 +64,18 @@ def whole(result):
     return ends, result.to_input_list(), result.raw_responses, wrapper.usage, wrapper.context
 
 
-@scenario
 def run_sync():
     hooks = Listener()
     result = Runner.run_sync(agent(stock, order, refund, till), "Order tea.", context=Basket(), hooks=hooks)
     return whole(result), hooks.heard
 
 
-@scenario
 async def parallel():
     hooks = Listener()
     result = await Runner.run(agent(stock, order, refund), AT_ONCE, context=Basket(), hooks=hooks)
     return whole(result), hooks.heard
 
 
-@scenario
 async def parallel_stream():
     result = Runner.run_streamed(agent(stock, order), AT_ONCE, context=Basket())
     events = [
@@ -87,24 +84,20 @@ async def parallel_stream():
     return events, whole(result)
 
 
-@scenario
 async def hand_off():
     return whole(await Runner.run(agent(handoffs=[agent(stock, name="clerk")]), "Order tea."))
 
 
-@scenario
 async def sub_agent():
     return whole(await Runner.run(agent(agent(stock).as_tool("clerk", "Ask the clerk.")), "Order tea."))
 
 
-@scenario
 async def sub_agent_streamed():
     heard = []
     clerk = agent(stock).as_tool("clerk", "Ask the clerk.", on_stream=lambda e: heard.append(e["event"].type))
     return whole(await Runner.run(agent(clerk), "Order tea.")), heard
 
 
-@scenario
 async def approval():
     @function_tool(needs_approval=True)
     def delete(item: str) -> str:
@@ -117,7 +110,6 @@ async def approval():
     return whole(await Runner.run(careful, state))
 
 
-@scenario
 async def local_tools():
     class Editor:
         def create_file(self, operation):
@@ -142,7 +134,6 @@ async def local_tools():
     return whole(await Runner.run(agent(*tools), "Use the machine."))
 
 
-@scenario
 async def marked():
     @function_tool
     @otel_replay.tool(read_only=True)
@@ -152,7 +143,6 @@ async def marked():
     return whole(await Runner.run(agent(price), "Order tea."))
 
 
-@scenario
 async def traced():
     exporter = BackendSpanExporter(api_key="test", endpoint=f"{os.environ['PROVIDER_URL']}/traces/ingest")
     processor = BatchTraceProcessor(exporter, schedule_delay=0.01)

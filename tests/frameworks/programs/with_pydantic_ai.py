@@ -15,7 +15,7 @@ from pydantic_ai import (
 )
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
-from shop import AT_ONCE, Basket, act, scenario
+from shop import AT_ONCE, Basket, act
 
 import otel_replay
 
@@ -54,31 +54,26 @@ def whole(result):
     return result.output, result.all_messages_json(), result.usage
 
 
-@scenario
 def run_sync():
     basket = Basket()
     return whole(agent(stock, order, refund, output_type=Receipt).run_sync("Order tea.", deps=basket)), basket
 
 
-@scenario
 async def parallel():
     basket = Basket()
     return whole(await agent(stock, order, refund).run(AT_ONCE, deps=basket)), basket
 
 
-@scenario
 async def stream_text():
     async with agent(stock, order).run_stream("Order tea.", deps=Basket()) as run:
         return [text async for text in run.stream_text()], run.all_messages_json()
 
 
-@scenario
 async def parallel_events():
     async with agent(stock, order).run_stream_events(AT_ONCE, deps=Basket()) as events:
         return [event async for event in events]
 
 
-@scenario
 async def enqueue():
     def remind(ctx: RunContext[Basket]) -> str:
         return ctx.enqueue(act("remind"))
@@ -86,7 +81,6 @@ async def enqueue():
     return whole(await agent(remind).run("Order tea."))
 
 
-@scenario
 async def approval():
     def delete(ctx: RunContext[Basket], item: str) -> str:
         if not ctx.tool_call_approved:
@@ -99,7 +93,6 @@ async def approval():
     return whole(await careful.run(message_history=first.all_messages(), deferred_tool_results=approved))
 
 
-@scenario
 async def sub_agent():
     async def clerk(ctx: RunContext[Basket], question: str) -> str:
         return (await agent(stock).run(question, usage=ctx.usage)).output
@@ -107,7 +100,6 @@ async def sub_agent():
     return whole(await agent(clerk).run("Order tea."))
 
 
-@scenario
 async def own_toolset():
     class Till(AbstractToolset):
         id = "till"
@@ -127,7 +119,6 @@ async def own_toolset():
     return whole(await agent(toolsets=[Till()]).run("Open the till."))
 
 
-@scenario
 async def marked():
     @otel_replay.tool(read_only=True)
     def price(ctx: RunContext[Basket], item: str) -> str:
@@ -136,7 +127,6 @@ async def marked():
     return whole(await agent(price).run("Order tea."))
 
 
-@scenario
 async def traced():
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider

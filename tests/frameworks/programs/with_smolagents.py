@@ -1,6 +1,6 @@
 import warnings
 
-from shop import AT_ONCE, act, scenario
+from shop import AT_ONCE, act
 from smolagents import CodeAgent, OpenAIServerModel, Tool, ToolCallingAgent, tool
 
 import otel_replay
@@ -34,28 +34,23 @@ def agent(*tools, kind=ToolCallingAgent, **options):
     return kind(tools=list(tools), model=OpenAIServerModel("gpt-4o"), return_full_result=True, **options)
 
 
-@scenario
 def run():
     return agent(stock, Order()).run("Order tea.")
 
 
-@scenario
 def parallel_stream():
     return list(agent(stock, Order(), stream_outputs=True).run(AT_ONCE, stream=True))
 
 
-@scenario
 def code():
     script = "<code>found = stock('tea')</code>||<code>final_answer(order(item=found['shelf']))</code>"
     return agent(stock, Order(), kind=CodeAgent).run(f"SAY({script})YAS")
 
 
-@scenario
 def sub_agent():
     return agent(managed_agents=[agent(stock, name="clerk", description="Looks up.")]).run("Order tea.")
 
 
-@scenario
 def marked():
     with warnings.catch_warnings(action="ignore"):
 

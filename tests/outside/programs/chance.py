@@ -3,14 +3,16 @@
 import copy
 import functools
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
-from getpass import getpass
+from getpass import GetPassWarning, getpass
 
 import numpy as np
 from numpy.random import default_rng, rand
 
 import otel_replay
 
+warnings.simplefilter("ignore", GetPassWarning)  # the tests type on a pipe, not a terminal
 shared = functools.cache(lambda: np.random.default_rng())
 
 
