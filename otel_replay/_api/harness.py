@@ -87,9 +87,9 @@ def _start_in(own: Scope, maker: StepMaker, args: tuple[Any, ...], kwargs: dict[
     """Start a step in the run whose first task is `own`, whether or not the caller is in that run's block."""
     now = current()
     if now is not None and now.session is own.session:
-        return maker.start(args, kwargs)
+        return maker(args, kwargs)
     with _Visit(own):
-        step = maker.start(args, kwargs)
+        step = maker(args, kwargs)
     return _VisitingStep(step, own) if step and own.session.replaying else step
 
 

@@ -55,7 +55,7 @@ class StepMaker:
         self._kind = kind
         self._binder = Binder(function)
 
-    def start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenStep | None:
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenStep | None:
         """Start the step for a call, unless it is outside every run or has a step already."""
         scope = current()
         if scope is None:
@@ -95,7 +95,7 @@ def tool(function: Any = None, /, *, name: str | None = None, read_only: bool = 
         raise UsageError("tool() decorates a function. To name the tool, write @tool(name=...).")
     callsite.claim(getattr(function, "__module__", None) or "")
     maker = StepMaker("tool", function, name, read_only)
-    wrapper = stepping(function, maker.start)
+    wrapper = stepping(function, maker)
     functools.update_wrapper(wrapper, function, updated=("__dict__",) if inspect.isfunction(function) else ())
     vars(wrapper)["otel_replay_tool"] = maker.info
     return wrapper

@@ -1,7 +1,8 @@
 """Wraps a function of any of the four sorts in one of the same sort, whose every call is a step.
 
-cloudpickle sends a script's functions by value, with each global that they name. So the wrappers here
-name only modules, classes and Python functions, which it sends by reference.
+cloudpickle and dill send a script's functions by value, with each global that they name, and dill also
+with the globals of the functions among those. So the wrappers here name only classes and
+the standard library, which both send by reference.
 """
 
 from __future__ import annotations
@@ -12,10 +13,18 @@ import sys
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
-from otel_replay._boundary import OpenStep, Session, failsafe, fault, scope
+from otel_replay._boundary import OpenStep, Session, enter, failsafe, fault, leave
 
 # Starts the step for a call with these arguments, or returns None if the call is to be no step.
 Start = Callable[[tuple[Any, ...], dict[str, Any]], OpenStep | None]
+
+
+class _Engine:
+    """Our functions that the wrappers call."""
+
+    enter = staticmethod(enter)
+    fault = staticmethod(fault)
+    leave = staticmethod(leave)
 
 
 def stepping(
@@ -41,7 +50,7 @@ def _function(function: Callable[..., Any], start: Start, session: Session | Non
         try:
             step = start(args, kwargs)
         except Exception as error:
-            fault(error, "a tool call", session)
+            _Engine.fault(error, "a tool call", session)
         if step is None:
             return function(*args, **kwargs)
         return step.pull(lambda: function(*args, **kwargs), last=True)
@@ -55,7 +64,7 @@ def _coroutine(function: Callable[..., Any], start: Start, session: Session | No
         try:
             step = start(args, kwargs)
         except Exception as error:
-            fault(error, "a tool call", session)
+            _Engine.fault(error, "a tool call", session)
         if step is None:
             return await function(*args, **kwargs)
         return await step.apull(lambda: function(*args, **kwargs), last=True)
@@ -84,11 +93,11 @@ def _generator(function: Callable[..., Any], start: Start, session: Session | No
                     break
                 except BaseException as thrown:
                     fetch = functools.partial(items.throw, thrown)
-            token = scope.enter(step.inner)  # it cleans up inside its tool, which a replay skips
+            token = _Engine.enter(step.inner)  # it cleans up inside its tool, which a replay skips
             try:
                 return items.close()
             finally:
-                scope.leave(token)
+                _Engine.leave(token)
         finally:
             with failsafe("the end of a tool call", session):
                 step.close()
@@ -117,12 +126,12 @@ def _async_generator(
                     break
                 except BaseException as thrown:
                     fetch = functools.partial(items.athrow, thrown)
-            token = None if step is None else scope.enter(step.inner)
+            token = None if step is None else _Engine.enter(step.inner)
             try:
                 await items.aclose()
             finally:
                 if token is not None:
-                    scope.leave(token)
+                    _Engine.leave(token)
         finally:
             if step is not None:
                 with failsafe("the end of a tool call", session):

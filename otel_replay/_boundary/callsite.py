@@ -59,6 +59,8 @@ _STDLIB = (os.path.dirname(getattr(os, "__file__", None) or sys.executable) + os
 _BUNDLE = getattr(sys, "_MEIPASS", os.path.dirname(sys.executable)) if getattr(sys, "frozen", False) else ""
 _COMPREHENSION = re.compile(r"(\.<locals>)?\.?<(list|set|dict)comp>")
 _LAUNCHERS = ("", "otel_replay", "click", "typer", "anyio", "uvloop")
+# It is the reader where a pool's job is itself a clock or a draw, as in `pool.submit(uuid4)`.
+_JOB_RUNNER = "otel_replay._instrumentors.concurrency.jobs:Job.run"
 _MOST_ORIGINS = 50_000
 
 
@@ -148,15 +150,17 @@ def _describe(code: CodeType, namespace: dict[str, Any]) -> Origin:
     if len(origins) > _MOST_ORIGINS:
         origins.clear()
     serves_process = role in (Role.TELEMETRY, Role.LOOKUP)
+    name = f"{module}:{function_name(code)}"
+    runs_job = name == _JOB_RUNNER
     found = origins[id(code)] = Origin(
-        f"{module}:{function_name(code)}",
+        name,
         shape(code),
         package,
         role,
         code,
-        records_reads=role in (Role.USER, Role.LIBRARY),
+        records_reads=role in (Role.USER, Role.LIBRARY) or runs_job,
         records_waits=role in (Role.USER, Role.LIBRARY, Role.RETRY),
-        relays_reads=role is Role.RELAY,
+        relays_reads=role is Role.RELAY and not runs_job,
         relays_starts=role in (Role.PLUMBING, Role.RELAY),
         serves_process=serves_process,
         decides_caller=role is Role.USER or serves_process or code.co_name == "<module>",

@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import wrapt
+
 from otel_replay._boundary import heap
 
 _MOST_SEARCHES = 10
@@ -135,6 +137,8 @@ class Exchange:
             for index, value in enumerate(list(base.__iter__(holder))):
                 if id(value) in self._changes and base.__getitem__(holder, index) is value:
                     base.__setitem__(holder, index, self._new(value))
+        elif issubclass(cls, wrapt.FunctionWrapper):  # another instrumentation's
+            holder.__wrapped__ = self._new(holder.__wrapped__)
         elif cls is types.CellType:
             holder.cell_contents = self._new(holder.cell_contents)
         elif cls is types.FunctionType:

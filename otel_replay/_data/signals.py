@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 
-def from_signal_handler(error: Exception) -> bool:
+def from_signal_handler(error: BaseException) -> bool:
     """Tell whether `error` is how the program interrupts itself, as with a time limit on SIGALRM."""
     if isinstance(error, RecursionError):  # looking into it would raise another
         return False

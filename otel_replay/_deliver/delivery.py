@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import sys
 import threading
 import weakref
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from otel_replay import _wire as wire
 from otel_replay._boundary import current, failsafe, fault, process_scope, untracked
 from otel_replay._data.spans import Span
+from otel_replay._data.system import native_os
 from otel_replay._deliver import environment, policy, routes
 from otel_replay._deliver.buffer import SpanBuffer, has_tape
 from otel_replay._deliver.environment import OtlpTarget
@@ -73,7 +73,7 @@ class Delivery:
         if parent is None and not (local or whole_process) and "opentelemetry.trace" in sys.modules:
             parent = sys.modules["opentelemetry.trace"].get_current_span().get_span_context()
         self._parent = parent if parent is not None and parent.is_valid else None
-        self.trace_id = (self._parent.trace_id.to_bytes(16) if self._parent else os.urandom(16)).hex()
+        self.trace_id = (self._parent.trace_id.to_bytes(16) if self._parent else native_os.urandom(16)).hex()
         self.run_id = self.new_id()
 
     @property
@@ -282,7 +282,9 @@ def _restart_span_ids() -> None:
     That draws nothing from the program's `random`, and unlike `os.urandom` it never gives up the GIL.
     """
     global _span_ids
-    _span_ids = itertools.count(int.from_bytes(os.urandom(8)), int.from_bytes(os.urandom(8)) | 1)
+    _span_ids = itertools.count(
+        int.from_bytes(native_os.urandom(8)), int.from_bytes(native_os.urandom(8)) | 1
+    )
 
 
 def _save_open_runs() -> None:

@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from otel_replay._data.system import native_os
+
 # A run stays "open" if its process is killed. A "kept" one succeeded, but the program called keep().
 State = Literal["open", "ok", "kept", "failed"]
 
@@ -62,7 +64,7 @@ class Store:
 
         Measuring a large store is slow, and chance lets any number of short processes share that work.
         """
-        if int.from_bytes(os.urandom(8)) % (cap // _CHECKS + 1) < max(written, _LEAST):
+        if int.from_bytes(native_os.urandom(8)) % (cap // _CHECKS + 1) < max(written, _LEAST):
             self.prune(int(cap * _KEPT))
 
     def prune(self, size: int) -> None:
@@ -71,7 +73,7 @@ class Store:
         for name in self._names():
             if parts := _NAME.fullmatch(name):
                 with suppress(FileNotFoundError):  # another process renamed or pruned it
-                    weight = max(os.stat(f"{self.folder}{os.sep}{name}").st_size, _LEAST)
+                    weight = max(native_os.stat(f"{self.folder}{os.sep}{name}").st_size, _LEAST)
                     runs.append((parts[3] != "ok", name, weight))
         excess = sum(weight for _, _, weight in runs) - size
         for _, name, weight in sorted(runs)[:-1]:
@@ -82,7 +84,7 @@ class Store:
 
     def _names(self) -> list[str]:
         try:
-            return os.listdir(self.folder)
+            return native_os.listdir(self.folder)
         except (FileNotFoundError, NotADirectoryError):
             return []
 
@@ -100,38 +102,38 @@ class RunFile:
 
     def append(self, lines: bytes, state: State = "open") -> None:
         """Add whole lines, or raise OSError and add nothing. `state` names the file if it is new."""
-        descriptor = os.open(self.path, _APPEND) if self.path else self._create(state)
+        descriptor = native_os.open(self.path, _APPEND) if self.path else self._create(state)
         try:
-            written = os.write(descriptor, lines)
+            written = native_os.write(descriptor, lines)
             while written < len(lines):
-                written += os.write(descriptor, lines[written:])
+                written += native_os.write(descriptor, lines[written:])
             self.size += written
         except OSError:
-            os.ftruncate(descriptor, self.size)
+            native_os.ftruncate(descriptor, self.size)
             raise
         finally:
-            os.close(descriptor)
+            native_os.close(descriptor)
 
     def settle(self, state: State) -> None:
         """Rename the file, if there is one, to say how its run ended."""
         path = f"{self._stem}.{state}.jsonl"
         if self.path and path != self.path:
-            os.replace(self.path, path)
+            native_os.replace(self.path, path)
             self.path = path
 
     def remove(self) -> None:
         """Delete the file, if there is one. A later `append` starts a new one."""
         if self.path:
             with suppress(FileNotFoundError):
-                os.unlink(self.path)
+                native_os.unlink(self.path)
             self.path, self.size = "", 0
 
     def _create(self, state: State) -> int:
         path = f"{self._stem}.{state}.jsonl"
         try:
-            descriptor = os.open(path, _APPEND | os.O_CREAT, 0o600)
+            descriptor = native_os.open(path, _APPEND | os.O_CREAT, 0o600)
         except FileNotFoundError:
             os.makedirs(self._folder, 0o700, exist_ok=True)
-            descriptor = os.open(path, _APPEND | os.O_CREAT, 0o600)
+            descriptor = native_os.open(path, _APPEND | os.O_CREAT, 0o600)
         self.path = path
         return descriptor

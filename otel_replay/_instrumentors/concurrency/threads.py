@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from otel_replay._boundary import Abort, Patcher, Replacement, current, failsafe, require
+from otel_replay._data.signals import from_signal_handler
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency import future_waits, pools, thread_waits
 from otel_replay._instrumentors.concurrency.jobs import Job
@@ -52,7 +53,12 @@ class _Sleep(Replacement):
         if scope := current():
             with failsafe("a sleep"):
                 point = sync_point(scope, Label.SLEEP)
-        self.__wrapped__(min(seconds, 0) if point and point.taped else seconds)
+        try:
+            self.__wrapped__(min(seconds, 0) if point and point.taped else seconds)
+        except BaseException as error:
+            if point and (isinstance(error, KeyboardInterrupt) or from_signal_handler(error)):
+                point.session.mark_inexact("a signal interrupted a sleep, which a replay lets finish")
+            raise
         if point:
             with failsafe("a sleep"):
                 point.reach()

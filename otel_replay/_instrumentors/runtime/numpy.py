@@ -28,6 +28,7 @@ from otel_replay._boundary import (
     untracked,
 )
 
+_ALIASES = ("ranf", "sample")  # functions that call a method of the global generator natively
 _NOT_DRAWS = ("seed", "get_state", "set_state", "spawn", "bit_generator")
 
 
@@ -85,7 +86,8 @@ class _Draw(Replacement):
 
     def __init__(self, original: Any, stream: _Stream) -> None:
         super().__init__(original, "numpy.random")
-        self.__self__ = original.__self__
+        if self.__name__ not in _ALIASES:
+            self.__self__ = original.__self__
         self._draw = stream.draw
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -100,6 +102,8 @@ class _Draw(Replacement):
         return fail_open(self._draw, copy.deepcopy, scope, (self.__wrapped__, memo), {})
 
     def __reduce__(self) -> Any:
+        if self.__name__ in _ALIASES:
+            return super().__reduce__()
         if (scope := current()) is None:
             return self.__wrapped__.__reduce__()
         return fail_open(self._draw, self.__wrapped__.__reduce__, scope, (), {})
@@ -193,7 +197,8 @@ def install(module: ModuleType, patch: Patcher) -> None:
     draws = [
         _Draw(function, stream)
         for name, function in vars(module).items()
-        if getattr(function, "__self__", None) is module.mtrand._rand and name not in _NOT_DRAWS
+        if name in _ALIASES
+        or (getattr(function, "__self__", None) is module.mtrand._rand and name not in _NOT_DRAWS)
     ]
     patch.rebind(_DefaultRng(module.default_rng, _generator_class(module.Generator)), *draws)
     _record_seeds(module, patch)

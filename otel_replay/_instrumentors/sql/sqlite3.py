@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import inspect
 import sqlite3
 from functools import partial
 from types import ModuleType
@@ -73,9 +74,10 @@ def install(module: ModuleType, patch: Patcher) -> None:
         patch.wrap(module, "Connection.__init__", _in_callers_context)
         patch.wrap(module, "Connection._execute", _in_callers_context)
         return
-    connect = _Connect(module.connect, "sqlite3")
+    native = inspect.unwrap(module.connect)  # other instrumentation may have wrapped it
+    connect = _Connect(native, "sqlite3")
     patch.rebind(connect)
-    # Only now, or rebinding would also replace the original that this keeps for undoing.
-    patch.set(module.dbapi2, "connect", connect)
+    if module.dbapi2.connect is native:  # rebinding spares a name that its module does not export
+        patch.set(module.dbapi2, "connect", connect)
     patch.on_undo(partial(setattr, connect, "on", False))
     patch.for_replay(connect.start_watching)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache, wraps
 from typing import Any
 
-from otel_replay._boundary import Original, current, fail_open, replaying
+from otel_replay._boundary import Abort, Original, current, fail_open, replaying
 from otel_replay._boundary.faults import Wrapper
 from otel_replay._instrumentors.common.uncaptured import refuse
 from otel_replay._instrumentors.sql.connections import report_failed_commit
@@ -40,7 +40,17 @@ def _open(wrapped: Original, connection: Connection, args: Any, kwargs: Any) -> 
         wrapped(*args, **kwargs)
         return
     wrapped(":memory:", *args[1:], **{name: kwargs[name] for name in kwargs if name != "database"})
+    _Connection.set_authorizer(connection, _refuse_statements)
     connection._replay_state.open_real = lambda real: _Connection.__init__(real, *args, **kwargs)
+
+
+def _refuse_statements(action: int, *_details: object) -> int:
+    """Keep a cursor that is not ours from answering a replay out of the empty database."""
+    if action == sqlite3.SQLITE_TRANSACTION or not replaying():
+        return sqlite3.SQLITE_OK
+    with suppress(Abort):  # SQLite would swallow it. The replay remembers the error.
+        refuse("a statement on a sqlite3 cursor that was not made by Connection.cursor()")
+    return sqlite3.SQLITE_DENY
 
 
 def _cursor(wrapped: Original, _connection: Connection, args: Any, kwargs: Any) -> Any:

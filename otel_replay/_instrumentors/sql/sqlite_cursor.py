@@ -231,7 +231,8 @@ class Execution:
 def _set_description(cursor: Cursor, columns: list[str]) -> None:
     # Only a query can set `description` where sqlite3.Row reads it. This one touches no table.
     names = ",".join('0 AS "{}"'.format(name.replace('"', '""')) for name in columns)
-    _Cursor.execute(cursor, f"SELECT {names} WHERE 0" if names else "")
+    with untracked():
+        _Cursor.execute(cursor, f"SELECT {names} WHERE 0" if names else "")
 
 
 def _execute(
