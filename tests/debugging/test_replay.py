@@ -151,7 +151,7 @@ def test_a_program_that_is_being_ended_still_reaches_nothing(project):
 
 
 def test_the_guard_covers_the_whole_process(project):
-    project.write("agent.py", "import lib\nlib.ask('hi')\nopen('report.txt', 'w').write('x')")
+    project.write("agent.py", "import lib\nlib.ask('hi')\nwith open('report.txt', 'w') as f: f.write('x')")
     project.sh("otel-replay run -- python agent.py && mkdir temporary")
 
     assert "--allow files" in project.sh("otel-replay replay last", status=3, TMPDIR="temporary").stderr

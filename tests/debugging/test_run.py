@@ -125,7 +125,7 @@ def test_a_command_that_cannot_be_recorded_is_an_error(project, command, said):
 
 
 def test_replay_never_runs_a_program_that_it_cannot_guard(project):
-    project.write("agent.py", "open('deleted.txt', 'a').write('rows\\n')")
+    project.write("agent.py", "with open('deleted.txt', 'a') as log: log.write('rows\\n')")
     project.write("isolated", f"#!{sys.executable} -E\nimport agent")
     project.write("inner.sh", "#!/bin/sh\nexport PYTHONPATH=.\npython agent.py")
     project.write("outer.sh", '#!/bin/sh\n"$(dirname "$0")/inner.sh"')

@@ -1,6 +1,7 @@
 """The same requests through each HTTP client."""
 
 import asyncio
+import contextlib
 import gzip
 import http.client
 import io
@@ -167,15 +168,15 @@ def _through_http_client():
         response = conn.getresponse()
         return [response.status, response.read(), response.getheaders()]
 
-    shared = http.client.HTTPConnection(HOST)
-    shared.connect()
-    return [
-        *(seen("GET", path) for path in PATHS[:-2]),
-        seen("POST", "/echo", b"bytes"),
-        seen("POST", "/echo", _generated()),
-        outcome(partial(seen, "GET", "/cut")),
-        outcome(partial(seen, "POST", "/", b"bytes", conn=http.client.HTTPConnection(DEAD))),
-    ]
+    with contextlib.closing(http.client.HTTPConnection(HOST)) as shared:
+        shared.connect()
+        return [
+            *(seen("GET", path) for path in PATHS[:-2]),
+            seen("POST", "/echo", b"bytes"),
+            seen("POST", "/echo", _generated()),
+            outcome(partial(seen, "GET", "/cut")),
+            outcome(partial(seen, "POST", "/", b"bytes", conn=http.client.HTTPConnection(DEAD))),
+        ]
 
 
 async def _through_aiohttp():

@@ -69,11 +69,12 @@ def case_pipeline():
 
 
 def case_two_readers():
-    process, seen = Popen(sh("seq 20000; echo err >&2"), stdout=PIPE, stderr=PIPE), []
-    reader = threading.Thread(target=lambda: seen.append(process.stderr.read()))
-    reader.start()
-    size = len(process.stdout.read())
-    reader.join()
+    seen = []
+    with Popen(sh("seq 20000; echo err >&2"), stdout=PIPE, stderr=PIPE) as process:
+        reader = threading.Thread(target=lambda: seen.append(process.stderr.read()))
+        reader.start()
+        size = len(process.stdout.read())
+        reader.join()
     return size, seen, process.wait()
 
 

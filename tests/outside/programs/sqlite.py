@@ -4,6 +4,7 @@ import asyncio
 import functools
 import sqlite3
 import time
+import warnings
 from sqlite3 import connect
 
 import aiosqlite
@@ -13,6 +14,9 @@ from sqlalchemy.ext.asyncio import create_async_engine
 import otel_replay
 
 KEPT = {}
+
+# Most cases drop their connection without closing it, as many programs do.
+warnings.filterwarnings("ignore", "unclosed database", ResourceWarning)
 
 
 @functools.cache
