@@ -23,10 +23,17 @@ def serve(request):
 @pytest.fixture(scope="module")
 def scenarios(tmp_path_factory):
     with Provider(serve) as provider:
-        yield Scenarios(tmp_path_factory.mktemp("races"), "clients.programs.races", provider)
+        yield Scenarios(
+            tmp_path_factory.mktemp("races"), "clients.programs.races", provider, PYTHONWARNINGS="error"
+        )
 
 
 @pytest.mark.parametrize("client", ["httpx", "aiohttp", "openai"])
 def test_tasks_interleave_as_they_did(scenarios, client):
     for number in range(8):
         assert len(scenarios.replays_exactly(f"{client} {number}")) > 20
+
+
+def test_a_stream_left_open_until_the_loop_ends_gives_no_warning_on_replay(scenarios):
+    assert scenarios.replayed
+    assert "shutdown_asyncgens" not in scenarios.logs["replay"]

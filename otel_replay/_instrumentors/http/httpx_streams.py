@@ -108,8 +108,10 @@ class Receiving:
             async for chunk in chunks:
                 yield chunk
         finally:
-            with untracked():
-                await chunks.aclose()
+            # Closing a body that was never read would start it, which warns if the loop is shutting down.
+            if self._step.live:
+                with untracked():
+                    await chunks.aclose()
 
     def close(self) -> None:
         with failsafe(RESPONSE_BODY, self._session):
