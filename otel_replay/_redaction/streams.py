@@ -5,9 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from otel_replay._redaction.literals import searcher
 from otel_replay._redaction.syntax import CONTENT, Edit
 
 _Spans = list[tuple[int, int]]
@@ -17,9 +15,8 @@ _DELTA_KEYS = (
     *(b"reasoning_content", b"transcript", b"response", b"completion", b"generation", b"outputText"),
     *(b"input", b"value", b"tool_plan", b"answer"),
 )
-_OPENINGS = [b'"%b":%b"' % (key, space) for key in _DELTA_KEYS for space in (b"", b" ")]
-_landmarks = searcher(_OPENINGS)
-_CONTENT: Any = re.compile(CONTENT)  # It matches everywhere, if only the empty string.
+# The opening of a delta, and its text. That is only looked at, since the next opening may lie inside it.
+_DELTA = re.compile(rb'"((?:%b)": ?)"(?=(%b))' % (b"|".join(_DELTA_KEYS), CONTENT))
 _MEMBER = re.compile(rb'"(\w{1,40})": ?"(%b)"' % CONTENT)
 _INDEX = re.compile(rb'ndex": ?(\d+)')
 _LATER_INDEX = re.compile(rb'x": ?[1-9]')  # Starting at the rare x of "index" makes this quick.
@@ -36,17 +33,16 @@ def is_stream(body: bytes) -> bool:
 
 def edits(body: bytes, redact: Callable[[list[bytes]], list[bytes]]) -> list[Edit]:
     """The edits to `body` that redact each of its texts as a whole."""
-    landmarks = _landmarks(body)
+    deltas = _DELTA.findall(body)
     indexed = _LATER_INDEX.search(body) is not None
-    deltas = [_CONTENT.match(body, end)[0] for _, _, end in landmarks]
     familiar = 6 * len(deltas) > body.count(b"\n", 0, 20_000)
     # The usual stream has one text and no secret, which shows without taking its events apart.
-    if familiar and not indexed and len({which for which, _, _ in landmarks}) == 1:
-        whole = [b'"%b"' % b"".join(deltas)]
+    if familiar and not indexed and len({opening for opening, _ in deltas}) == 1:
+        whole = [b'"%b"' % b"".join([text for _, text in deltas])]
         if redact(whole) is whole:
             return []
     found: list[Edit] = []
-    for spans, quote in _known_texts(body, landmarks, indexed) if familiar else _unknown_texts(body):
+    for spans, quote in _known_texts(body, indexed) if familiar else _unknown_texts(body):
         if len(spans) < 2:
             continue
         pieces = [quote, *(body[start:end] for start, end in spans), quote]
@@ -62,20 +58,19 @@ def edits(body: bytes, redact: Callable[[list[bytes]], list[bytes]]) -> list[Edi
     return sorted(found)
 
 
-def _known_texts(
-    body: bytes, landmarks: list[tuple[int, int, int]], indexed: bool
-) -> Iterator[tuple[_Spans, bytes]]:
+def _known_texts(body: bytes, indexed: bool) -> Iterator[tuple[_Spans, bytes]]:
     """The pieces of each text. Choices and tool calls interleave, and their indexes tell them apart."""
     texts: defaultdict[tuple[object, ...], _Spans] = defaultdict(list)
     summarised = b'"response.' in body[:200]
     line = line_end = 0
     indexes: list[bytes] = []
-    for which, _, start in landmarks:
+    for delta in _DELTA.finditer(body):
+        start = delta.end()
         if (indexed or summarised) and start > line_end:
             line, line_end = body.rfind(b"\n", 0, start) + 1, body.find(b"\n", start) % (len(body) + 1)
             indexes = _INDEX.findall(body, line, line_end)
         if not (summarised and _SUMMARY.search(body, line, min(line + 80, line_end))):
-            texts[which, *indexes].append(_CONTENT.match(body, start).span())
+            texts[delta[1], *indexes].append(delta.span(2))
     return ((spans, b'"') for spans in texts.values())
 
 
@@ -86,4 +81,5 @@ def _unknown_texts(body: bytes) -> Iterator[tuple[_Spans, bytes]]:
     for key, spans in texts.items():
         if key in _DELTA_KEYS or sum(end - start for start, end in spans) < _LONGEST_DELTA * len(spans):
             yield spans, b'"'
-    yield [line.span(1) for line in _PLAIN_DATA.finditer(body)], b""
+    if b"data:" in body:  # which is much quicker to find than the start of each line
+        yield [line.span(1) for line in _PLAIN_DATA.finditer(body)], b""
