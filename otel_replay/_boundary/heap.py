@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _CHUNK = 512  # objects whose references are searched in one native call
+_namespace_of = vars(type)["__dict__"].__get__
 
 
 class Heap:
@@ -80,7 +81,7 @@ def classes_by_namespace() -> dict[int, type]:
 
 def namespace(cls: type) -> Any:
     """`vars(cls)`, without running any code of its metaclass."""
-    return vars(type)["__dict__"].__get__(cls)
+    return _namespace_of(cls)
 
 
 def callers() -> Iterator[FrameType]:

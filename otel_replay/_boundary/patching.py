@@ -19,7 +19,7 @@ from otel_replay._boundary.faults import Wrapper, afail_open, fail_open
 from otel_replay._boundary.imports import when_imported
 from otel_replay._boundary.rebinding import Replacement
 from otel_replay._boundary.requirements import Moved
-from otel_replay._boundary.scope import untracked
+from otel_replay._boundary.scope import current, untracked
 
 # By instrumentor, why it is off, or what it can't reach. Every tape repeats these.
 switched_off: dict[str, str] = {}
@@ -47,11 +47,21 @@ class Patcher:
         """A patched function that is pickled by value takes along a patcher that is off."""
         return Patcher, (self.name,), {"on": False}
 
-    def wrap(self, target: Any, name: str, wrapper: Wrapper) -> None:
+    def wrap(
+        self,
+        target: Any,
+        name: str,
+        wrapper: Wrapper,
+        *,
+        outside_runs: bool | Callable[[Any], object] = True,
+    ) -> None:
         """Send each call of `target.name` (dots allowed) to `wrapper(wrapped, instance, args, kwargs)`.
 
         `wrapped` is an `Original`, already bound. If the wrapper fails while recording, the program
         gets what the original gives.
+
+        With `outside_runs=False`, a call for which `current()` is None goes straight to the original,
+        which is much quicker. For a method it may be a function that decides this from the instance.
         """
         *path, name = name.split(".")
         owner = functools.reduce(getattr, path, target)
@@ -63,7 +73,7 @@ class Patcher:
         kind = next((kind for kind in (classmethod, staticmethod) if isinstance(found, kind)), None)
         function = found.__func__ if kind else found
         is_method = isinstance(owner, type) and kind is not staticmethod and hasattr(function, "__get__")
-        patched = self._patched(function, wrapper, is_method)
+        patched = self._patched(function, wrapper, is_method, outside_runs)
         if isinstance(owner, type | types.ModuleType):  # where pickle is to look for it
             is_class = isinstance(owner, type)
             patched.__module__ = owner.__module__ if is_class else owner.__name__
@@ -76,7 +86,7 @@ class Patcher:
         else:
             self.set(owner, name, value)
 
-    def _patched(self, function: Any, wrapper: Wrapper, is_method: bool) -> Any:
+    def _patched(self, function: Any, wrapper: Wrapper, is_method: bool, outside_runs: Any) -> Any:
         """A plain function that looks like `function`, and sends its calls to `wrapper`."""
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(wrapper)
         run = afail_open if is_async else fail_open
@@ -86,6 +96,8 @@ class Patcher:
         def patched(*args: Any, **kwargs: Any) -> Any:
             # Another library may have patched over it, and then it can't be taken off.
             if not self.on or (is_method and not args) or is_finalizing():
+                return function(*args, **kwargs)
+            if outside_runs is not True and not (current() or (outside_runs and outside_runs(args[0]))):
                 return function(*args, **kwargs)
             if is_method:
                 return run(wrapper, function.__get__(args[0], type(args[0])), args[0], args[1:], kwargs)

@@ -60,15 +60,18 @@ def read_whole(kind: str, generate: Callable[[], T], stand_in: StandIn[T]) -> T:
         return actual
 
 
-def starter() -> Origin | None:
-    """Return the function on whose behalf a task, job, timer or wait is started; None for housekeeping."""
+def starter(depth: int = 1) -> Origin | None:
+    """Return the function on whose behalf a task, job, timer or wait is started; None for housekeeping.
+
+    The search begins `depth` frames up, so a caller can spare it the frames that it knows to be ours.
+    """
     try:
-        frame: FrameType = _getframe(1)
-        found = origin(frame)
+        frame: FrameType = _getframe(depth)
+        found = origins.get(id(frame.f_code)) or origin(frame)
         # Above a callback of the event loop is whoever runs the loop, who has no part in it.
         while found.relays_starts and frame.f_back and found.name != "asyncio.events:Handle._run":
             frame = frame.f_back
-            found = origin(frame)
+            found = origins.get(id(frame.f_code)) or origin(frame)
         # A finaliser, such as one that starts a task to close a client, runs whenever the collector does.
         if found.serves_process or found.code.co_name == "__del__":
             return None

@@ -10,7 +10,8 @@ from unittest import mock
 import pytest
 import wrapt
 
-from otel_replay._boundary import Patcher
+import otel_replay
+from otel_replay._boundary import Patcher, untracked
 
 
 def unwrap(owner, name):
@@ -127,3 +128,19 @@ def test_a_module_whose_import_fails_is_patched_at_the_next_attempt(library):
     assert seen == []
     library(lambda: None)
     assert seen == ["defined"]
+
+
+@pytest.mark.parametrize(
+    ("outside_runs", "outside"),
+    [(True, "wrapper"), (False, "original"), (lambda _: True, "wrapper"), (lambda _: False, "original")],
+)
+def test_a_wrapper_can_be_left_out_where_there_is_no_run(outside_runs, outside):
+    class Shelf:
+        def fetch(self):
+            return "original"
+
+    Patcher("shelf").wrap(Shelf, "fetch", lambda *_: "wrapper", outside_runs=outside_runs)
+    with otel_replay.record():
+        assert Shelf().fetch() == "wrapper"
+        with untracked():
+            assert Shelf().fetch() == outside

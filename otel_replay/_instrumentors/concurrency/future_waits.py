@@ -149,7 +149,7 @@ def install(patch: Patcher) -> None:
     from concurrent import futures
 
     require(futures.Future, "_condition")
-    patch.wrap(futures.Future, "result", _outcome)
-    patch.wrap(futures.Future, "exception", _outcome)
+    patch.wrap(futures.Future, "result", _outcome, outside_runs=False)
+    patch.wrap(futures.Future, "exception", _outcome, outside_runs=False)
     patch.intercept(futures.wait, _wait)
     patch.intercept(futures.as_completed, _as_completed)

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable
+from operator import methodcaller
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -109,7 +110,7 @@ def _create_task(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     # The task that a loop is started with carries on the work of whoever started it.
     if scope is None or not loop.is_running():
         return wrapped(*args, **kwargs)
-    owner = starter()
+    owner = starter(3)  # past this function and `crediting_caller`
     child = scope.child(owner.package) if owner else scope.session.background
     if context := kwargs.get("context"):  # an empty one is how a program sets a task apart
         with contextlib.suppress(RuntimeError):  # the caller's own context, which the task is to share
@@ -169,8 +170,11 @@ def install(loop: Any, patch: Patcher) -> None:
     call_soon.__module__ = loop.__module__  # where pickle is to look for it
     call_soon.__qualname__ = f"{loop.__qualname__}.call_soon"
     patch.set(loop, "call_soon", call_soon)
-    patch.wrap(loop, "call_soon_threadsafe", crediting_caller(_call_soon_threadsafe))
-    patch.wrap(loop, "create_task", crediting_caller(_create_task))
-    patch.wrap(loop, "call_at", crediting_caller(set_timer))
-    patch.wrap(loop, "call_later", crediting_caller(set_timer))
-    patch.wrap(loop, "run_in_executor", _run_in_executor)
+    for name, wrapper in (
+        ("call_soon_threadsafe", _call_soon_threadsafe),
+        ("create_task", _create_task),
+        ("call_at", set_timer),
+        ("call_later", set_timer),
+    ):
+        patch.wrap(loop, name, crediting_caller(wrapper), outside_runs=methodcaller("get_debug"))
+    patch.wrap(loop, "run_in_executor", _run_in_executor, outside_runs=False)

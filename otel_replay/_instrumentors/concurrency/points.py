@@ -29,7 +29,7 @@ class SyncPoint:
 
 def sync_point(scope: Scope, label: Label) -> SyncPoint | None:
     """The task's next sync point with that label, or None if the calling code's waits stay off the tape."""
-    owner = starter()
+    owner = starter(2)
     if owner is None or not owner.records_waits:
         return None
     return SyncPoint(scope, scope.name(label.made_by(owner.package)))

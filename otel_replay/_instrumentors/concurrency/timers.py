@@ -12,7 +12,7 @@ from contextvars import Context, copy_context
 from types import MethodType
 from typing import Any
 
-from otel_replay._boundary import current, enter, untracked
+from otel_replay._boundary import current, enter, leave, untracked
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency.handles import Reaching
 from otel_replay._instrumentors.concurrency.points import SyncPoint, sync_point
@@ -31,7 +31,7 @@ def set_timer(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     if scope is None or len(args) < 2 or not callable(args[1]):
         return wrapped(*args, **kwargs)
-    when, callback, *arguments = args
+    when, callback, arguments = args[0], args[1], args[2:]
     sleeping = getattr(callback, "__name__", None) == SLEEP_CALLBACK
     point = sync_point(scope, Label.SLEEP if sleeping else Label.TIMER)
     if point is None:
@@ -44,9 +44,11 @@ def set_timer(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
             context.run(enter, scope)
     if point.taped:
         return _obey_tape(point, loop, wrapped, when, callback, arguments, context)
-    reaching = Reaching(point, callback)
-    with untracked():  # a loop builds one of `call_at` and `call_later` on the other
-        return wrapped(when, reaching, *arguments, **kwargs | {"context": context})
+    token = enter(None)  # a loop builds one of `call_at` and `call_later` on the other
+    try:
+        return wrapped(when, Reaching(point, callback), *arguments, **kwargs | {"context": context})
+    finally:
+        leave(token)
 
 
 def set_expired_timer(call_soon: Any, loop: Any, callback: Any, context: Context | None) -> Any:
@@ -59,7 +61,7 @@ def set_expired_timer(call_soon: Any, loop: Any, callback: Any, context: Context
     if not point:
         return call_soon(loop, callback, context=context)
     if point.taped:
-        return _obey_tape(point, loop, loop.call_later, 0, callback, [], context or copy_context())
+        return _obey_tape(point, loop, loop.call_later, 0, callback, (), context or copy_context())
     return call_soon(loop, Reaching(point, callback), context=context)
 
 
@@ -69,7 +71,7 @@ def _obey_tape(
     schedule: Callable[..., Any],
     when: float,
     callback: Callable[..., object],
-    arguments: list[Any],
+    arguments: tuple[Any, ...],
     context: Context,
 ) -> Any:
     """Return the handle of a timer that the clock never fires, and call `callback` when the tape says."""

@@ -23,18 +23,20 @@ def _later(chance: Random, last: float | None) -> float:
 class _Stopwatch(Replacement):
     """One of the clocks that only measure elapsed time."""
 
+    __slots__ = ("_kind", "_stand_in")
     reads_values = True
     # A finaliser may read the clock after Python, on its way out, has emptied this module's globals.
     _is_finalizing = staticmethod(sys.is_finalizing)
 
     def __init__(self, original: Callable[[], Any]) -> None:
         super().__init__(original, "time")
-        self._stand_in: Any = wall_clock.later_ns if self.__name__.endswith("_ns") else _later
+        self._kind = original.__name__
+        self._stand_in: Any = wall_clock.later_ns if self._kind.endswith("_ns") else _later
 
     def __call__(self) -> Any:
         actual = self.__wrapped__()
         try:
-            return read(self.__name__, actual, self._stand_in)
+            return read(self._kind, actual, self._stand_in)
         except Exception as error:
             if not self._is_finalizing():
                 fault(error, "a read of the clock")
