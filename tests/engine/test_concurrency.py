@@ -326,14 +326,15 @@ def test_pool_workers_make_200_model_calls_and_each_branch_gets_its_own(tmp_path
         assert len(provider.requests) == 210
 
 
-def test_a_queue_replays_in_its_order_though_a_thread_was_held_up_inside_put(tmp_path):
+@pytest.mark.parametrize("kind", ["Queue()", "Queue(2)", "LifoQueue()"])
+def test_a_queue_replays_in_its_order_though_a_thread_was_held_up_inside_put(tmp_path, kind):
     agent = program(
         tmp_path,
-        """
+        f"""
         import queue, sys
 
         def main():
-            items, held_up, overtaken = queue.Queue(), threading.Lock(), threading.Lock()
+            items, held_up, overtaken = queue.{kind}, threading.Lock(), threading.Lock()
             held_up.acquire(), overtaken.acquire()
 
             def hold_up(frame, event, _):
@@ -349,7 +350,8 @@ def test_a_queue_replays_in_its_order_though_a_thread_was_held_up_inside_put(tmp
 
             thread = threading.Thread(target=first)
             thread.start()
-            held_up.acquire()
+            if not os.environ.get("REPLAYING"):  # where the thread waits for its turn before it gets that far
+                held_up.acquire()
             items.put("second")
             overtaken.release()
             thread.join()

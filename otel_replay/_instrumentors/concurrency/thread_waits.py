@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import queue
 import threading
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from otel_replay._boundary import Patcher, Scope, current, failsafe
+from otel_replay._boundary import Patcher, Scope, current, failsafe, fault, require
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency.choices import SLICE
 from otel_replay._instrumentors.concurrency.points import SyncPoint, sync_point
@@ -17,10 +17,6 @@ EXPIRED: Any = object()
 
 # Waits for so many seconds, or with None for ever. It returns what it waited for, or else EXPIRED.
 Attempt = Callable[[float | None], Any]
-
-_PLAIN_QUEUES = (queue.Queue, queue.LifoQueue, queue.PriorityQueue)
-# Held from a put's position until its item is in, so that the tape has the order that the queue has.
-_put_locks: WeakKeyDictionary[queue.Queue[Any], threading.RLock] = WeakKeyDictionary()
 
 
 def timed(scope: Scope, timeout: float | None, attempt: Attempt) -> Any:
@@ -114,28 +110,61 @@ def _get(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
         except queue.Empty:
             return EXPIRED
 
-    if (item := timed(scope, timeout, attempt)) is EXPIRED:
+    if timeout is None:
+        scope.session.rest(scope)
+        item = wrapped(*args, **kwargs)
+    elif (item := timed(scope, timeout, attempt)) is EXPIRED:
         raise wrapped.raises(queue.Empty())
     if point and not point.taped:
         point.reach()
     return item
 
 
+class _Putting(threading.local):
+    """The sync point of the `put` that this thread is in the middle of recording."""
+
+    point: SyncPoint | None = None
+
+
+_putting = _Putting()
+
+
 def _put(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+    """Take a position before putting. A recording moves it to the moment at which the item lands."""
     scope = current()
-    if scope is None or (point := sync_point(scope, Label.PUT)) is None:
+    point = scope and sync_point(scope, Label.PUT)
+    if not point:
         return wrapped(*args, **kwargs)
-    if point.taped or type(instance) not in _PLAIN_QUEUES or instance.maxsize > 0:  # something may block
-        point.reach()
+    point.reach()
+    _putting.point = None if point.session.replaying else point
+    try:
         return wrapped(*args, **kwargs)
-    with _put_locks.get(instance) or _put_locks.setdefault(instance, threading.RLock()):
-        point.reach()
-        return wrapped(*args, **kwargs)
+    finally:
+        _putting.point = None
+
+
+def _landing(add: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """A queue's `_put`. It runs under the queue's own lock, so positions taken here have the items' order."""
+    putting = _putting  # a finaliser may put an item after Python has emptied this module
+
+    @functools.wraps(add)
+    def land(instance: Any, item: Any) -> None:
+        add(instance, item)
+        if point := putting.point:
+            try:
+                point.reach()
+            except Exception as error:
+                fault(error, "the order of a queue's items", point.session)
+
+    return land
 
 
 def install(patch: Patcher) -> None:
     """Patch the waits of `threading` and `queue`."""
-    patch.wrap(threading.Event, "wait", _event_wait)
-    patch.wrap(threading.Thread, "join", _join)
-    patch.wrap(queue.Queue, "get", _get)
-    patch.wrap(queue.Queue, "put", _put)
+    patch.wrap(threading.Event, "wait", _event_wait, outside_runs=False)
+    patch.wrap(threading.Thread, "join", _join, outside_runs=False)
+    patch.wrap(queue.Queue, "get", _get, outside_runs=False)
+    patch.wrap(queue.Queue, "put", _put, outside_runs=False)
+    for cls in (queue.Queue, queue.LifoQueue, queue.PriorityQueue):
+        require(cls, "_put")
+        patch.set(cls, "_put", _landing(cls._put))
