@@ -56,8 +56,9 @@ class _Sleep(Replacement):
         try:
             self.__wrapped__(min(seconds, 0) if point and point.taped else seconds)
         except BaseException as error:
-            if point and (isinstance(error, KeyboardInterrupt) or from_signal_handler(error)):
-                point.session.mark_inexact("a signal interrupted a sleep, which a replay lets finish")
+            with failsafe("a sleep"):
+                if point and (isinstance(error, KeyboardInterrupt) or from_signal_handler(error)):
+                    point.session.mark_inexact("a signal interrupted a sleep, which a replay lets finish")
             raise
         if point:
             with failsafe("a sleep"):
