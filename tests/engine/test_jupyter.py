@@ -19,7 +19,8 @@ def cell(tmp_path):
     """Runs a cell in a new kernel, and returns what it printed. An error or a warning fails the test."""
     spec = tmp_path / "kernels" / "here"
     spec.mkdir(parents=True)
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    kernels_own = "ignore:There is no current event loop:DeprecationWarning:tornado.ioloop"
+    command = [sys.executable, "-W", kernels_own, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     (spec / "kernel.json").write_text(json.dumps({"argv": command, "display_name": "", "language": "python"}))
     manager = KernelManager(
         kernel_name="here",

@@ -5,6 +5,7 @@ import re
 import socket
 import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -33,9 +34,8 @@ def reckless(tmp_path_factory):
         (folder / name).write_text("kept")
     (folder / "site-packages").mkdir()
     (folder / "site-packages/warms_a_cache.py").write_text("open('cache.txt', 'w').write('warm')")
-    sqlite3.connect(folder / "data/shop.db").executescript(
-        "create table t (a); insert into t values (1)"
-    ).close()
+    with closing(sqlite3.connect(folder / "data/shop.db")) as shop:
+        shop.executescript("create table t (a); insert into t values (1)")
     before = snapshot(folder / "data")
     done = run([sys.executable, Path(__file__).with_name("reckless.py")], folder, env)
     assert done.returncode == 0, done.stderr
