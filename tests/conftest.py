@@ -1,4 +1,4 @@
-"""What holds for every test: a clean environment and a store of its own."""
+"""What holds for every test: a clean environment, a store of its own, and warnings as errors."""
 
 import os
 
@@ -34,6 +34,15 @@ def store(tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_REPLAY_STORE", str(folder))
     monkeypatch.setattr("otel_replay._settings._current", None)
     return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Gives our warning filters to the processes that a quick test, or a fixture that it sets up, starts."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not (item.get_closest_marker("full") or item.get_closest_marker("slow")):
+            patch.setenv("PYTHONWARNINGS", ",".join(item.config.getini("filterwarnings")))
+        return (yield)
 
 
 def pytest_sessionfinish(session):
