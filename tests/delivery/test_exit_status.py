@@ -9,7 +9,7 @@ from otel_replay._storage.store import Store
 from support.delivery import cli, run, script
 
 HELPERS = """
-import argparse, asyncio, contextlib
+import argparse, asyncio, contextlib, gc
 from sys import exit as bound_early
 
 def main(status):
@@ -18,6 +18,7 @@ def main(status):
     return status
 
 def tangled():
+    gc.disable()  # on Python 3.11 the status is unknown if this frame is collected before the exit handlers
     try:
         1 / main(0)
     except ZeroDivisionError as error:
