@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import signal
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import PIPE, Process, create_subprocess_exec, create_subprocess_shell
 from functools import partial
 from typing import Any
 
@@ -139,6 +139,6 @@ def install(patch: Patcher) -> None:
     """Patch the two functions with which asyncio starts a process."""
     require(asyncio.StreamReader, "_wait_for_data", "_buffer")
     require(Process, "_transport")
-    require_parameters(asyncio.subprocess.create_subprocess_shell, *_SHELL_OPTIONS)
-    patch.intercept(asyncio.subprocess.create_subprocess_exec, partial(_create, False))
-    patch.intercept(asyncio.subprocess.create_subprocess_shell, partial(_create, True))
+    require_parameters(create_subprocess_shell, *_SHELL_OPTIONS)
+    patch.intercept(create_subprocess_exec, partial(_create, False))
+    patch.intercept(create_subprocess_shell, partial(_create, True))
