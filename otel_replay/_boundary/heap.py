@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, TypeVar
 
+import wrapt
+
 T = TypeVar("T")
 
 _CHUNK = 512  # objects whose references are searched in one native call
@@ -35,7 +37,7 @@ class Heap:
                 chunk = self._frozen[start : start + _CHUNK]
                 if refers_to(wanted, *chunk):
                     found += chunk
-        return [holder for holder in found if refers_to(wanted, holder)]
+        return [holder for holder in (*found, *self._missed_proxies) if refers_to(wanted, holder)]
 
     def instances(self, cls: type[T]) -> list[T]:
         """Each object whose class is exactly `cls`."""
@@ -43,6 +45,11 @@ class Heap:
         if gc.get_freeze_count() and not any(each is vars(sys) for each in gc.get_referrers(sys.flags)):
             found += [each for each in self._frozen if type(each) is cls]
         return found
+
+    @functools.cached_property
+    def _missed_proxies(self) -> list[Any]:
+        """The function wrappers of wrapt 1.x, which a search for what they wrap does not find."""
+        return self.instances(wrapt.FunctionWrapper) if vars(wrapt)["__version__"].startswith("1.") else []
 
     @functools.cached_property
     def _frozen(self) -> list[Any]:
