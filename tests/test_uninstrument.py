@@ -61,3 +61,28 @@ def test_everything_that_was_replaced_is_put_back(tmp_path):
     during, after, threads, same_reducers = json.loads(done.stdout.splitlines()[-1])
     assert {"Thread.start", "time.monotonic", "uuid.uuid4.__code__", "socket.sendall"} <= set(during)
     assert (after, threads, same_reducers) == ([], [], True)
+
+
+def test_it_returns_while_another_thread_is_inside_an_older_sqlite_connection(tmp_path):
+    source = """
+        import faulthandler, sqlite3, threading
+        import otel_replay
+
+        faulthandler.dump_traceback_later(60, exit=True)
+        db = sqlite3.connect(":memory:", check_same_thread=False)
+        inside, done = threading.Event(), threading.Event()
+        db.create_function("pause", 0, lambda: inside.set() or done.wait())
+        with otel_replay.record() as run:
+            pass
+        with otel_replay.replay(run.trace_id):
+            pass
+        thread = threading.Thread(target=db.execute, args=["select pause()"])
+        thread.start()
+        inside.wait()
+        otel_replay.uninstrument()
+        done.set()
+        thread.join()
+        db.close()
+    """
+    done = Program(tmp_path, source).python("agent.py")
+    assert (done.returncode, done.stderr) == (0, "")

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import gc
 import sqlite3
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from otel_replay._boundary import Abort, Patcher, replaying
+from otel_replay._boundary import Abort, Patcher, replaying, untracked
 from otel_replay._boundary.heap import Heap
 from otel_replay._instrumentors.common.uncaptured import refuse
 from otel_replay._instrumentors.sql.sqlite_connection import Connection
@@ -58,10 +59,34 @@ def watch(connection: sqlite3.Connection) -> None:
 
 
 def _release_all() -> None:
+    """Take the watchers off, but for those of connections that another thread may be using.
+
+    Such a thread holds SQLite's lock while it waits for the GIL to call the watcher, and changing the
+    callback holds the GIL while it waits for that lock.
+    """
     for connection in _unreached():
-        if watcher := _watcher_of(connection):
+        if (watcher := _watcher_of(connection)) and not _is_shared(connection):
             with suppress(sqlite3.ProgrammingError):
                 sqlite3.Connection.set_trace_callback(connection, watcher.displaced)
+
+
+def _is_shared(connection: sqlite3.Connection) -> bool:
+    """Whether there are other threads, and the connection lets them in. It tells that only by refusing."""
+    if threading.active_count() == 1:
+        return False
+    refused = threading.Event()
+
+    def knock() -> None:
+        try:
+            sqlite3.Connection.cursor(connection)
+        except sqlite3.ProgrammingError:
+            refused.set()
+
+    thread = threading.Thread(target=knock)
+    with untracked(), suppress(RuntimeError):  # Python starts no thread while it exits
+        thread.start()
+        thread.join()
+    return not refused.is_set()
 
 
 def _watcher_of(connection: sqlite3.Connection) -> _Watcher | None:
