@@ -1,6 +1,7 @@
 """What holds for every test: a clean environment, a store of its own, and warnings as errors."""
 
 import os
+import signal
 
 import pytest
 
@@ -25,6 +26,13 @@ def environment(tmp_path_factory):
         patch.setenv("OTEL_REPLAY_FAULTS", "raise")
         patch.setenv("OTEL_REPLAY_STORE", str(tmp_path_factory.mktemp("fixtures") / "store"))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interrupts():
+    """A shell's background job ignores SIGINT, and so would the children that tests interrupt."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
