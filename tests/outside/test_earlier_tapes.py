@@ -1,4 +1,4 @@
-"""Tapes from the release that read rows ahead and listed generators of parameters still replay."""
+"""Tapes of release 0.1.0, which hold SQL rows and parameters in other batches, still replay."""
 
 from pathlib import Path
 
