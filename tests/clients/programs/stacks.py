@@ -192,7 +192,7 @@ async def _through_aiohttp():
                 whole += chunk
                 if ended:
                     sizes.append(len(whole))
-            return sizes
+            return sorted(set(sizes))  # aiohttp tells of the last end twice if the stream's end comes late
 
     form = aiohttp.FormData()
     form.add_field("file", io.BytesIO(b"\0\xff"), filename="a.bin")

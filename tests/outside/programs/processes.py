@@ -165,7 +165,9 @@ async def case_async_streams_know_that_the_process_has_gone():
     await process.wait()
     while not (process.stdout.at_eof() and process.stdin.is_closing()):
         await asyncio.sleep(0.01)
-    try:
-        process.terminate()
-    except ProcessLookupError as error:
-        return error, await process.stdout.read()
+    while True:  # asyncio lets go of the process a few turns of its loop after the pipes have closed
+        try:
+            process.terminate()
+        except ProcessLookupError as error:
+            return error, await process.stdout.read()
+        await asyncio.sleep(0.01)
