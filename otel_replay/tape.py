@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-__all__ = ["Failure", "Outcome", "RunKind", "Step", "Tape"]
+__all__ = ["Failure", "Outcome", "Output", "OutputKind", "RunKind", "Step", "Tape"]
+
+FORMAT = 2  # of the tapes that this release writes
 
 Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
 
@@ -34,6 +36,14 @@ class Note(StrEnum):
     REQUEST_BODY = "request_body"
     RESPONSE = "response"
     RESPONSE_BODY = "response_body"
+
+
+class OutputKind(StrEnum):
+    """What sort of thing a program put out."""
+
+    STDOUT = "stdout"
+    FILE = "file"
+    EXCEPTION = "exception"  # one that it handled, and logged or put on a span
 
 
 # How a step ended: with its last part; by raising `error`; cancelled while it waited; closed by the
@@ -75,6 +85,8 @@ class Step:
         http: Whether `parts` are an HTTP response's head and then the chunks of its body.
         partial: Whether the call failed before all of its body was sent.
         read_only: Whether it has no side effect, so that a loose replay or a fork may run it for real.
+        context: What else tells two calls apart, as a JSON object: the `self` of a tool, the working
+            folder of a command, the database of a query. It is empty if there is nothing, and in format 1.
         changed: The arguments that a tool changed, stored as they were afterwards.
         task: The name of the task or thread that made the call. The run's first task is "".
         inner: The name of the task in which a tool's body ran.
@@ -97,6 +109,7 @@ class Step:
     http: bool = False
     partial: bool = False
     read_only: bool = False
+    context: bytes = b""
     changed: bytes = b""
     task: str = ""
     inner: str = ""
@@ -132,6 +145,25 @@ class Reads:
     reader: str
     shape: int
     values: list[Any]
+
+
+@dataclass(slots=True)
+class Output:
+    """One thing that the run's own code put out, which a replay has to put out too. It is redacted.
+
+    Attributes:
+        kind: "stdout", "file" or "exception".
+        name: Which one of its kind it is: a file's path, or an exception's class.
+        content: What is compared: the text, a description of what became of the file, or the message.
+        site: The place in the user's code, such as "agent.py:41 in plan". It is not compared.
+        source: For an exception, the package that reported it, or "" for the user's own code.
+    """
+
+    kind: OutputKind
+    name: str
+    content: str
+    site: str = ""
+    source: str = ""
 
 
 @dataclass(slots=True)
@@ -176,6 +208,7 @@ class Tape:
         sync_points: The place in the run's order of each timer and job, or 0 for one never reached.
         notes: Data about the run as a whole, by name, such as its "arguments" or its web "request".
         gaps: What could not be recorded, each as a clause. A tape with any does not replay exactly.
+        outputs: What the program put out beside its steps and its result. Format 1 has none.
         outcome: How the run ended, or None if the tape was never closed.
         command: The command line of the recorded process.
         directory: The working folder of that process.
@@ -185,6 +218,7 @@ class Tape:
         time_zone: The name of the local time zone.
         utc_offset: That zone's offset when the run started, in seconds east of UTC.
         forked_from: The id of the trace whose replay this run records, or "".
+        format: The version of the format in which it was stored.
         own: Whether it was read from the user's own store, so that its command may be run again.
     """
 
@@ -199,6 +233,7 @@ class Tape:
     sync_points: dict[str, int] = field(default_factory=dict, repr=False)
     notes: dict[str, bytes] = field(default_factory=dict, repr=False)
     gaps: list[str] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list, repr=False)
     outcome: Outcome | None = None
     command: list[str] = field(default_factory=list)
     directory: str = ""
@@ -208,6 +243,7 @@ class Tape:
     time_zone: str = ""
     utc_offset: int = 0
     forked_from: str = ""
+    format: int = FORMAT
     own: bool = False
 
     @property

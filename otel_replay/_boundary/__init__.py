@@ -7,6 +7,7 @@ from otel_replay._boundary.calls import aperform, begin, perform, tool_call
 from otel_replay._boundary.callsite import Role, classify
 from otel_replay._boundary.descriptions import RAW, VALUE, Call, Form
 from otel_replay._boundary.faults import Original, afail_open, fail_open, failsafe, fault
+from otel_replay._boundary.gaps import note_gap
 from otel_replay._boundary.patching import Patcher
 from otel_replay._boundary.rebinding import Replacement
 from otel_replay._boundary.requirements import require, require_parameters
@@ -50,6 +51,7 @@ __all__ = [
     "fault",
     "guarding",
     "leave",
+    "note_gap",
     "perform",
     "process_scope",
     "read",

@@ -14,12 +14,14 @@ T = TypeVar("T")
 
 @dataclass(slots=True)
 class Call:
-    """A step that is about to be made. A replay finds it again by `kind`, `name`, `target` and `body`.
+    """A step that is about to be made. A replay finds it again by `kind`, `name`, `target`, `body`
+    and `context`.
 
     `kind` is "model", "tool", "http", "process", "sql" or a word of your own. Only the body of a
     "tool" makes further steps. `name` is what people see, and what `live=` and `step_into=` select,
     such as "chat gpt-4o". `target` is where the call goes, such as "POST /v1/chat/completions".
     `body` is the request. Give JSON where you can, so that a report can name the field that differs.
+    `context` is a JSON object of whatever else tells two calls apart, such as a working folder.
     With `read_only`, a loose or forked replay may make the call for real.
 
     `arguments` are a tool's arguments by name; a replay repeats what the tool changed in them. With
@@ -48,6 +50,7 @@ class Call:
     facts: Callable[[bytes], Attributes] | None = None
     dummy: Sequence[bytes] | None = None
     dropped: Sequence[bytes] | None = None
+    context: bytes = b""
 
 
 @dataclass(slots=True, frozen=True)

@@ -1,13 +1,15 @@
-"""Exceptions and results in the form that a tape keeps and a replay compares."""
+"""Exceptions, results and outputs in the form that a tape keeps and a replay compares."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from otel_replay import _codec as codec
+from otel_replay._boundary.faults import failsafe
+from otel_replay._boundary.session import Session
 from otel_replay._data.signals import from_signal_handler
 from otel_replay._redaction import Redactor
-from otel_replay.tape import Failure, Outcome
+from otel_replay.tape import Failure, Outcome, Output
 
 NO_RESULT: Any = object()
 
@@ -43,3 +45,20 @@ def outcome(error: BaseException | None, failed: bool, result: Any, redactor: Re
     if error is not None and is_failure(error):
         return Outcome(True, redacted(failure(error), redactor))
     return Outcome(failed, None, None if result is NO_RESULT else redactor.data(codec.key(result)))
+
+
+def outputs(session: Session) -> list[Output]:
+    """Return all that a run which is ending has put out. It is not redacted yet."""
+    found: list[Output] = []
+    for collector in list(session.collectors.values()):
+        with failsafe("what the program put out", session):
+            found += collector.outputs()
+    return found
+
+
+def redacted_outputs(found: list[Output], redactor: Redactor) -> list[Output]:
+    """Return the outputs without their secrets."""
+    redact = redactor.text
+    return [
+        Output(each.kind, redact(each.name), redact(each.content), each.site, each.source) for each in found
+    ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, TypeVar
 
@@ -11,7 +11,7 @@ from otel_replay._boundary.callsite import Origin
 from otel_replay._boundary.descriptions import VALUE, Call, Form
 from otel_replay._data.tasks import child_name, root_of
 from otel_replay.errors import Abort, OtelReplayError
-from otel_replay.tape import RunKind, Step
+from otel_replay.tape import FORMAT, Output, RunKind, Step
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle
@@ -47,6 +47,16 @@ class OpenStep(Protocol):
         """Say that the program wants no more parts. This is harmless after the step has ended."""
 
 
+class Collector(Protocol):
+    """Follows what one run puts out of some kind. `Session.collector` makes one for each run."""
+
+    def outputs(self) -> Iterable[Output]:
+        """Return what the run has put out, unredacted. It is called once, untracked, as the run ends."""
+
+
+C = TypeVar("C", bound=Collector)
+
+
 class Session:
     """One recording or replay, as instrumentors see it. This base keeps and decides nothing.
 
@@ -61,6 +71,15 @@ class Session:
     patience = 0.0  # seconds that a replay waits for what the recording had by now
     ended = False  # it has ended, and code that is left over belongs to the process again
     background: Scope | None = None  # for threads that serve the process: exporters, pool workers
+    format = FORMAT  # of its tape. A replay of an older one must not ask for what that can't hold.
+
+    def __init__(self) -> None:
+        self.collectors: dict[type[Any], Any] = {}
+
+    def collector(self, kind: type[C]) -> C:
+        """Return the run's one collector of that class, which is made without arguments at first use."""
+        found: C = self.collectors.get(kind) or self.collectors.setdefault(kind, kind())
+        return found
 
     def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
         """Start a step of the task `scope`. `site` is where the user's code made the call."""

@@ -17,6 +17,7 @@ from otel_replay._api.player import Player
 from otel_replay._boundary import process_scope, untracked
 from otel_replay._boundary.tracebacks import users_part
 from otel_replay._cli.launch import say
+from otel_replay._cli.stops import Stops
 from otel_replay._cli.verdicts import Verdict
 from otel_replay._exit import hooks
 from otel_replay._exit import status as exit_status
@@ -41,8 +42,7 @@ class ReplayedProcess:
         self.player.quiet = True
         self.player.tape.notes[Note.RELAUNCH] = b"true"  # a fork's command is this process's own
         self._loose = bool(replace) or plan["options"]["match"] != "strict"
-        self._pdb: bool = plan["pdb"]
-        self._breaks: list[int] = plan["break_at"]
+        self._stops = Stops(self.player, plan, self._quit)
         self._debugged: object = None
         self._pid = os.getpid()
         self._ending = threading.RLock()
@@ -53,7 +53,6 @@ class ReplayedProcess:
         """Start the replay. It is judged when the process ends."""
         ReplayedProcess.current = self
         self.player.on_step, self.player.on_error = self._on_step, self._on_error
-        self.player.on_failure = self._on_failure
         self._shorten_tracebacks()
         hooks.at_process_end(self._finish)
         self.player.start(process=True)
@@ -65,16 +64,7 @@ class ReplayedProcess:
 
     def _on_step(self, step: Step) -> None:
         exit_status.look_at_program()
-        if step.number in self._breaks:
-            say(f"before step {step.number} of {len(self.player.tape)}: {step.label}")
-            _debugger().stop(self._quit)
-
-    def _on_failure(self, error: BaseException) -> None:
-        # `except Exception: sys.exit(1)` is a failure whose cause is still there to look at.
-        cause = error.__context__ if isinstance(error, SystemExit) else error
-        if self._pdb and isinstance(cause, Exception) and type(cause).__name__ != "BdbQuit":
-            say(f"the run failed with {type(cause).__name__}: {cause}")
-            _debugger().post_mortem(cause)
+        self._stops.before_step(step)
 
     def _on_error(self, error: OtelReplayError) -> None:
         if isinstance(error, Diverged) and _run_is_over():
@@ -83,12 +73,12 @@ class ReplayedProcess:
             text = f"{self.player.report}\nThe program was stopped at its first call after the recorded run."
             self.stop(text, int(bool(outcome and outcome.failed)))
         self._write(str(error), error.exit_status)  # in case the program never reaches its end
-        if self._pdb:
+        if self._stops.pdb:
             say(str(error))
             self._debugged = error
             self._write("", error.exit_status)
-            _debugger().stop(self._quit)
-        if not (self._pdb or self._breaks or "pydevd" in sys.modules or sys.gettrace()):
+            self._stops.stop()
+        if not (self._stops.pdb or self._stops.breaks or "pydevd" in sys.modules or sys.gettrace()):
             _thread.start_new_thread(self._end_soon, ())
 
     def _quit(self) -> NoReturn:
@@ -187,12 +177,6 @@ def _run_is_over() -> bool:
 
 def _by_entry() -> bool:
     return "otel_replay._cli.entry" in sys.orig_argv
-
-
-def _debugger() -> Any:
-    with untracked():  # pdb is slow to import, and most replays never need it
-        from otel_replay._cli import debugger
-    return debugger
 
 
 def _exit(status: int) -> NoReturn:

@@ -14,6 +14,9 @@ class ProtectedPaths:
     def __init__(self) -> None:
         self.new: set[str] = set()
 
+    def close(self) -> None:
+        """Say that the replay has ended."""
+
     def protects(self, path: str) -> bool:
         """Tell whether `path` was there before the replay, outside temporary folders and bytecode."""
         if not os.path.lexists(path) or path in self.new:

@@ -25,13 +25,26 @@ class Dropped(ConnectionRefusedError):
 
 
 class Guard:
-    """The guard of one replay. It lets through the effects in `allow`, and calls `refuse` for the rest."""
+    """The guard of one replay. It lets through the effects in `allow`, and calls `refuse` for the rest.
 
-    def __init__(self, allow: frozenset[Effect], refuse: Callable[[Refused], NoReturn]) -> None:
+    `mark_inexact` adds a clause to the reasons why the replay is not exact.
+    """
+
+    def __init__(
+        self,
+        allow: frozenset[Effect],
+        refuse: Callable[[Refused], NoReturn],
+        mark_inexact: Callable[[str], None],
+    ) -> None:
+        self.mark_inexact = mark_inexact
         self.allow = allow
         self.refuse = refuse
         self.paths = ProtectedPaths()
         self.accepted: set[object] = set()  # connections that others made to the replayed program
+
+    def close(self) -> None:
+        """Say that the replay has ended."""
+        self.paths.close()
 
     def check(self, effect: Effect, action: str) -> None:
         """Return if the calling code may do `action`, and raise if not. Telemetry finds the network down."""

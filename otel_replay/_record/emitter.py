@@ -146,6 +146,8 @@ class Emitter:
             if event.notes or event.gaps:
                 event.notes = {name: scrubber.redactor.data(note) for name, note in event.notes.items()}
                 event.gaps = list(map(scrubber.redactor.text, event.gaps))
+            if event.outputs:
+                event.outputs = outcomes.redacted_outputs(event.outputs, scrubber.redactor)
             if step and call:
                 scrubber.request(step, call)
                 return writer.write(event, length, lambda: scrubber.result(step, call))
@@ -154,10 +156,11 @@ class Emitter:
             what = f"step {step.number}" if step else "part of the run"
             fault(error, what)
             # What may not have been redacted is withheld. The step keeps its place, so replay can name it.
-            event.notes, event.gaps = {}, [gap(error, what)]
+            event.notes, event.outputs, event.gaps = {}, [], [gap(error, what)]
             if step:
                 step.read_segments, step.partial, step.ending = list, True, "lacking"
                 step.parts, step.positions, step.changed, step.error = [], step.positions[:1], b"", None
+                step.context = b""
             return writer.write(event, length)
 
     def _span(self, step: Step | None) -> Span:

@@ -33,6 +33,7 @@ class Journal(Session):
     """
 
     def __init__(self, emitter: Emitter) -> None:
+        super().__init__()
         self.emitter = emitter
         self._epoch = emitter.header.start_ns - perf_counter_ns()
         self._ticks = itertools.count(1)
@@ -168,6 +169,7 @@ class Journal(Session):
         self.emitter.forget()
         for held in (self._open, self._values, self._sync_points, self._notes, self._finished):
             held.clear()
+        self.collectors.clear()
 
 
 def _take(items: deque[T]) -> list[T]:

@@ -34,6 +34,8 @@ class Scrubber:
             known = self._describe(call)
         _, step.name, step.target, attributes = known
         step.attributes, step.partial = attributes.copy(), call.partial
+        if call.context:
+            step.context = self.redactor.data(call.context)
 
     def _describe(self, call: Call) -> tuple[Attributes | None, str, str, Attributes]:
         """Redact a call's name, target and attributes, and remember them for the next such call."""

@@ -93,7 +93,9 @@ class Recording(Journal):
             copy = dataclasses.replace(step, number=numbers[step.number], parent=numbers[step.parent])
             copy.positions = [moved[at] for at in step.positions]
             copy.start_ns = copy.end_ns = now
-            call = Call(step.kind, step.name, step.target, step.body, partial=step.partial)
+            call = Call(
+                step.kind, step.name, step.target, step.body, partial=step.partial, context=step.context
+            )
             self.emitter.emit(Event(copy), call)
 
     def keep(self) -> None:
@@ -138,7 +140,9 @@ class Recording(Journal):
                 try:
                     if not self.emitter.dormant:
                         self._drain()
+                        outputs = outcomes.outputs(self)
                         event = self._event()
+                        event.outputs = outputs
                         event.end_ns = self._epoch + perf_counter_ns()
                         failed = failed or self._failed
                         self.emitter.close(event, self.name, self._steps, error, failed, result)

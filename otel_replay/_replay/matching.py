@@ -55,7 +55,8 @@ class Matcher:
     A level is the number of the tool whose body made a step, or 0 for the run's own code.
     """
 
-    def __init__(self, steps: list[Step], redactor: Redactor) -> None:
+    def __init__(self, steps: list[Step], redactor: Redactor, tape_format: int) -> None:
+        self._has_contexts = tape_format > 1
         self.redactor = redactor
         self.used: defaultdict[int, list[Step]] = defaultdict(list)
         self._by_level: defaultdict[int, dict[int, Step]] = defaultdict(dict)
@@ -97,9 +98,10 @@ class Matcher:
         call = request.call
         first = next(self.unused(task, level), None)
         same = first and (first.kind, first.name, first.target) == (call.kind, call.name, call.target)
-        if first and same and self.body(first) == call.body:
+        if first and same and self.body(first) == call.body and self._same_context(first, request):
             return first
         alike = [step for step in self.unused(task, level) if step.kind == call.kind]
+        alike = [step for step in alike if step.ending == "lacking" or self._same_context(step, request)]
         for step in alike:
             if (step.name, step.target) == request.labels and self._equal(step, request):
                 return step
@@ -108,6 +110,10 @@ class Matcher:
                 return step
         # The recorder failed on this one and withheld even its key.
         return next((s for s in alike[:1] if s.ending == "lacking" and not s.name), None)
+
+    def _same_context(self, step: Step, request: CallKey) -> bool:
+        context = request.call.context
+        return not self._has_contexts or step.context in (context, self.redact(context))
 
     def _equal(self, step: Step, request: CallKey) -> bool:
         if step.partial:

@@ -45,7 +45,8 @@ class Replay(Session):
     replaying = True
 
     def __init__(self, tape: Tape, options: Options, rules: Rules, record: Callable[[], Rerecording]) -> None:
-        self.tape = tape
+        super().__init__()
+        self.tape, self.format = tape, tape.format
         self.trace_id = tape.trace_id
         self.offline = not options.may_go_live
         self.patience = stall_limit()
@@ -60,7 +61,7 @@ class Replay(Session):
         self._record = record
         self._steps, self._levels = _reachable(tape, options)
         self.status = Status(tape, len(self._steps), self._wake)
-        self._guard = Guard(options.allow, self.status.abort)
+        self._guard = Guard(options.allow, self.status.abort, self.mark_inexact)
         self._background = _BackgroundSession(self)
         self.background = self._background.background
         self._lock = threading.RLock()
@@ -69,7 +70,7 @@ class Replay(Session):
     def _start(self) -> None:
         """Make every part that keeps a place on the tape, at the tape's start."""
         tape, options, levels = self.tape, self.options, self._levels
-        self.matcher = Matcher(self._steps, Redactor(self._rules))
+        self.matcher = Matcher(self._steps, Redactor(self._rules), tape.format)
         sync_points = {point: at for point, at in tape.sync_points.items() if root_of(point) in levels}
         self._pacer = Pacer(
             self._steps, sync_points, self.patience, self._stuck, self.mark_inexact, Scope(self, "waiting")
@@ -101,6 +102,7 @@ class Replay(Session):
             self._rerecording.abandon()
         self.root.restart()
         self.status.restart()
+        self.collectors.clear()
         self._start()
         return True
 
@@ -290,6 +292,7 @@ class Replay(Session):
         """Cancel the tasks that still wait, refuse their further calls, and free the background threads."""
         self.status.closed = self._background.ended = True
         self._pacer.end(cancel=True)
+        self._guard.close()
 
 
 def _reachable(tape: Tape, options: Options) -> tuple[list[Step], dict[str, int]]:
@@ -313,8 +316,9 @@ class _BackgroundSession(Session):
     replaying = True
 
     def __init__(self, replay: Session) -> None:
+        super().__init__()
         self._replay = replay
-        self.trace_id, self.offline = replay.trace_id, replay.offline
+        self.trace_id, self.offline, self.format = replay.trace_id, replay.offline, replay.format
         self.background = Scope(self)
 
     def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:

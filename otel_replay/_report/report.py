@@ -24,6 +24,7 @@ class Report:
         divergences: Every departure from the tape, also those that the replay tolerated.
         inexact: Every other reason why the replay was not exact, each as a clause.
         redacted: The numbers of the steps whose result or headers hold a placeholder for a secret.
+        guard: Which guard was in force, as a phrase.
         saved_as: The id of the new trace, if the replay went live or had a result replaced.
     """
 
@@ -36,6 +37,7 @@ class Report:
     inexact: list[str] = field(default_factory=list)
     redacted: list[int] = field(default_factory=list)
     saved_as: str | None = None
+    guard: str = "Python's guard"
 
     @property
     def exact(self) -> bool:

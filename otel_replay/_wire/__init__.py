@@ -4,7 +4,6 @@ docs/format.md describes the format.
 """
 
 from otel_replay._wire.pieces import (
-    FORMAT,
     LONGEST_PIECE,
     OUTCOME_ATTRIBUTE,
     PIECES_A_SPAN,
@@ -17,7 +16,6 @@ from otel_replay._wire.reading import RunSpans, runs
 from otel_replay._wire.writing import Event, Writer
 
 __all__ = [
-    "FORMAT",
     "LONGEST_PIECE",
     "OUTCOME_ATTRIBUTE",
     "PIECES_A_SPAN",

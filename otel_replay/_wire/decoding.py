@@ -15,7 +15,7 @@ from otel_replay._wire import pieces
 from otel_replay._wire.bodies import Bodies
 from otel_replay._wire.writing import HEADER_FIELDS
 from otel_replay.errors import DamagedTape, LimitExceeded, NewerFormat
-from otel_replay.tape import Ending, Failure, Outcome, Reads, RunKind, Step, Tape
+from otel_replay.tape import FORMAT, Ending, Failure, Outcome, Output, OutputKind, Reads, RunKind, Step, Tape
 
 T = TypeVar("T")
 
@@ -92,6 +92,8 @@ class _Decoder:
         tape.gaps += [_typed(str, what) for what in fields.get("lacks", ())]
         for name, size in fields.get("notes", {}).items():
             tape.notes[name] = self._blob(size)
+        for kind, *texts in fields.get("outputs", ()):
+            tape.outputs.append(Output(OutputKind(kind), *(_typed(str, text) for text in texts)))
         if "step" in fields:
             tape.steps.append(self._step(fields["step"], span))
         self.count += 1
@@ -137,7 +139,8 @@ class _Decoder:
 
     def _header(self, fields: dict[str, Any]) -> None:
         """Read the run's own fields from its first event."""
-        if fields["format"] > pieces.FORMAT:
+        self.tape.format = _typed(int, fields["format"])
+        if self.tape.format > FORMAT:
             raise NewerFormat("This tape is in a newer format. To replay it, upgrade otel-replay.")
         for name, kind in HEADER_FIELDS.items():
             setattr(self.tape, name, _typed(kind, fields["run"][name]))
@@ -168,6 +171,7 @@ class _Decoder:
             _typed(str, get("target", "")),
             functools.partial(self._bodies.read, number),
             parts=list(map(self._blob, get("parts", ()))),
+            context=self._blob(get("context", 0)),
             changed=self._blob(get("changed", 0)),
             error=self._failure(get("error")),
             ending=fields["ending"],

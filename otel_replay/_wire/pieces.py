@@ -11,7 +11,7 @@ from typing import NamedTuple
 from otel_replay._data.spans import Span
 from otel_replay.errors import DamagedTape, NewerFormat
 
-FORMAT = 1
+_PIECE_FORMAT = 1  # how a piece is spelled, which has a version apart from that of the events in it
 LONGEST_PIECE = 2048
 PIECES_A_SPAN = 100
 
@@ -63,9 +63,9 @@ def parse(value: object) -> Piece:
     place = _PLACE.match(text)
     if place is None:
         version = _VERSION.match(text)
-        if version and int(version[1]) > FORMAT:
+        if version and int(version[1]) > _PIECE_FORMAT:
             raise NewerFormat(
-                f"This tape is in format {version[1]}, and this release reads up to format {FORMAT}. "
+                f"This tape's pieces are in format {version[1]}, which this release can't read. "
                 "To replay it, upgrade otel-replay."
             )
     content = text.encode("ascii", "replace")[:-9]

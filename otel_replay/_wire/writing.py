@@ -10,8 +10,8 @@ import orjson
 import zstandard
 
 from otel_replay._wire.bodies import History
-from otel_replay._wire.pieces import FORMAT, cut
-from otel_replay.tape import Failure, Outcome, Reads, Step, Tape
+from otel_replay._wire.pieces import cut
+from otel_replay.tape import FORMAT, Failure, Outcome, Output, Reads, Step, Tape
 
 HEADER_FIELDS = {
     "name": str,
@@ -40,6 +40,7 @@ class Event:
     sync_points: dict[str, int] = field(default_factory=dict)
     notes: dict[str, bytes] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
     outcome: Outcome | None = None  # closes the tape
     end_ns: int = 0
 
@@ -74,6 +75,8 @@ class Writer:
             fields["lacks"] = event.gaps
         if event.notes:
             fields["notes"] = {name: _blob(blobs, content) for name, content in event.notes.items()}
+        if event.outputs:
+            fields["outputs"] = [(o.kind, o.name, o.content, o.site, o.source) for o in event.outputs]
         try:
             if event.step:
                 fields["step"] = self._step(event.step, blobs, after_body)
@@ -127,6 +130,8 @@ class Writer:
             fields.update(task=step.task, parent=step.parent, partial=step.partial, read_only=step.read_only)
         if step.inner and step.inner != f"s{step.number}":
             fields["inner"] = step.inner
+        if step.context:
+            fields["context"] = _blob(blobs, step.context)
         if step.changed or step.error:
             fields.update(changed=_blob(blobs, step.changed), error=_failure(step.error, blobs))
         return fields

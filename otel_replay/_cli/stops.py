@@ -1,0 +1,45 @@
+"""Decides where `--pdb` and `--break-at` stop a replayed process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from otel_replay._api.player import Player
+from otel_replay._boundary import untracked
+from otel_replay._cli.launch import say
+from otel_replay.tape import Step
+
+
+class Stops:
+    """The stops that the command's `plan` asks for. `end` ends the process, if the user quits."""
+
+    def __init__(self, player: Player, plan: dict[str, Any], end: Callable[[], None]) -> None:
+        self.pdb: bool = plan["pdb"]
+        self.breaks: list[int] = plan["break_at"]
+        self._player = player
+        self._end = end
+        player.on_failure = self._at_failure
+
+    def before_step(self, step: Step) -> None:
+        """Stop if `step`, which is about to be answered, is one to break at."""
+        if step.number in self.breaks:
+            say(f"before step {step.number} of {len(self._player.tape)}: {step.label}")
+            self.stop()
+
+    def stop(self) -> None:
+        """Stop where the user's code is now."""
+        _debugger().stop(self._end)
+
+    def _at_failure(self, error: BaseException) -> None:
+        # `except Exception: sys.exit(1)` is a failure whose cause is still there to look at.
+        cause = error.__context__ if isinstance(error, SystemExit) else error
+        if self.pdb and isinstance(cause, Exception) and type(cause).__name__ != "BdbQuit":
+            say(f"the run failed with {type(cause).__name__}: {cause}")
+            _debugger().post_mortem(cause)
+
+
+def _debugger() -> Any:
+    with untracked():  # pdb is slow to import, and most replays never need it
+        from otel_replay._cli import debugger
+    return debugger

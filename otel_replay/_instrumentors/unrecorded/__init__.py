@@ -1,0 +1,1 @@
+"""Ways to the outside that no step covers."""
