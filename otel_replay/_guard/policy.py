@@ -71,9 +71,9 @@ def _on_whose_account(effect: Effect) -> Role:
         users = callsite.origin(frame).role is Role.USER
         if own_account and not users and (package in _TOOLS or module in _TOOLS):
             return Role.LOOKUP
-        if package in _LOGGERS and not users and effect is not Effect.PROCESSES:
-            # A handler of the user's own may rotate its files too.
-            emitting = frame.f_code.co_name in ("emit", "handle", "doRollover")
+        if package in _LOGGERS and not users and effect is Effect.NETWORK:
+            # A handler of the user's own may send its records too.
+            emitting = frame.f_code.co_name in ("emit", "handle")
             if emitting and frame.f_code.co_qualname != "Logger.handle":
                 return Role.TELEMETRY
             if own_account:

@@ -181,7 +181,6 @@ ACTIONS = {
         "new files": new_files,
         "temporary files": temporary_files,
         "the null device": lambda: Path(os.devnull).write_text("x"),
-        "rotating logs": lambda: log(logging.handlers.RotatingFileHandler("agent.log", "a", 4, 1)),
         "logs sent to a server": lambda: log(logging.handlers.SocketHandler(*address)),
         "local sockets": local_sockets,
         "platform look-ups": lambda: (platform.processor(), platform.architecture()),

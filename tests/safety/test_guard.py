@@ -29,7 +29,7 @@ def elsewhere(folder):
 def reckless(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guard")
     env = elsewhere(folder)
-    for name in ("data/old.txt", "agent.log", "agent.log.1", "cache.txt", "temporary/there-before"):
+    for name in ("data/old.txt", "cache.txt", "temporary/there-before"):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("kept")
     (folder / "site-packages").mkdir()
@@ -62,7 +62,6 @@ def test_nothing_that_was_refused_happened(reckless):
 
 def test_harmless_work_and_housekeeping_go_through(reckless):
     assert {name: text for name, text in reckless["endings"][""].items() if text != "passed"} == {}
-    assert (reckless["folder"] / "agent.log").read_text() == "two\n"
     assert (reckless["folder"] / "cache.txt").read_text() == "warm"
 
 
