@@ -9,22 +9,26 @@ from otel_replay._boundary.faults import failsafe
 from otel_replay._boundary.session import Session
 from otel_replay._data.signals import from_signal_handler
 from otel_replay._redaction import Redactor
-from otel_replay.tape import Failure, Outcome, Output
+from otel_replay.tape import Failure, Outcome, Output, OutputKind
 
 NO_RESULT: Any = object()
 
 _LONGEST_MESSAGE = 2000  # the stored exception has all of it
 
 
-def failure(error: BaseException) -> Failure:
-    """Describe an exception for a tape. It is not redacted yet."""
+def message(error: BaseException) -> str:
+    """Return an exception's message, which is empty if it can't be printed."""
     try:
-        message = str(error)
+        return str(error)
     except Exception as unprintable:
         if from_signal_handler(unprintable):
             raise
-        message = ""
-    return Failure(type(error).__qualname__, message, codec.dumps(error))
+        return ""
+
+
+def failure(error: BaseException) -> Failure:
+    """Describe an exception for a tape. It is not redacted yet."""
+    return Failure(type(error).__qualname__, message(error), codec.dumps(error))
 
 
 def redacted(error: Failure, redactor: Redactor) -> Failure:
@@ -57,8 +61,14 @@ def outputs(session: Session) -> list[Output]:
 
 
 def redacted_outputs(found: list[Output], redactor: Redactor) -> list[Output]:
-    """Return the outputs without their secrets."""
-    redact = redactor.text
-    return [
-        Output(each.kind, redact(each.name), redact(each.content), each.site, each.source) for each in found
-    ]
+    """Return the outputs without their secrets, and with long messages of exceptions cut."""
+    clean = []
+    for each in found:
+        name, content = (redactor.text(_encodable(text)) for text in (each.name, each.content))
+        longest = _LONGEST_MESSAGE if each.kind is OutputKind.EXCEPTION else None
+        clean.append(Output(each.kind, name, content[:longest], each.site, each.source))
+    return clean
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()

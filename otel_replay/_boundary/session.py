@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import Context
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, TypeVar
 
 from otel_replay._boundary.callsite import Origin
 from otel_replay._boundary.descriptions import VALUE, Call, Form
+from otel_replay._boundary.tracebacks import tasks_user_frame
 from otel_replay._data.tasks import child_name, root_of
 from otel_replay.errors import Abort, OtelReplayError
 from otel_replay.tape import FORMAT, Output, RunKind, Step
@@ -71,6 +73,7 @@ class Session:
     patience = 0.0  # seconds that a replay waits for what the recording had by now
     ended = False  # it has ended, and code that is left over belongs to the process again
     background: Scope | None = None  # for threads that serve the process: exporters, pool workers
+    follows_frames = False  # a debugger may want to know which of the user's frames started a task
     format = FORMAT  # of its tape. A replay of an older one must not ask for what that can't hold.
 
     def __init__(self) -> None:
@@ -80,6 +83,10 @@ class Session:
         """Return the run's one collector of that class, which is made without arguments at first use."""
         found: C = self.collectors.get(kind) or self.collectors.setdefault(kind, kind())
         return found
+
+    def compares_stdout(self) -> bool:
+        """Tell whether this is the run of a whole command, so that standard output is its own."""
+        return self.kind is RunKind.COMMAND
 
     def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
         """Start a step of the task `scope`. `site` is where the user's code made the call."""
@@ -177,7 +184,7 @@ class Scope:
     had started before. The run's first task is "", and the body of the tool at step 7 is "s7".
     """
 
-    __slots__ = ("_counts", "jobs", "live", "root", "session", "task")
+    __slots__ = ("_counts", "jobs", "live", "root", "session", "started_in", "task")
 
     def __init__(self, session: Session, task: str = "", live: bool = False) -> None:
         self.session = session
@@ -185,6 +192,7 @@ class Scope:
         self.root = task and root_of(task)  # the tool's body that it lies in, or ""
         self.live = live  # inside a step that a replay runs for real
         self.jobs: dict[int, Scope] = {}  # by thread: its jobs, which may run in a copy of its context
+        self.started_in: FrameType | None = None  # the user's frame that led to it, if frames are followed
         self._counts: dict[str, Iterator[int]] = {}
 
     def name(self, label: str) -> str:
@@ -198,4 +206,7 @@ class Scope:
 
     def child(self, label: str) -> Scope:
         """Return the scope of a task that this one starts."""
-        return Scope(self.session, self.name(label), self.live)
+        child = Scope(self.session, self.name(label), self.live)
+        if self.session.follows_frames:
+            child.started_in = tasks_user_frame() or self.started_in
+        return child

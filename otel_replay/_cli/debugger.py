@@ -11,7 +11,7 @@ from typing import Any
 
 from otel_replay._boundary import callsite, untracked
 from otel_replay._boundary.callsite import Role
-from otel_replay._boundary.tracebacks import users_part
+from otel_replay._boundary.tracebacks import started_in, tasks_user_frame, users_part
 
 
 class _Pdb(pdb.Pdb):
@@ -58,12 +58,14 @@ def _serving(frame: FrameType | None) -> bool:
 def stop(end: Callable[[], None]) -> None:
     """Break where the user's code is, in the IDE that is attached, PYTHONBREAKPOINT's debugger, or pdb.
 
-    `end` ends the process, if the user quits.
+    In a task or thread of a framework's own, that is the user's frame which led to it. `end` ends the
+    process, if the user quits.
     """
-    frame = callsite.user_frame() or sys._getframe(1)
+    running = tasks_user_frame()
+    frame = running or started_in.get() or callsite.user_frame() or sys._getframe(1)
     ide = sys.modules.get("pydevd")
     if ide is not None and ide.get_global_debugger() is not None:
-        ide.settrace(suspend=True, trace_only_current_thread=True, stop_at_frame=frame)
+        ide.settrace(suspend=True, trace_only_current_thread=True, stop_at_frame=running)
     elif os.environ.get("PYTHONBREAKPOINT", "") not in ("", "0", "pdb.set_trace"):
         breakpoint()
     else:

@@ -8,6 +8,8 @@ from typing import Any
 from otel_replay._api.player import Player
 from otel_replay._boundary import untracked
 from otel_replay._cli.launch import say
+from otel_replay._replay.session import Replay
+from otel_replay._report import listeners
 from otel_replay.tape import Step
 
 
@@ -19,7 +21,12 @@ class Stops:
         self.breaks: list[int] = plan["break_at"]
         self._player = player
         self._end = end
+        self._handled: Exception | None = None  # the latest
         player.on_failure = self._at_failure
+        Replay.follows_frames = self.pdb or bool(self.breaks)
+        if self.pdb:
+            listeners.handled.append(self._note_handled)
+            listeners.ended_quietly.append(self._at_quiet_end)
 
     def before_step(self, step: Step) -> None:
         """Stop if `step`, which is about to be answered, is one to break at."""
@@ -37,6 +44,19 @@ class Stops:
         if self.pdb and isinstance(cause, Exception) and type(cause).__name__ != "BdbQuit":
             say(f"the run failed with {type(cause).__name__}: {cause}")
             _debugger().post_mortem(cause)
+        else:
+            self._at_quiet_end(self._player.trace_id)
+
+    def _note_handled(self, trace_id: str, error: Exception) -> None:
+        if trace_id == self._player.trace_id:
+            self._handled = error
+
+    def _at_quiet_end(self, trace_id: str) -> None:
+        """Debug the last exception that the run handled. Earlier ones were mostly retried."""
+        if trace_id == self._player.trace_id and (error := self._handled) is not None:
+            self._handled = None
+            say(f"the run handled {type(error).__name__}: {error}")
+            _debugger().post_mortem(error)
 
 
 def _debugger() -> Any:

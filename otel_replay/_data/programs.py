@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from enum import Enum, auto
 
 from otel_replay.tape import Note, Tape
@@ -17,6 +18,11 @@ class Program(Enum):
     WEB_APPLICATION = auto()  # the command started a server, which would wait for a request
     UNTRUSTED = auto()  # the tape is not from the user's own store, or has no command
     FORKING_SCRIPT = auto()  # the command is the script that forked, and the entry may be a foreign trace's
+
+
+def started_by_entry() -> bool:
+    """Tell whether this process is one that `replay --entry` started."""
+    return ENTRY_MODULE in sys.orig_argv
 
 
 def program_of(tape: Tape) -> Program:

@@ -11,7 +11,11 @@ TRIGGERS = {
     "runtime.uuid_utils": ["uuid_utils.compat"],
     "runtime.timeouts": ["select"],
     "outputs.stdout": ["sys"],
-    "outputs.exceptions": ["traceback"],
+    "outputs.exceptions": [
+        *("logging", "traceback", "loguru._handler", "structlog.processors"),
+        *("opentelemetry.sdk.trace", "opentelemetry.trace.span"),
+        *("starlette.responses", "starlette._exception_handler", "django.http.response", "flask.app"),
+    ],
     "files.files": ["io"],
     "unrecorded.gaps": ["socket"],
     "concurrency.greenlet": ["greenlet"],

@@ -18,7 +18,7 @@ from otel_replay._record.journal import Journal
 from otel_replay._record.steps import RecordedStep
 from otel_replay._settings import Settings
 from otel_replay._wire import Event
-from otel_replay.tape import CALLBACKS, RunKind, Step, Tape
+from otel_replay.tape import CALLBACKS, Output, RunKind, Step, Tape
 
 
 class Recording(Journal):
@@ -98,6 +98,10 @@ class Recording(Journal):
             )
             self.emitter.emit(Event(copy), call)
 
+    def use_format(self, version: int) -> None:
+        """Write the tape in that format. A fork can hold no more than the tape that it copies from."""
+        self.emitter.header.format = version
+
     def keep(self) -> None:
         """Deliver this run whatever its outcome."""
         with self._lock, untracked(), failsafe("the request to keep this run", self):
@@ -122,9 +126,16 @@ class Recording(Journal):
                 _add_note(error, f"To replay this run: otel-replay replay {self.trace_id}")
 
     def close(
-        self, error: BaseException | None = None, failed: bool = False, result: Any = outcomes.NO_RESULT
+        self,
+        error: BaseException | None = None,
+        failed: bool = False,
+        result: Any = outcomes.NO_RESULT,
+        outputs: list[Output] | None = None,
     ) -> None:
-        """End the run and the steps that are still open, and write the end of its tape."""
+        """End the run and the steps that are still open, and write the end of its tape.
+
+        A fork gives `outputs`, which its replay has collected.
+        """
         if self.ended:
             return
         with failsafe("the run's last steps", self):
@@ -140,7 +151,7 @@ class Recording(Journal):
                 try:
                     if not self.emitter.dormant:
                         self._drain()
-                        outputs = outcomes.outputs(self)
+                        outputs = outcomes.outputs(self) if outputs is None else outputs
                         event = self._event()
                         event.outputs = outputs
                         event.end_ns = self._epoch + perf_counter_ns()

@@ -44,6 +44,7 @@ class Options:
             if not any(step.kind == "tool" and _matches(step.name, [pattern]) for step in tape):
                 raise UsageError(f"There is no tool {pattern!r} to step into on this tape.")
         self.replaced = {number: _replaced(tape, number, value) for number, value in (replace or {}).items()}
+        self._entered = _tools_around(tape, [*self.replaced, fork_at or 0]) - self.replaced.keys()
         if self.replaced and fork_at is None and self.match is Match.STRICT:
             fork_at = min(self.replaced) + 1  # what follows another result is bound to differ
         self.fork_at = fork_at
@@ -58,7 +59,18 @@ class Options:
         return call.read_only or asks_only or _matches(call.name, self.live)
 
     def steps_into(self, step: Step) -> bool:
-        return step.kind == "tool" and _matches(step.name, self.step_into)
+        """Tell whether the tool's body runs: it was named, or holds a step to fork at or to replace."""
+        return step.kind == "tool" and (step.number in self._entered or _matches(step.name, self.step_into))
+
+
+def _tools_around(tape: Tape, numbers: list[int]) -> set[int]:
+    """Return the numbers of the tools that those steps lie in, at any depth."""
+    parents = {step.number: step.parent for step in tape}
+    found = set()
+    for number in numbers:
+        while number := parents.get(number, 0):
+            found.add(number)
+    return found
 
 
 def _names(names: Names) -> list[str]:

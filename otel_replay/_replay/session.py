@@ -7,8 +7,19 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from otel_replay._boundary import Call, OpenStep, Scope, Session, StandIn, outcomes, untracked
+from otel_replay._boundary import (
+    Call,
+    OpenStep,
+    Scope,
+    Session,
+    StandIn,
+    outcomes,
+    process_scope,
+    tracebacks,
+    untracked,
+)
 from otel_replay._boundary.callsite import Origin
+from otel_replay._data.programs import started_by_entry
 from otel_replay._data.tasks import root_of
 from otel_replay._guard.policy import Guard
 from otel_replay._redaction import Redactor, Rules
@@ -20,13 +31,13 @@ from otel_replay._replay.series import Series
 from otel_replay._replay.status import Status
 from otel_replay._replay.steps import CannedStep, LiveStep
 from otel_replay._replay.values import Values
-from otel_replay._report import verdict
+from otel_replay._report import listeners, outputs, verdict
 from otel_replay._report.divergence import Reason
 from otel_replay._report.report import Report
 from otel_replay._schedule.order import Waiter
 from otel_replay._schedule.pacing import Pacer, running_loop, stall_limit
-from otel_replay.errors import OtelReplayError
-from otel_replay.tape import RunKind, Step, Tape
+from otel_replay.errors import OtelReplayError, Refused
+from otel_replay.tape import Output, RunKind, Step, Tape
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle
@@ -77,6 +88,8 @@ class Replay(Session):
         )
         self._values = Values(tape, (reads for reads in tape.reads if root_of(reads.task) in levels))
         self._rerecording = self._record() if options.may_go_live or options.replaced else None
+        if self._rerecording:
+            self._rerecording.use_format(tape.format)
         self._chooser = Chooser(self.status, options, self.matcher, self._pacer, levels)
 
     @property
@@ -129,10 +142,16 @@ class Replay(Session):
         if earlier.status.error:
             self.abort(earlier.status.error)
         if not earlier.status.report.exact:
-            self.mark_inexact(f"the script's earlier run {earlier.trace_id} did not replay exactly")
+            self.mark_inexact(f"the script's earlier run {earlier.trace_id} was not exact in its replay")
+
+    def compares_stdout(self) -> bool:
+        recorded = self.tape.kind is RunKind.COMMAND and self.tape.format > 1
+        return recorded and process_scope() is self.root and not started_by_entry()
 
     def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
         """Open the step that answers `call`, or abort the replay if nothing may answer it."""
+        if self.follows_frames:
+            tracebacks.started_in.set(scope.started_in)
         if call.dummy is not None:
             # A call that goes live needs a real token, and the client fetches it beforehand.
             real = self.options.may_go_live and call.read_only
@@ -262,30 +281,40 @@ class Replay(Session):
         with untracked():
             if error and self.on_failure and status.error is None and outcomes.is_failure(error):
                 self.on_failure(error)
+            elif not outcomes.is_failure(error) and not isinstance(status.error, Refused):
+                for listener in listeners.ended_quietly:
+                    listener(self.trace_id)
+            put_out = outcomes.outputs(self)
             if status.error is None:
-                self._judge(error, failed, result)
+                self._judge(error, failed, result, put_out)
             status.run_ended = True
             self._pacer.give_up()
             if self._rerecording and (status.report.live or self.options.replaced):
                 self._rerecording.keep()
-                self._rerecording.close(status.error or error, failed, result)
+                self._rerecording.close(status.error or error, failed, result, put_out)
                 status.report.saved_as = self._rerecording.trace_id
             elif self._rerecording:
                 self._rerecording.abandon()
         if self._on_end:
             self._on_end()
 
-    def _judge(self, error: BaseException | None, failed: bool, result: Any) -> None:
-        """Compare the outcome, the steps and the values with the tape's, and fail where that is due."""
+    def _judge(self, error: BaseException | None, failed: bool, result: Any, put_out: list[Output]) -> None:
+        """Compare the outcome, steps, values and outputs with the tape's, and fail where that is due."""
         if not verdict.is_the_programs(error, self.tape):
             self.mark_inexact("it was interrupted")
             return
-        report = self.report
+        report, tape = self.report, self.tape
         now = outcomes.outcome(error, failed, result, self.matcher.redactor)
         report.unused = self.matcher.left()
         if not self._chooser.forked:
             report.inexact += self._values.departures()
-        if found := verdict.judge(self.tape, report, now, self.options.strict):
+        # What follows a live step or another result is bound to differ.
+        if not (report.live or self.options.replaced):
+            report.compared[:0] = verdict.compared(tape, now, self.compares_stdout())
+            if tape.closed and tape.format > 1:
+                put_out = outcomes.redacted_outputs(put_out, self.matcher.redactor)
+                report.inexact += outputs.differences(tape, put_out, self.compares_stdout(), now.error)
+        if found := verdict.judge(tape, report, now, self.options.strict):
             self.status.fail(found)
 
     def close(self) -> None:

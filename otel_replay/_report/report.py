@@ -24,6 +24,7 @@ class Report:
         divergences: Every departure from the tape, also those that the replay tolerated.
         inexact: Every other reason why the replay was not exact, each as a clause.
         redacted: The numbers of the steps whose result or headers hold a placeholder for a secret.
+        compared: What was compared with the recording, such as "steps" and "standard output".
         guard: Which guard was in force, as a phrase.
         saved_as: The id of the new trace, if the replay went live or had a result replaced.
     """
@@ -37,6 +38,7 @@ class Report:
     inexact: list[str] = field(default_factory=list)
     redacted: list[int] = field(default_factory=list)
     saved_as: str | None = None
+    compared: list[str] = field(default_factory=list)
     guard: str = "Python's guard"
 
     @property
@@ -64,4 +66,6 @@ class Report:
 
     def __str__(self) -> str:
         text = f"Replayed {self.trace_id}{'' if self.exact else ','} {self.summary}"
+        if self.compared:
+            text += f"\n  Compared: {', '.join(self.compared)}.\n  In force: {self.guard}."
         return f"{text}\nSaved as a new trace: {self.saved_as}" if self.saved_as else text

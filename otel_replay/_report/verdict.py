@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from otel_replay._data.text import counted
 from otel_replay._redaction import has_placeholder, placeholders
-from otel_replay._report import divergence
+from otel_replay._report import divergence, outputs
 from otel_replay._report.report import Report
 from otel_replay.errors import Diverged, OtelReplayError, TapeEnded
 from otel_replay.tape import Outcome, RunKind, Step, Tape
@@ -40,13 +40,30 @@ def _same(tape: Tape, recorded: Outcome, now: Outcome, report: Report) -> bool:
             report.inexact.append(
                 f"its {now.error.type} has another message: it was {recorded.error.message}"
             )
+        report.inexact += outputs.hidden("its exception", recorded.error.message.encode(errors="replace"))
         return recorded.error.type == now.error.type
     if now.error:
         # A span that ended in error, or a process seen from inside, does not always show its exception.
         return tape.kind is not RunKind.BLOCK and (recorded.failed or now.error.type == "SystemExit")
     if recorded.error:
         return False
-    return recorded.result is None or now.result is None or recorded.result == now.result
+    if recorded.result is None or now.result is None:
+        return True
+    report.inexact += outputs.hidden("its result", recorded.result)
+    return recorded.result == now.result
+
+
+def compared(tape: Tape, now: Outcome, stdout: bool) -> list[str]:
+    """Return what a replay that ended with `now` is compared in. `stdout` says whether that is among it."""
+    if tape.outcome is None:
+        return ["steps"]
+    if tape.kind in (RunKind.PROCESS, RunKind.COMMAND):
+        ending = "exit status"
+    else:
+        ending = "result" if tape.outcome.result is not None and now.result is not None else "exception"
+    if tape.format == 1:
+        return ["steps", f"{ending} (a tape of format 1 holds no output, files or handled exceptions)"]
+    return ["steps", ending, *(["standard output"] if stdout else []), "files written", "handled exceptions"]
 
 
 def tape_ended(tape: Tape) -> TapeEnded:
@@ -60,7 +77,7 @@ def tape_ended(tape: Tape) -> TapeEnded:
 
 def note_redactions(report: Report, step: Step) -> None:
     """List a step that holds a placeholder. In a result, unlike a header, it makes the replay inexact."""
-    result = b"".join(step.parts[step.http :]) + (step.error.stored if step.error else b"")
+    result = b"".join(step.parts[step.http :]) + step.changed + (step.error.stored if step.error else b"")
     if has_placeholder(result):
         names = ", ".join(dict.fromkeys(placeholders(result)))
         report.inexact.append(f"the result of step {step.number} holds {names} in place of a secret")

@@ -6,7 +6,7 @@ from otel_replay._data.difference import differences, parse
 from otel_replay._data.text import line
 from otel_replay._redaction import has_placeholder
 from otel_replay._replay.session import Replay
-from otel_replay._report import divergence
+from otel_replay._report import divergence, outputs
 from otel_replay._report.divergence import Divergence
 from otel_replay._web.recorded import Answer, Request
 from otel_replay.errors import Diverged
@@ -14,12 +14,16 @@ from otel_replay.errors import Diverged
 
 def compare(replay: Replay, request: Request, recorded: Answer, status: int, body: bytes) -> None:
     """Fail a strict replay if its response is not the recorded one. Any other reports the difference."""
+    replay.report.compared.append("response")
+    if has_placeholder(request.body) or has_placeholder(request.query.encode("latin-1")):
+        replay.mark_inexact("the request holds a placeholder in place of a secret")
     if status != recorded.status:
         found = _other_status(replay, request, recorded.status, status)
     elif recorded.body is None:
         replay.mark_inexact("the response's body was not kept, so only its status was compared")
         return
     elif body == recorded.body or replay.matcher.redactor.same_but_for_secrets(recorded.body, body):
+        replay.report.inexact += outputs.hidden("the response", recorded.body)
         return
     else:
         found = _other_body(replay, recorded.body, body)

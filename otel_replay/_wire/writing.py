@@ -11,7 +11,7 @@ import zstandard
 
 from otel_replay._wire.bodies import History
 from otel_replay._wire.pieces import cut
-from otel_replay.tape import FORMAT, Failure, Outcome, Output, Reads, Step, Tape
+from otel_replay.tape import Failure, Outcome, Output, Reads, Step, Tape
 
 HEADER_FIELDS = {
     "name": str,
@@ -65,7 +65,7 @@ class Writer:
         blobs: list[bytes] = []
         fields: dict[str, Any] = {}
         if not self._count:
-            fields["format"] = FORMAT
+            fields["format"] = self._header.format
             fields["run"] = {name: getattr(self._header, name) for name in HEADER_FIELDS}
         if event.reads:
             fields["reads"] = [(r.kind, r.task, r.reader, r.shape, r.values) for r in event.reads]
@@ -75,7 +75,7 @@ class Writer:
             fields["lacks"] = event.gaps
         if event.notes:
             fields["notes"] = {name: _blob(blobs, content) for name, content in event.notes.items()}
-        if event.outputs:
+        if event.outputs and self._header.format > 1:
             fields["outputs"] = [(o.kind, o.name, o.content, o.site, o.source) for o in event.outputs]
         try:
             if event.step:
@@ -130,7 +130,7 @@ class Writer:
             fields.update(task=step.task, parent=step.parent, partial=step.partial, read_only=step.read_only)
         if step.inner and step.inner != f"s{step.number}":
             fields["inner"] = step.inner
-        if step.context:
+        if step.context and self._header.format > 1:
             fields["context"] = _blob(blobs, step.context)
         if step.changed or step.error:
             fields.update(changed=_blob(blobs, step.changed), error=_failure(step.error, blobs))
