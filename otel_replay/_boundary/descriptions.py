@@ -21,12 +21,14 @@ class Call:
     "tool" makes further steps. `name` is what people see, and what `live=` and `step_into=` select,
     such as "chat gpt-4o". `target` is where the call goes, such as "POST /v1/chat/completions".
     `body` is the request. Give JSON where you can, so that a report can name the field that differs.
-    `context` is a JSON object of whatever else tells two calls apart, such as a working folder.
+    `context` is a JSON object of whatever else tells two calls apart, such as a working folder. Its
+    fields have to be equal, but one named like "?schema" only if both calls have it. One named like
+    "~server" may have another value on replay, as long as old and new values pair off one to one.
     With `read_only`, a loose or forked replay may make the call for real.
 
     `arguments` are a tool's arguments by name; a replay repeats what the tool changed in them. With
     `http`, the result's parts are a response's head and then the chunks of its body. `headers` are
-    never stored: they only tell the redactor which credentials to remove elsewhere. `partial` says
+    not stored: they only tell the redactor which credentials to remove elsewhere. `partial` says
     that `body` is only as much as was sent before the call failed.
 
     `attributes` go on the step's span. They are never changed, so calls may share them. `facts` makes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import Context
 from types import FrameType
@@ -78,6 +79,14 @@ class Session:
 
     def __init__(self) -> None:
         self.collectors: dict[type[Any], Any] = {}
+        self.note_folder()
+
+    def note_folder(self) -> None:
+        """Take the working folder for the run's own, to which the paths in a call's context are relative."""
+        try:
+            self.folder = os.getcwd()
+        except OSError:  # it has been deleted
+            self.folder = ""
 
     def collector(self, kind: type[C]) -> C:
         """Return the run's one collector of that class, which is made without arguments at first use."""

@@ -116,6 +116,7 @@ class Replay(Session):
         self.root.restart()
         self.status.restart()
         self.collectors.clear()
+        self.note_folder()
         self._start()
         return True
 
