@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -10,6 +11,8 @@ from otel_replay._data.difference import Difference
 from otel_replay._data.text import line
 from otel_replay._redaction import placeholders
 from otel_replay.tape import Failure, Output, OutputKind, Tape
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def differences(tape: Tape, now: list[Output], stdout: bool, error: Failure | None) -> Iterator[str]:
@@ -69,18 +72,17 @@ def _exceptions(tape: Tape, now: list[Output], error: Failure | None) -> Iterato
     recorded = _of(OutputKind.EXCEPTION, tape.outputs)
     # The run's own failure is compared as its outcome. A step's error is the same on both sides, but a
     # library reports it only where it has come through the user's frames, and a replay skips a tool's.
-    outcomes = {each.type for each in (tape.outcome and tape.outcome.error, error) if each}
-    of_steps = {step.error.type for step in tape.steps if step.error}
+    failures = [tape.outcome and tape.outcome.error, error, *(step.error for step in tape.steps)]
+    known = {_identity(failure.type, failure.message) for failure in failures if failure}
 
     def only_in(outputs: list[Output], others: list[Output]) -> list[Output]:
-        both = {(other.name, other.content) for other in others}
+        both = {_identity(other.name, other.content) for other in others}
+        # A library that is not loaded here, such as an instrumentation, can't have reported anything.
         return [
             output
             for output in outputs
-            if (output.name, output.content) not in both
-            and not (
-                output.source and (output.name in outcomes | of_steps or output.source not in sys.modules)
-            )
+            if (identity := _identity(output.name, output.content)) not in both
+            and not (output.source and (identity in known or output.source not in sys.modules))
         ]
 
     gone, new = only_in(recorded, now), only_in(now, recorded)
@@ -95,6 +97,11 @@ def _exceptions(tape: Tape, now: list[Output], error: Failure | None) -> Iterato
         yield from hidden(
             "an exception that it handled", " ".join(each.content for each in recorded).encode()
         )
+
+
+def _identity(name: str, message: str) -> tuple[str, str]:
+    """Return what an exception is compared by: its class, and its message without objects' addresses."""
+    return name, _ADDRESS.sub("", message)
 
 
 def _named(output: Output) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import traceback
 from collections.abc import Iterable
@@ -20,7 +19,6 @@ _REPORTERS = (
     *("logging", "loguru", "structlog", "traceback", "contextlib", "otel_replay"),
     *("opentelemetry.trace", "opentelemetry.sdk", "opentelemetry.util"),
 )
-_ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
 
 
 class Handled:
@@ -53,8 +51,9 @@ def report(error: object, named: bool = True) -> None:
         # A library's own troubles come and go with the network. Its report counts if the user's code failed.
         if reporter is None or (reporter and not (named and site)):
             return
-        message = _ADDRESS.sub("0x...", outcomes.message(error))
-        found = Output(OutputKind.EXCEPTION, type(error).__qualname__, message, site, reporter)
+        found = Output(
+            OutputKind.EXCEPTION, type(error).__qualname__, outcomes.message(error), site, reporter
+        )
         scope.session.collector(Handled).add(found)
         for listener in listeners.handled:
             listener(scope.session.trace_id, error)
