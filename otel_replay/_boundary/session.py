@@ -72,6 +72,7 @@ class Session:
     replaying = False
     offline = False  # a replay in which no step can run for real
     patience = 0.0  # seconds that a replay waits for what the recording had by now
+    threaded_seconds = 0.0  # on replay, how long the recorded run took if it started threads
     ended = False  # it has ended, and code that is left over belongs to the process again
     background: Scope | None = None  # for threads that serve the process: exporters, pool workers
     follows_frames = False  # a debugger may want to know which of the user's frames started a task

@@ -20,7 +20,7 @@ from otel_replay._boundary import (
 )
 from otel_replay._boundary.callsite import Origin
 from otel_replay._data.programs import started_by_entry
-from otel_replay._data.tasks import root_of
+from otel_replay._data.tasks import depends_on_thread, root_of
 from otel_replay._guard.policy import Guard
 from otel_replay._redaction import Redactor, Rules
 from otel_replay._replay.choosing import Chooser
@@ -61,6 +61,8 @@ class Replay(Session):
         self.trace_id = tape.trace_id
         self.offline = not options.may_go_live
         self.patience = stall_limit()
+        if any(map(depends_on_thread, tape.sync_points)):
+            self.threaded_seconds = (tape.end_ns - tape.start_ns) / 1e9
         self.root = Scope(self)
         self.on_step: Callable[[Step], None] | None = None
         self.on_failure: Callable[[BaseException], None] | None = None
