@@ -10,7 +10,7 @@ import threading
 import types
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import wrapt
 
@@ -35,6 +35,10 @@ class Patcher:
 
     `name` is the instrumentor's, for the warning when it is switched off.
     """
+
+    # Patches stand aside once Python is finalising, since it may have emptied our modules. If this
+    # names the first of those to be emptied, they go on until it is.
+    lasts_as_long_as: ClassVar[types.ModuleType | None] = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -91,11 +95,11 @@ class Patcher:
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(wrapper)
         run = afail_open if is_async else fail_open
 
-        is_finalizing = sys.is_finalizing  # by then Python may have emptied our modules
+        is_finalizing = sys.is_finalizing
 
         def patched(*args: Any, **kwargs: Any) -> Any:
             # Another library may have patched over it, and then it can't be taken off.
-            if not self.on or (is_method and not args) or is_finalizing():
+            if not self.on or (is_method and not args) or (is_finalizing() and not self._lasts()):
                 return function(*args, **kwargs)
             if outside_runs is not True and not (current() or (outside_runs and outside_runs(args[0]))):
                 return function(*args, **kwargs)
@@ -108,6 +112,9 @@ class Patcher:
 
         chosen = async_patched if inspect.iscoroutinefunction(function) else patched
         return functools.update_wrapper(chosen, function)
+
+    def _lasts(self) -> bool:
+        return self.lasts_as_long_as is not None and self.lasts_as_long_as.__name__ is not None
 
     def intercept(self, function: Any, wrapper: Callable[..., Any]) -> None:
         """Send each call of a Python function to `wrapper(original, *args, **kwargs)`, failing open.

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from otel_replay._cli import commands, launch
+from otel_replay._cli import commands, launch, verdicts
 from otel_replay._data.modes import Effect, Match
 from otel_replay._data.programs import ENTRY_MODULE, Program, command_of, program_of
 from otel_replay._data.text import line
@@ -188,14 +188,14 @@ def _conclude(folder: Path, tape: Tape, program: Sequence[str], status: int) -> 
     """Say how the replay went, and give the exit status."""
     if (folder / "refused").exists():
         return int((folder / "refused").read_text())  # the program's process has said why
-    verdicts = [json.loads(path.read_bytes()) for path in sorted(folder.glob("*.verdict"))]
+    judged = [verdicts.with_late_calls(each, folder, pid) for pid, each in verdicts.read(folder).items()]
     # A script may start other Pythons too, which have no part in the tape.
-    verdicts = [verdict for verdict in verdicts if verdict["involved"]] or verdicts[-1:]
-    for verdict in verdicts:
-        if verdict["text"]:
-            launch.say(verdict["text"])
-    if verdicts:
-        return next((int(each["status"]) for each in verdicts if each["status"] is not None), status)
+    judged = [verdict for verdict in judged if verdict.involved] or judged[-1:]
+    for verdict in judged:
+        if verdict.text:
+            launch.say(verdict.text)
+    if judged:
+        return next((verdict.status for verdict in judged if verdict.status is not None), status)
     if not any(folder.glob("*.started")):
         launch.say(
             f"Nothing was replayed: `{commands.shown(program)}` started no Python that loaded otel-replay."

@@ -16,6 +16,7 @@ from otel_replay import _codec as codec
 from otel_replay._api.player import Player
 from otel_replay._boundary import process_scope, untracked
 from otel_replay._boundary.tracebacks import users_part
+from otel_replay._cli.aftermath import Aftermath
 from otel_replay._cli.launch import say
 from otel_replay._cli.stops import Stops
 from otel_replay._cli.verdicts import Verdict
@@ -39,7 +40,8 @@ class ReplayedProcess:
         replaced = json.loads((self._folder / "replaced.json").read_bytes())
         replace = {int(step): result for step, result in replaced.items()}
         self.player = Player(self._folder / "tape.jsonl", replace=replace, **plan["options"])
-        self.player.quiet = True
+        self.player.quiet = self.player.holds_process = True
+        self._aftermath = Aftermath(self._folder)
         self.player.tape.notes[Note.RELAUNCH] = b"true"  # a fork's command is this process's own
         self._loose = bool(replace) or plan["options"]["match"] != "strict"
         self._stops = Stops(self.player, plan, self._quit)
@@ -99,8 +101,6 @@ class ReplayedProcess:
             if self._finished:
                 return
             self._finished, player = True, self.player
-            # If another thread is ending the process, the main one is still running the program.
-            player.holds_process = threading.get_ident() != threading.main_thread().ident
             try:
                 player.finish(self._comparable(error))
             except OtelReplayError as verdict:
@@ -108,7 +108,11 @@ class ReplayedProcess:
                 idle = found and found.reason in (Reason.UNUSED, Reason.OUTCOME) and not player.report.served
                 self._write(self._explained(verdict), verdict.exit_status, involved=not idle)
             else:
-                self._write(str(player.report), None, bool(player.report.served or player.report.live))
+                report = player.report
+                self._write(str(report), None, bool(report.served or report.live), report.exact)
+            finally:
+                if root := process_scope():
+                    self._aftermath.succeed(root)
 
     def _comparable(self, ending: BaseException | None) -> BaseException | None:
         """Return the ending to judge, so that a status which was not seen causes no divergence.
@@ -147,13 +151,14 @@ class ReplayedProcess:
             lines.append(str(report))
         return "\n".join(lines)
 
-    def _write(self, text: str, status: int | None, involved: bool = True) -> None:
+    def _write(self, text: str, status: int | None, involved: bool = True, exact: bool = False) -> None:
         with untracked():
-            Verdict(text, status, involved, self._assumed_status).write(self._folder, self._pid)
+            Verdict(text, status, involved, self._assumed_status, exact).write(self._folder, self._pid)
 
     def _shorten_tracebacks(self) -> None:
         """Print no Abort, which the verdict explains, and show other exceptions without our frames."""
-        main, threads = sys.excepthook, threading.excepthook
+        main, threads, unraisable = sys.excepthook, threading.excepthook, sys.unraisablehook
+        abort = Abort  # a finaliser may run after this module has been emptied
 
         def in_main(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
             if not _is_abort(error):
@@ -163,7 +168,11 @@ class ReplayedProcess:
             if not _is_abort(raised.exc_value):
                 threads(raised)
 
-        sys.excepthook, threading.excepthook = in_main, in_thread
+        def in_finaliser(raised: sys.UnraisableHookArgs) -> None:
+            if raised.exc_type is not abort:
+                unraisable(raised)
+
+        sys.excepthook, threading.excepthook, sys.unraisablehook = in_main, in_thread, in_finaliser
 
 
 def _is_abort(error: BaseException | None) -> bool:

@@ -105,6 +105,7 @@ def _at_exit() -> None:
             ending = status.ending()
         with failsafe("the end of the process"):
             _finish(ending)
+            status.release()
 
 
 def _finish(ending: BaseException | None) -> None:

@@ -98,6 +98,10 @@ class Inference:
         plain = frames.plain_exit(self._module) if self._module else None
         return plain or self._untraced_exit() or SystemExit(UNKNOWN)
 
+    def release(self) -> None:
+        """Let go of the program's frames, and so of its globals."""
+        self._bottom = self._module = self._traced = self._exit = None
+
     def _untraced_exit(self) -> SystemExit | None:
         """Read the result of a `main()` whose frame was not freed, as when a traceback is in a cycle."""
         watcher = self._watcher() if self._watcher else None

@@ -65,6 +65,14 @@ def ending() -> BaseException | None:
     return _inference.ending() if _inference else None
 
 
+def release() -> None:
+    """Let go of the program once it has ended, or its finalisers would run only after modules are emptied."""
+    global _uncaught_exit
+    _uncaught_exit = None
+    if _inference:
+        _inference.release()
+
+
 def unknown() -> SystemExit:
     """Return the stand-in for an exit whose status was not seen. It counts as a failure, to be safe."""
     return SystemExit(UNKNOWN)
