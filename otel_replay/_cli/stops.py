@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import TracebackType
 from typing import Any
 
 from otel_replay._api.player import Player
@@ -21,7 +22,8 @@ class Stops:
         self.breaks: list[int] = plan["break_at"]
         self._player = player
         self._end = end
-        self._handled: Exception | None = None  # the latest
+        # The latest, with its traceback, which a server may take off it.
+        self._handled: tuple[Exception, TracebackType | None] | None = None
         player.on_failure = self._at_failure
         Replay.follows_frames = self.pdb or bool(self.breaks)
         if self.pdb:
@@ -49,14 +51,14 @@ class Stops:
 
     def _note_handled(self, trace_id: str, error: Exception) -> None:
         if trace_id == self._player.trace_id:
-            self._handled = error
+            self._handled = error, error.__traceback__
 
     def _at_quiet_end(self, trace_id: str) -> None:
         """Debug the last exception that the run handled. Earlier ones were mostly retried."""
-        if trace_id == self._player.trace_id and (error := self._handled) is not None:
-            self._handled = None
+        if trace_id == self._player.trace_id and self._handled is not None:
+            (error, traceback), self._handled = self._handled, None
             say(f"the run handled {type(error).__name__}: {error}")
-            _debugger().post_mortem(error)
+            _debugger().post_mortem(error.with_traceback(traceback))
 
 
 def _debugger() -> Any:

@@ -72,17 +72,19 @@ def _exceptions(tape: Tape, now: list[Output], error: Failure | None) -> Iterato
     recorded = _of(OutputKind.EXCEPTION, tape.outputs)
     # The run's own failure is compared as its outcome. A step's error is the same on both sides, but a
     # library reports it only where it has come through the user's frames, and a replay skips a tool's.
-    failures = [tape.outcome and tape.outcome.error, error, *(step.error for step in tape.steps)]
-    known = {_identity(failure.type, failure.message) for failure in failures if failure}
+    endings = {
+        _identity(each.type, each.message) for each in (tape.outcome and tape.outcome.error, error) if each
+    }
+    of_steps = {_identity(step.error.type, step.error.message) for step in tape.steps if step.error}
 
     def only_in(outputs: list[Output], others: list[Output]) -> list[Output]:
-        both = {_identity(other.name, other.content) for other in others}
+        both = {_identity(other.name, other.content) for other in others} | endings
         # A library that is not loaded here, such as an instrumentation, can't have reported anything.
         return [
             output
             for output in outputs
             if (identity := _identity(output.name, output.content)) not in both
-            and not (output.source and (identity in known or output.source not in sys.modules))
+            and not (output.source and (identity in of_steps or output.source not in sys.modules))
         ]
 
     gone, new = only_in(recorded, now), only_in(now, recorded)

@@ -41,7 +41,10 @@ def test_a_program_is_recorded_unchanged_and_replays_from_anywhere(project, comm
     )
 
     assert replayed.stdout == recorded.stdout != ""
-    assert replayed.stderr == f"otel-replay: Replayed {recorded.trace} exactly: 2 of 2 steps from the tape.\n"
+    assert replayed.stderr.splitlines()[:-1] == [
+        f"otel-replay: Replayed {recorded.trace} exactly: 2 of 2 steps from the tape.",
+        "  Compared: steps, exit status, standard output, files written, handled exceptions.",
+    ]
     assert project.effects() == (1, 1)
 
 
