@@ -1,56 +1,53 @@
-"""Which files a replay has to leave as they are, and the real path that a call names."""
+"""What keeps the real files as they are during one replay, and who may change them all the same."""
 
 from __future__ import annotations
 
-import os
 import sys
-from pathlib import PurePath
-from typing import Any
+from types import FrameType
+
+from otel_replay._boundary import callsite, process_scope, untracked
+from otel_replay._boundary.callsite import Role
+from otel_replay._guard.overlay.changes import Overlay
+
+# What these write on their own account is part of running or examining the program, not of the program.
+_TOOLS = (
+    *("_pytest.", "pytest_cov.", "xdist.", "execnet.", "hypothesis.", "coverage.", "ipykernel."),
+    *("IPython.core.history.", "bdb.", "pdb.", "ipdb.", "pudb.", "debugpy.", "pydevd", "_pydev"),
+)
+_CALLS_FOR_THE_TEST = (
+    "_pytest.python_api.",
+    "_pytest.raises.",
+)  # as in `pytest.raises(OSError, os.remove, x)`
 
 
 class ProtectedPaths:
-    """The paths that one replay must not change. `new` holds those that it has made itself."""
+    """The overlay of one replay. A replay inside one that holds the whole process shares that one's."""
 
     def __init__(self) -> None:
-        self.new: set[str] = set()
+        process = process_scope()
+        outer = process.session.guard(process) if process else None
+        self.overlay: Overlay = outer.paths.overlay if outer else Overlay()
 
     def close(self) -> None:
-        """Say that the replay has ended."""
+        """Throw the overlay away, unless the process is replayed: its exit handlers still need it."""
+        process = process_scope()
+        outer = process.session.guard(process) if process else None
+        if outer is None or outer.paths.overlay is not self.overlay:
+            with untracked(), self.overlay.lock:
+                self.overlay.discard()
 
-    def protects(self, path: str) -> bool:
-        """Tell whether `path` was there before the replay, outside temporary folders and bytecode."""
-        if not os.path.lexists(path) or path in self.new:
+
+def on_a_tools_account() -> bool:
+    """Tell whether a debugger or test runner is itself the caller, through the standard library at most."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        origin = callsite.origin(frame)
+        module = origin.name.partition(":")[0] + "."
+        if origin.role is Role.USER or module.startswith(_CALLS_FOR_THE_TEST):
             return False
-        pure = PurePath(path)
-        if "__pycache__" in pure.parts:
+        if module.startswith(_TOOLS):
+            return True
+        if origin.package not in sys.stdlib_module_names and origin.package not in ("otel_replay", "wrapt"):
             return False
-        free = {os.path.realpath(folder) for folder in (_temporary_folder(), sys.pycache_prefix) if folder}
-        return not any(folder in free or folder in self.new for folder in map(str, pure.parents))
-
-
-def _temporary_folder() -> str:
-    # tempfile.gettempdir() probes with a random name, and falls back on the working folder.
-    named = (os.environ.get(name) for name in ("TMPDIR", "TEMP", "TMP"))
-    chosen = getattr(sys.modules.get("tempfile"), "tempdir", None) or next(filter(None, named), "/tmp")
-    return os.fsdecode(chosen)
-
-
-def _descriptor_path(descriptor: int) -> str:
-    if sys.platform == "darwin":
-        import fcntl
-
-        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
-    return os.path.realpath(f"/proc/self/fd/{descriptor}")
-
-
-def locate(path: Any, folder: int | None = None, *, follow: bool) -> str:
-    """Return the real path that a call names. Deleting a link touches the link; writing, its target."""
-    if isinstance(path, int):
-        return _descriptor_path(path)
-    name = os.fsdecode(path)
-    if folder is not None and folder >= 0:
-        name = os.path.join(_descriptor_path(folder), name)
-    parent, last = os.path.split(name)
-    if follow or last in ("", ".", ".."):
-        return os.path.realpath(name)
-    return os.path.join(os.path.realpath(parent), last)
+        frame = frame.f_back
+    return False
