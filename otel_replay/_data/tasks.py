@@ -29,6 +29,12 @@ class Label(StrEnum):
     GET = "get"  # a thread takes an item from a queue
     PUT = "put"  # a thread adds one
     WOKE = "woke"  # a thread's wait for futures ends
+    # Format 1 has none of these. Each has a count of its own, so the labels above keep theirs.
+    FAILED = "failed"  # a try that does not block fails, or a wait that has no TIMEOUT runs out
+    TOOK = "took"  # such a try or wait gets an item or a semaphore
+    WAITS = "waits"  # a thread starts to wait for a condition's notice
+    PAUSE = "pause"  # a `select` that watches nothing ends
+    ALARM = "alarm"  # the handler of `signal.alarm` is called
 
     def made_by(self, package: str) -> str:
         """The label that `child_name` takes."""
@@ -44,6 +50,11 @@ def depends_on_thread(name: str) -> bool:
     That holds for a job, for what lies directly in one, and for a loop's hearing of its end.
     """
     return _FROM_A_THREAD.search(name) is not None
+
+
+def is_arrival(point: str) -> bool:
+    """Whether others wait for a sync point which itself waits for nobody."""
+    return point.rpartition("#")[0].endswith(f".{Label.WAITS}")
 
 
 def start_of(job: str) -> str:
