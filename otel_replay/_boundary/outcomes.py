@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from otel_replay import _codec as codec
@@ -12,6 +13,8 @@ from otel_replay._redaction import Redactor
 from otel_replay.tape import Failure, Outcome, Output, OutputKind
 
 NO_RESULT: Any = object()
+
+before_outputs: list[Callable[[Session], None]] = []  # each is called as a run ends, before its collectors
 
 _LONGEST_MESSAGE = 2000  # the stored exception has all of it
 
@@ -54,6 +57,9 @@ def outcome(error: BaseException | None, failed: bool, result: Any, redactor: Re
 def outputs(session: Session) -> list[Output]:
     """Return all that a run which is ending has put out. It is not redacted yet."""
     found: list[Output] = []
+    for prepare in before_outputs:
+        with failsafe("what the program put out", session):
+            prepare(session)
     for collector in list(session.collectors.values()):
         with failsafe("what the program put out", session):
             found += collector.outputs()

@@ -9,7 +9,7 @@ TRIGGERS = {
     "runtime.input": ["builtins", "getpass"],
     "runtime.numpy": ["numpy.random"],
     "runtime.uuid_utils": ["uuid_utils.compat"],
-    "runtime.timeouts": ["select"],
+    "runtime.timeouts": ["threading"],
     "outputs.stdout": ["sys"],
     "outputs.exceptions": [
         *("logging", "traceback", "loguru._handler", "structlog.processors"),

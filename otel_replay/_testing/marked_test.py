@@ -155,7 +155,7 @@ class TapedTest:
 
     def _advice(self) -> str:
         if self._trace is None:
-            return f"If the change is meant, record again: {self._command('all')}"
+            return f"If the change is meant, record again, for real: {self._command('all')}"
         return (
             "If the change is meant, fork this run with `otel-replay replay --fork-at` and export the fork."
         )

@@ -22,7 +22,8 @@ def replayed(project, source, change=lambda: None, **env):
         "print('refund', rate)",
         "sys.stdout.writelines(['refund ', rate, '\\n'])",
         "sys.stdout.buffer.write(f'refund {rate}\\n'.encode())",
-        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('refund', rate, flush=True)",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('refund', rate)",
+        "os.write(1, f'refund {rate}\\n'.encode())",
         "logging.basicConfig(stream=sys.stdout, format='%(asctime)s %(process)d %(message)s'); "
         "logging.error('refund %s', rate)",
         "atexit.register(print, 'refund', rate)",
@@ -36,6 +37,12 @@ def test_another_printed_answer_is_named(project, printing):
 
     assert 'standard output differs at line 1: was "refund 30", now "refund 297"' in done.stderr
     assert " exactly" not in done.stderr
+
+
+def test_output_that_cannot_be_followed_proves_nothing(project):
+    said = replayed(project, "import sys\nsys.stdout = open(1, 'w', closefd=False)\nprint('refund')")
+
+    assert "standard output could not be followed" in said and " exactly" not in said
 
 
 def test_an_added_print_is_no_divergence(project):

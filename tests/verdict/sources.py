@@ -1,97 +1,6 @@
 """Ways to read the world, as expressions, and ways to get what they read to the outside.
 
-`test_any_program.py` writes programs from these. Each has the names that `PRELUDE` defines.
-"""
-
-PRELUDE = """
-import asyncio, configparser, csv, ctypes, datetime, email.utils, getpass, glob, gzip, hashlib, http.client
-import importlib, json, logging, mmap, multiprocessing.pool, os, pathlib, queue, random, resource, secrets
-import socket, sqlite3, subprocess, sys, tempfile, threading, time, urllib.request, uuid, zipfile
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from time import monotonic as bound_monotonic
-
-import otel_replay
-
-PORT = int(os.environ["PORT"])
-URL = f"http://127.0.0.1:{PORT}/rate"
-DATA = pathlib.Path("world/rate.txt")
-
-
-@otel_replay.tool
-def look_up(): return DATA.read_text()
-
-@otel_replay.tool
-async def look_up_later(): return DATA.read_text()
-
-@otel_replay.tool
-def stream(): yield from DATA.read_text()
-
-@otel_replay.tool
-def fill(found): found.append(DATA.read_text())
-
-@otel_replay.tool
-def call_back(on_found): on_found(DATA.read_text())
-
-@otel_replay.tool
-def fail(): raise LookupError(DATA.read_text())
-
-@otel_replay.tool
-def send(value): return "sent"
-
-class Account:
-    def __init__(self): self.rate = None
-    @otel_replay.tool
-    def load(self): self.rate = DATA.read_text()
-
-def after(action, holder):
-    action(holder)
-    return holder
-
-def caught(action):
-    try: action()
-    except LookupError as error: return error.args
-
-def within(resource, use):
-    with resource as opened: return use(opened)
-
-def over_http_client():
-    with closing(http.client.HTTPConnection("127.0.0.1", PORT)) as connection:
-        connection.request("GET", "/rate")
-        return connection.getresponse().read()
-
-def over_a_socket():
-    with socket.create_connection(("127.0.0.1", PORT)) as connection, connection.makefile("rb") as reply:
-        connection.sendall(b"GET /rate HTTP/1.0\\r\\n\\r\\n")
-        return reply.read().rpartition(b"\\n")[2]
-
-async def of_a_child():
-    child = await asyncio.create_subprocess_exec("cat", DATA, stdout=subprocess.PIPE)
-    return (await child.communicate())[0]
-
-def timed_out(wait, release):
-    """Whether a wait was released in time, which the world decides."""
-    @otel_replay.tool
-    def pause(): time.sleep(0.3 if DATA.read_text() == "10" else 0)
-    other = threading.Thread(target=lambda: (pause(), release()))
-    other.start()
-    try: return wait(0.1)
-    finally: other.join()
-
-def waited(primitive, wait, release):
-    return timed_out(getattr(primitive, wait), getattr(primitive, release))
-
-def in_a_thread(read):
-    found = queue.Queue()
-    threading.Thread(target=lambda: found.put(read())).start()
-    return found.get()
-
-async def in_a_task(read):
-    return await asyncio.create_task(asyncio.to_thread(read))
-
-def log(value):
-    try: raise ValueError(value)
-    except ValueError: logging.exception("failed")
+`test_any_program.py` writes programs from these. Each has the names of `prelude.py`.
 """
 
 RECORDED = [
@@ -133,8 +42,8 @@ RECORDED = [
     "within(os.popen(f'cat {DATA}'), lambda output: output.read())",
     "asyncio.run(of_a_child())",
     "within(closing(sqlite3.connect('world/rates.db')), lambda db: db.execute('select * from t').fetchall())",
-    "waited(threading.Event(), 'wait', 'set')",
-    "(lambda s: timed_out(lambda t: s.acquire(timeout=t), s.release))(threading.Semaphore(0))",
+    "timed_out((event := threading.Event()).wait, event.set)",
+    "acquired(threading.Semaphore(0))",
 ]
 
 UNRECORDED = [
@@ -159,7 +68,7 @@ UNRECORDED = [
     "ctypes.CDLL(None).getpid()",
     "os.system(f'exit $(cat {DATA})')",
     "over_a_socket()",
-    "(lambda lock: timed_out(lambda t: lock.acquire(timeout=t), lock.release))(after(lambda l: l.acquire(), threading.Lock()))",
+    "acquired(after(lambda lock: lock.acquire(), threading.Lock()))",
 ]
 
 # Where a source is read.

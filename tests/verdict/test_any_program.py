@@ -15,6 +15,7 @@ import pytest
 from support.programs import Project
 
 POOL = runpy.run_path(str(Path(__file__).with_name("sources.py")))
+PRELUDE = Path(__file__).with_name("prelude.py").read_text()
 RECORDED, UNRECORDED = POOL["RECORDED"], POOL["UNRECORDED"]
 SOURCES = RECORDED + UNRECORDED
 QUICK = set(random.Random(0).sample(range(len(SOURCES)), 10))
@@ -78,7 +79,8 @@ def program(seed):
         sources = [source for source in sources if source != "input()"]
     chance.shuffle(sources)
     reads = "".join(f"    {chance.choice(POOL['PLACES']).format(source)},\n" for source in sources)
-    body = f"value = repr([\n{reads}])\nprint('PUT OUT', value, file=sys.stderr)\n{chance.choice(POOL['SINKS'])}\n"
+    sink = chance.choice(POOL["SINKS"])
+    body = f"value = repr([\n{reads}])\nprint('PUT OUT', value, file=sys.stderr)\n{sink}\n"
     return body, set(sources) <= set(RECORDED)
 
 
@@ -88,7 +90,7 @@ def program(seed):
 )
 def test_the_verdict_is_right_whatever_a_program_reads(world, seed):
     body, all_recorded = program(seed)
-    world.project.write("agent.py", POOL["PRELUDE"] + body)
+    world.project.write("agent.py", PRELUDE + body)
     world.become(10, "UTC")
     recorded, said = world.run("run", "--", "python", "agent.py")
     assert recorded, f"{body}{said}"

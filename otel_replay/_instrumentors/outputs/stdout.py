@@ -2,14 +2,32 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType, ModuleType
 from typing import Any
 
-from otel_replay._boundary import Patcher, current, fault
+from otel_replay._boundary import (
+    Patcher,
+    Replacement,
+    Scope,
+    Session,
+    current,
+    enter,
+    fault,
+    leave,
+    note_gap,
+    outcomes,
+)
+from otel_replay._exit import hooks
 from otel_replay._instrumentors.outputs.printed import Printed
 from otel_replay._settings import settings
+
+_DESCRIPTOR = 1
+_CURE = "Change its buffering or encoding with sys.stdout.reconfigure() instead."
 
 
 def install(module: ModuleType, patch: Patcher) -> None:
@@ -21,14 +39,21 @@ def install(module: ModuleType, patch: Patcher) -> None:
 
 
 def _follow(patch: Patcher) -> None:
-    """Give the process's own text stream and its buffer a `write` that also tells the run."""
-    stream = sys.__stdout__
-    if stream is None:
-        return
-    real_write, real_flush, real_write_bytes = stream.write, stream.flush, stream.buffer.write
+    """Follow the process's own stream, and writes to its descriptor."""
+    if sys.__stdout__ is not None:
+        _follow_stream(sys.__stdout__, patch)
+    patch.set(os, "write", _Write(os.write, "os"))
+    outcomes.before_outputs.append(_catch_up)
+    patch.on_undo(lambda: outcomes.before_outputs.remove(_catch_up))
+
+
+def _follow_stream(stream: Any, patch: Patcher) -> None:
+    """Give a text stream and its buffer a `write` that also tells the run."""
+    buffer = stream.buffer
+    real_write, real_flush, real_write_bytes = stream.write, stream.flush, buffer.write
     is_finalizing, get_frame = sys.is_finalizing, sys._getframe  # Python may have emptied our modules
 
-    def write(*args: Any, **kwargs: Any) -> int:
+    def write(*args: Any, **kwargs: Any) -> Any:
         count = real_write(*args, **kwargs)
         if not is_finalizing():
             _tell(args[0], get_frame().f_back, str)
@@ -43,13 +68,38 @@ def _follow(patch: Patcher) -> None:
     def write_bytes(*args: Any, **kwargs: Any) -> Any:
         count = real_write_bytes(*args, **kwargs)
         caller = get_frame().f_back
-        if caller and caller.f_code not in passing_on and not is_finalizing():
+        if (caller is None or caller.f_code not in passing_on) and not is_finalizing():
             _tell(args[0], caller, _decoded)
         return count
 
+    patch.set(buffer, "write", write_bytes)
     patch.set(stream, "write", write)
     patch.set(stream, "flush", flush)
-    patch.set(stream.buffer, "write", write_bytes)
+
+
+class _Write(Replacement):
+    """`os.write`."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        count = self.__wrapped__(*args, **kwargs)
+        if args[0] == _DESCRIPTOR:
+            _tell(args[1], sys._getframe().f_back, lambda data: _decoded(bytes(data)[:count]))
+        return count
+
+
+def _catch_up(session: Session) -> None:
+    """Look at a stream that the program has put in the place of `sys.stdout`, as its run ends."""
+    stream = sys.stdout
+    if not session.compares_stdout() or not isinstance(stream, io.TextIOWrapper) or "write" in vars(stream):
+        return
+    token = enter(Scope(session))
+    with suppress(OSError, ValueError):  # it has been closed, or is no file's
+        if "write" in getattr(stream.buffer, "__dict__", ()):
+            if hooks.is_exiting():  # Python is about to do the same
+                stream.flush()
+        elif stream.fileno() == _DESCRIPTOR:
+            note_gap("standard output could not be followed, since sys.stdout was opened anew", _CURE)
+    leave(token)
 
 
 def _decoded(data: Any) -> str:
