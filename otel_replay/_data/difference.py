@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import orjson
@@ -44,7 +47,7 @@ class Difference:
         # Two strings read best bare. Beside anything else, quotes tell "1" from 1.
         if isinstance(self.recorded, str) and isinstance(self.now, str):
             return self.recorded, self.now
-        return _json(self.recorded), _json(self.now)
+        return json_text(self.recorded), json_text(self.now)
 
     def windows(self) -> tuple[str, str]:
         """Both values around the first character in which they differ, as inert lines."""
@@ -62,6 +65,26 @@ def parse(body: bytes) -> Any:
         return orjson.loads(body)
     except ValueError:
         return body.decode(errors="backslashreplace")
+
+
+def same_json(one: bytes, other: bytes) -> bool:
+    """Whether two bodies are the same JSON but for its spacing, its escapes and the order of its keys.
+
+    Unlike `parse`, it rounds no number and drops no key that is repeated.
+    """
+    try:
+        return one == other or bool(_lossless(one) == _lossless(other))
+    except (ValueError, ArithmeticError, RecursionError):
+        return False
+
+
+def _lossless(body: bytes) -> Any:
+    return json.loads(
+        body,
+        parse_int=lambda text: (int, text),
+        parse_float=lambda text: (float, Decimal(text), text.startswith("-")),
+        object_pairs_hook=lambda pairs: (dict, sorted(pairs, key=itemgetter(0))),
+    )
 
 
 def differences(recorded: Any, now: Any, limit: int = 20) -> list[Difference]:
@@ -102,7 +125,8 @@ def _aligned(recorded: list[Any], now: list[Any]) -> Iterator[tuple[int, tuple[A
     return enumerate(zip(*((padded, now) if shorter is recorded else (recorded, padded)), strict=True))
 
 
-def _json(value: Any) -> str:
+def json_text(value: Any) -> str:
+    """Return parsed data as JSON again."""
     try:
         return repr(value) if value is ABSENT else orjson.dumps(value).decode()
     except TypeError:

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import orjson
 
 from otel_replay._boundary import Call
+from otel_replay._data import contexts
+from otel_replay._data.difference import json_text, same_json
 from otel_replay._redaction import Redactor, has_placeholder
+from otel_replay._replay.pairing import Pairing
 from otel_replay._wire.bodies import segments
 from otel_replay.tape import Step
 
@@ -38,6 +42,14 @@ class CallKey:
         return b"".join(map(self._matcher.redact, segments(self.call.body)))
 
     @cached_property
+    def context(self) -> bytes:
+        """The call's context, redacted. It is empty if the tape is of a format that has none."""
+        if not (self.call.context and self._matcher.has_contexts):
+            return b""
+        _ = self.labels
+        return self._matcher.redact(self.call.context)
+
+    @cached_property
     def canonical(self) -> int:
         return _canonical(self.body)
 
@@ -45,7 +57,7 @@ class CallKey:
         """Return the call as a step without a result, for a report."""
         call = self.call
         step = Step(number, call.kind, *self.labels, lambda: [self.body], task=task, site=site)
-        step.http, step.read_only = call.http, call.read_only
+        step.http, step.read_only, step.context = call.http, call.read_only, self.context
         return step
 
 
@@ -56,13 +68,14 @@ class Matcher:
     """
 
     def __init__(self, steps: list[Step], redactor: Redactor, tape_format: int) -> None:
-        self._has_contexts = tape_format > 1
+        self.has_contexts = tape_format > 1
         self.redactor = redactor
         self.used: defaultdict[int, list[Step]] = defaultdict(list)
         self._by_level: defaultdict[int, dict[int, Step]] = defaultdict(dict)
         self._by_task: defaultdict[str, dict[int, Step]] = defaultdict(dict)
         for step in steps:
             self._by_level[step.parent][step.number] = self._by_task[step.task][step.number] = step
+        self._pairing = Pairing(steps)
         self._canonical: dict[int, tuple[int, bool]] = {}
         self._redacted: dict[bytes, bytes] = {}
         self._last_read: tuple[int, bytes] = (0, b"")
@@ -94,31 +107,48 @@ class Matcher:
         return known
 
     def find(self, request: CallKey, task: str, level: int) -> Step | None:
-        """Return the first unused step that equals the call, trying the cheapest comparisons first."""
+        """Return the first unused step that equals the call. What has moved is then paired for good."""
+        step = self._find(request, task, level)
+        if step and step.context:
+            self._pairing.settle(step, self._context(step, request))
+        return step
+
+    def _find(self, request: CallKey, task: str, level: int) -> Step | None:
+        """Look for the step, trying the cheapest comparisons first."""
         call = request.call
         first = next(self.unused(task, level), None)
         same = first and (first.kind, first.name, first.target) == (call.kind, call.name, call.target)
         if first and same and self.body(first) == call.body and self._same_context(first, request):
             return first
         alike = [step for step in self.unused(task, level) if step.kind == call.kind]
-        alike = [step for step in alike if step.ending == "lacking" or self._same_context(step, request)]
         for step in alike:
-            if (step.name, step.target) == request.labels and self._equal(step, request):
+            named = (step.name, step.target) == request.labels
+            if named and self._equal(step, request) and self._same_context(step, request):
                 return step
         for step in alike:
-            if self._equal_but_for_secrets(step, request):
+            if self._equal_but_for_secrets(step, request) and self._same_context(step, request):
                 return step
         # The recorder failed on this one and withheld even its key.
         return next((s for s in alike[:1] if s.ending == "lacking" and not s.name), None)
 
+    def _context(self, step: Step, request: CallKey) -> bytes:
+        """Return the call's context, which needs no redacting if it is that of the step."""
+        return step.context if step.context == request.call.context else request.context
+
     def _same_context(self, step: Step, request: CallKey) -> bool:
-        context = request.call.context
-        return not self._has_contexts or step.context in (context, self.redact(context))
+        context, pairing = self._context(step, request), self._pairing
+        if step.ending == "lacking" or not (step.context or context) or pairing.is_settled(step, context):
+            return True
+        found = contexts.conflicts(pairing.fields(step.context), pairing.fields(context), self._same_secret)
+        return not any(found) and pairing.allows(step, context)
+
+    def _same_secret(self, recorded: Any, now: Any) -> bool:
+        return self.redactor.same_but_for_secrets(json_text(recorded).encode(), json_text(now).encode())
 
     def _equal(self, step: Step, request: CallKey) -> bool:
         if step.partial:
             return request.body.startswith(step.body) or request.call.body.startswith(step.body)
-        return self._facts(step)[0] == request.canonical
+        return self._facts(step)[0] == request.canonical and same_json(self.body(step), request.body)
 
     def _equal_but_for_secrets(self, step: Step, request: CallKey) -> bool:
         """Tell whether the two are equal once a placeholder may stand for any one word."""
@@ -140,7 +170,7 @@ class Matcher:
 
 
 def _canonical(body: bytes) -> int:
-    """A 64-bit hash that ignores the order of JSON's keys, its spacing and its escapes."""
+    """Return a hash that is equal for bodies that are `same_json`, and quickly rules out most others."""
     try:
         return hash(orjson.dumps(orjson.loads(body), option=orjson.OPT_SORT_KEYS))
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):

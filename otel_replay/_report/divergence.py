@@ -9,7 +9,8 @@ from enum import StrEnum
 from typing import Any
 
 from otel_replay import _codec as codec
-from otel_replay._data.difference import ABSENT, Difference, differences, parse
+from otel_replay._data import contexts, http
+from otel_replay._data.difference import ABSENT, Difference, differences, parse, same_json
 from otel_replay._data.text import counted, line
 from otel_replay._report.hints import hint
 from otel_replay.errors import DamagedTape
@@ -106,7 +107,9 @@ class Divergence:
 def unmatched(tape: Tape, now: Step, unused: list[Step], used: list[Step], why: str = "") -> Divergence:
     """Describe a call that no unused step equals. Both lists have the steps of its own task first."""
     request = _data(now, now.body)
-    if repeats := sum(_same(step, now, request) for step in used):
+    repeats = sum(_same(step, now) for step in used)
+    # An unused step that seems the same is the same request to another server, folder or the like.
+    if repeats and not any(_same(step, now) for step in unused):
         found = _at(tape, Reason.USED_UP, now, now.site)
         times = "once" if repeats == 1 else f"{repeats} times"
         found.what = f"this call is used up: it was recorded {times}, and this is call {repeats + 1}"
@@ -122,7 +125,9 @@ def unmatched(tape: Tape, now: Step, unused: list[Step], used: list[Step], why: 
         found.advice = _to_go_live(now)
     if why:
         found.why = line(why, 240)
-        found.advice = f"To let it run for real:{_permission(now)}." if _permission(now) else ""
+        found.advice = (
+            f"To let it run for real:{_permission(now)}.{_warning(now)}" if _permission(now) else ""
+        )
         if found.reason is Reason.CHANGED and now.kind == "tool":
             found.advice += f" To answer it yourself: --replace {found.step}=RESULT."
     return found
@@ -133,10 +138,8 @@ def changed(tape: Tape, now: Step, step: Step) -> Divergence:
     found = _at(tape, Reason.CHANGED, step, now.site)
     request = _data(now, now.body)
     _describe(found, tape, request, _between(step, now, request), "the request")
-    if now.kind == "model":
-        again = f"To ask the model again: --fork-at {step.number}."
-    else:
-        again = f"To make the call for real: --fork-at {step.number}{_permission(now)}."
+    action = "ask the model again" if now.kind == "model" else "make the call for real"
+    again = f"To {action}: --fork-at {step.number}{_permission(now)}.{_warning(now)}"
     ordered = "To go on with the recorded answers: --match ordered. " if step.name == now.name else ""
     found.advice = ordered + again
     return found
@@ -197,20 +200,33 @@ def _describe(found: Divergence, tape: Tape, now: Any, fields: list[Difference],
 
 def _between(step: Step, now: Step, request: Any) -> list[Difference]:
     """Return the fields in which a call differs from a recorded step."""
-    fields = differences(_data(step, step.body), request)
+    recorded, present = contexts.loads(step.context), contexts.loads(now.context)
+    fields = [*differences(_data(step, step.body), request), *contexts.conflicts(recorded, present)]
     if step.target != now.target:
         return [Difference(("URL" if now.http else "target",), step.target, now.target), *fields]
     if not fields and step.name != now.name:
         return [Difference(("name",), step.name, now.name)]
-    # Readable data drops types, so a tuple that became a list shows only as stored.
-    return fields or differences(parse(step.body), parse(now.body))
+    if fields:
+        return fields
+    if same_json(step.body, now.body):  # so what has moved could not be paired
+        moved = contexts.movable(recorded, present)
+        return [
+            found for name, old, new in moved for found in differences({name: old.value}, {name: new.value})
+        ]
+    # Readable data drops types, so a tuple that became a list shows only as stored. Parsing rounds long
+    # numbers, so those show only in the text.
+    old_text, new_text = (body.decode(errors="backslashreplace") for body in (step.body, now.body))
+    return differences(parse(step.body), parse(now.body)) or differences(old_text, new_text)
 
 
-def _same(step: Step, now: Step, request: Any) -> bool:
+def _same(step: Step, now: Step) -> bool:
+    """Tell whether a call repeats a step, apart from what may have moved."""
     if (step.kind, step.name, step.target) != (now.kind, now.name, now.target):
         return False
     body = step.body
-    return body == now.body or (len(body) == len(now.body) and not _between(step, now, request))
+    if len(body) != len(now.body) or not same_json(body, now.body):
+        return False
+    return not any(contexts.conflicts(contexts.loads(step.context), contexts.loads(now.context)))
 
 
 def _nearest(now: Step, request: Any, unused: list[Step]) -> Step | None:
@@ -243,10 +259,18 @@ def _named(step: Step) -> str:
 
 
 def _permission(now: Step) -> str:
-    if now.kind == "model" or now.read_only:
+    """Return the option without which a call that may have side effects does not run live."""
+    if now.read_only or (now.kind == "model" and not http.lets_provider_act(now.body)):
         return ""
     return f" --live {shlex.quote(line(now.name, 80))}"
 
 
+def _warning(now: Step) -> str:
+    """Return the sentence that has to follow `_permission`."""
+    return (
+        " That repeats the side effects of this call, and of others of its name." if _permission(now) else ""
+    )
+
+
 def _to_go_live(now: Step) -> str:
-    return f"To make this call for real and replay the rest: --match loose{_permission(now)}."
+    return f"To make this call for real and replay the rest: --match loose{_permission(now)}.{_warning(now)}"

@@ -11,7 +11,8 @@ from otel_replay._data.difference import ABSENT, Difference, common_prefix
 from otel_replay._data.text import line
 from otel_replay.tape import Tape
 
-_RECORD_IT = "Read it in a function marked @otel_replay.tool, and record again."
+_RECORD_AGAIN = "record again, which runs the program for real."
+_RECORD_IT = f"Read it in a function marked @otel_replay.tool, and {_RECORD_AGAIN}"
 _LONGEST = 4000  # of the text that is looked at, on either side of where the difference starts
 _WORD = re.compile(r"\w+")
 
@@ -115,7 +116,7 @@ def _unmarked_tool(tape: Tape, request: Any, keys: tuple[str | int, ...]) -> str
             return ""
         return (
             f"This is the output of {line(name, 60) or 'a tool'}, which the tape has no step for. "
-            "If it is not marked with @otel_replay.tool, it ran again: mark it, and record again."
+            f"If it is not marked with @otel_replay.tool, it ran again: mark it, and {_RECORD_AGAIN}"
         )
     return ""
 

@@ -4,8 +4,9 @@ from contextlib import contextmanager
 
 import pytest
 
-# CrewAI's environment has mcp 1.x.
-VERSIONS = pytest.mark.parametrize("program", ["mcp", "mcp in crewai"], ids=["2.x", "1.x"], indirect=True)
+# CrewAI's environment has mcp 1.30.
+RELEASES = {"newest": "mcp", "2.3": "mcp in mcp-2.3", "1.30": "mcp in crewai"}
+VERSIONS = pytest.mark.parametrize("program", RELEASES.values(), ids=RELEASES, indirect=True)
 pytestmark = [pytest.mark.full, VERSIONS]
 
 
@@ -52,6 +53,21 @@ def test_any_other_tool_never_runs_live(program):
     replayed = program.replay("stdio", match="loose", env={"ORDER": "coffee"})
     assert "Diverged" in replayed["error"]
     assert replayed["effects"] == []
+
+
+def test_each_of_two_servers_gets_its_own_results_in_either_order(program):
+    recorded, replayed = program.record("two_shops"), program.replay("two_shops", env={"SHOPS": "bob ann"})
+    assert (replayed["result"], replayed["error"], replayed["effects"]) == (recorded["result"], None, [])
+
+
+def test_a_call_to_another_server_diverges(program):
+    replayed = program.replay("two_shops", env={"SHOPS": "ann carol"})
+    assert "$SHOP differs" in replayed["error"]
+    assert replayed["effects"] == []
+
+
+def test_the_highest_level_client_replays(program):
+    program.replays_warm_and_cold("client")
 
 
 def test_a_server_that_failed_to_start_fails_alike(program):

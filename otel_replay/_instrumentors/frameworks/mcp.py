@@ -28,10 +28,13 @@ def install(module: Any, patch: Patcher) -> None:
     offer(patch, PROGRESS)
     patch.wrap(session, "__aenter__", _open)
     patch.wrap(session, "send_notification", _notify)
-    if hasattr(session, "_run_middleware"):
+    if hasattr(session, "notify"):  # for custom notifications, from 2.4
+        patch.wrap(session, "notify", _notify)
+    if hasattr(session, "_on_notify"):
         _install_2(session, patch)
     else:
         require_parameters(session.send_request, *_REQUEST_1)
+        require(session, "_write_stream")
         patch.wrap(session, "send_request", _send_request_1)
         _watch_notifications_1(session, "_received_notification", module.types.ServerNotification, patch)
         _watch_notifications_1(session, "_handle_incoming", module.types.ServerNotification, patch)
@@ -90,9 +93,8 @@ def _watch_notifications_1(cls: Any, method: str, notification: Any, patch: Patc
 
 
 def _install_2(cls: Any, patch: Patcher) -> None:
-    """In 2.x the step is the write below the user's middleware, which thus runs on replay too."""
-    require(cls, "_listen_routes")
-    require_parameters(cls._run_middleware, "method", "params", "opts", "write")
+    """In 2.x the step is the write below any middleware of the user's, which thus runs on replay too."""
+    require(cls, "_listen_routes", "_dispatcher")
     require_parameters(cls._on_notify, "dctx", "method", "params")
     require_parameters(cls._intercept_notification, "method", "params")
     heard = Effect(Handle.MCP_SESSION, "notify", lambda session, *sent: session._on_notify(None, *sent))
@@ -112,9 +114,35 @@ def _install_2(cls: Any, patch: Patcher) -> None:
             return wrapped(*args, **kwargs)
 
     offer(patch, heard, routed)
-    patch.wrap(cls, "_run_middleware", _run_middleware_2)
+    if hasattr(cls, "_run_middleware"):
+        require_parameters(cls._run_middleware, "method", "params", "opts", "write")
+        patch.wrap(cls, "_run_middleware", _run_middleware_2)
+    else:
+        _divert_dispatchers(cls, patch)
     patch.wrap(cls, "_on_notify", hear)
     patch.wrap(cls, "_intercept_notification", route)
+
+
+def _divert_dispatchers(cls: Any, patch: Patcher) -> None:
+    """Before 2.4 a session writes straight to its dispatcher, which may be of any class.
+
+    So the dispatcher itself is given a detour, before each of the session's ways to a request.
+    """
+
+    async def write(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
+        if not patch.on or current() is None:
+            return await wrapped(*args, **kwargs)
+        return await _write_2(wrapped, session, args, kwargs)
+
+    def divert(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
+        dispatcher = session._dispatcher
+        if type(vars(dispatcher).get("send_raw_request")) is not Detour:
+            dispatcher.send_raw_request = Detour(dispatcher.send_raw_request, write, session)
+        return wrapped(*args, **kwargs)
+
+    for name in ("send_request", "send_discover", "_register_listen_route"):
+        require(cls, name)
+        patch.wrap(cls, name, divert, outside_runs=False)
 
 
 async def _run_middleware_2(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:

@@ -11,6 +11,7 @@ from otel_replay._instrumentors.common.seams import Detour
 from otel_replay._instrumentors.common.tool_effects import Effect, Handle, ToolBody
 from otel_replay._instrumentors.common.tool_runs import ToolRun
 from otel_replay._instrumentors.common.tool_steps import describe_with
+from otel_replay._instrumentors.frameworks.mcp_servers import Server, server_of
 
 PROGRESS = Effect(Handle.MCP_PROGRESS, "report", lambda report, *args: report(*args))
 
@@ -26,6 +27,7 @@ class Link:
 
     def __init__(self) -> None:
         self.opener: Scope | None = None
+        self._server: Server | None = None
         self.owed: list[Send] = []  # the handshake, if a replay has skipped it
         self._read_only: set[str] = set()  # tools, by the server's hints
         self._waiting: list[ToolBody] = []  # requests that have no answer yet
@@ -63,6 +65,8 @@ class Link:
     def _describe(self, session: Any, method: str, params: Any, progress: Any) -> ToolRun:
         call = self._call(method, {name: value for name, value in (params or {}).items() if name != "_meta"})
         call.arguments = None  # a server can't change them
+        self._server = self._server or server_of(session)
+        call.context = self._server.context() if self._server else b""
         return ToolRun(call, handles={Handle.MCP_SESSION: session, Handle.MCP_PROGRESS: progress})
 
     def _call(self, method: str, params: dict[str, Any]) -> Call:

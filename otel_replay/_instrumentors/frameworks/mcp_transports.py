@@ -23,6 +23,7 @@ from otel_replay._boundary import (
 from otel_replay._boundary.requirements import Moved
 from otel_replay._instrumentors.common.seams import Detour
 from otel_replay._instrumentors.common.tool_effects import mark_inexact
+from otel_replay._instrumentors.frameworks.mcp_servers import Server
 
 
 def install(client: Any, patch: Patcher) -> None:
@@ -46,23 +47,25 @@ def _create(wrapped: Any, _instance: None, args: Any, kwargs: Any) -> AsyncItera
     transport = _Untracked(asynccontextmanager(lambda: generator)())
     # The HTTP transport of 1.x yields a third item, a function that gives the session's id.
     has_id = "get_session_id" in wrapped.function.__code__.co_names
-    return _connect(transport, wrapped.function.__name__, has_id)
+    return _connect(transport, Server(args, kwargs), wrapped.function.__name__, has_id)
 
 
-async def _connect(transport: _Untracked, name: str, has_id: bool) -> AsyncIterator[Any]:
+async def _connect(transport: _Untracked, server: Server, name: str, has_id: bool) -> AsyncIterator[Any]:
     """Takes the place of a transport's generator, and yields its streams."""
     async with AsyncExitStack() as stack:
-        streams = await afail_open(_open, stack.enter_async_context, name, (transport,), {})
+        streams = await afail_open(_open, stack.enter_async_context, (server, name), (transport,), {})
         if streams is None:
             streams = await stack.enter_async_context(_Untracked(_on_demand(transport.manager)))
+        stack.enter_context(server.behind(streams[1]))
         if has_id:
             get_id = streams[2] if len(streams) > 2 else lambda: None
-            streams = (*streams[:2], functools.partial(fail_open, _session_id, get_id, None, (), {}))
+            streams = (*streams[:2], functools.partial(fail_open, _session_id, get_id, server, (), {}))
         yield streams
 
 
-async def _open(wrapped: Any, name: str, args: Any, _kwargs: Any) -> Any:
+async def _open(wrapped: Any, opening: tuple[Server, str], args: Any, _kwargs: Any) -> Any:
     """Open the transport as a step. A replay gets None: even a fork starts no server before it needs one."""
+    server, name = opening
     streams, offline = None, replaying()
 
     async def fetch() -> None:
@@ -70,12 +73,12 @@ async def _open(wrapped: Any, name: str, args: Any, _kwargs: Any) -> Any:
         if not offline:
             streams = await wrapped(*args)
 
-    await aperform(Call("mcp", "connect", name, read_only=True), fetch)
+    await aperform(Call("mcp", "connect", name, read_only=True, context=server.context()), fetch)
     return streams
 
 
-def _session_id(wrapped: Any, _instance: None, _args: Any, _kwargs: Any) -> Any:
-    return perform(Call("mcp", "session id", read_only=True), wrapped)
+def _session_id(wrapped: Any, server: Server, _args: Any, _kwargs: Any) -> Any:
+    return perform(Call("mcp", "session id", read_only=True, context=server.context()), wrapped)
 
 
 class _Untracked:

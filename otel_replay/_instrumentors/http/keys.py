@@ -12,7 +12,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from otel_replay._boundary import Call
-from otel_replay._data import http
+from otel_replay._data import contexts, http
+from otel_replay._instrumentors.http import headers as request_headers
 from otel_replay._instrumentors.http import housekeeping, model_calls
 from otel_replay.errors import LimitExceeded
 
@@ -60,12 +61,15 @@ def describe_request(
         body = normalised(body, headers)
     call = Call("http", "", "", body or b"")
     call.http, call.headers, call.dropped = True, headers, housekeeping.ACCEPTED
+    telling = request_headers.telling(headers)
     if route and (model := route.request(body)):
         call.name, call.attributes = model
-        # Google's project comes with the credentials, which a replay may lack, so it does not count.
+        # Google's project comes with the credentials, which a replay may lack, so it may move.
         call.target = f"{method} {_PROJECT.sub('/projects/-', path) if '/projects/' in path else path}"
         call.kind, call.facts = "model", model_calls.response
+        call.context = _context(host, port, path, telling, True)
         return call
+    call.context = _context(host, port, "", telling, False)
     call.name = f"{method} {place or 'localhost'}{path.partition('?')[0]}"
     call.target = f"{method} {place}{path}"
     call.read_only = method in ("GET", "HEAD")
@@ -89,6 +93,19 @@ def _recognise(
     path = path.partition("?")[0]
     route = model_calls.route(host, path) if method == "POST" else None
     return place, route, housekeeping.recognise(f"{method} {host}{path}")
+
+
+@lru_cache(maxsize=256)
+def _context(host: str, port: int | None, path: str, telling: Headers, is_model: bool) -> bytes:
+    """Return what the key leaves out: the headers that count, and the parts of the address that may move."""
+    fields = request_headers.fields(telling, host, is_model)
+    if is_model or _LOOPBACK.fullmatch(host):
+        fields["~server"] = host if port in (None, 80, 443) else f"{host}:{port}"
+    if not is_model and host.endswith(".localhost"):
+        fields["host"] = host
+    if project := _PROJECT.search(path):
+        fields["~project"] = project[0].rpartition("/")[2]
+    return contexts.dumps(fields)
 
 
 def boundary_of(headers: Headers) -> bytes:

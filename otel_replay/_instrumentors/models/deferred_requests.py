@@ -5,7 +5,7 @@ A stream or a raw response goes through the client's own sending, which reads li
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -16,17 +16,18 @@ class Content(bytes):
 
     http: Any  # the client's httpx
     url: Any
+    headers: Sequence[tuple[str, str]]  # those that the client and the call were given
     sent: list[tuple[Any, Callable[[], Any]]]  # each minimal request, and how to build the full one
 
 
 @contextmanager
-def deferring(http: Any, url: Any, body: bytes) -> Iterator[Content]:
+def deferring(http: Any, url: Any, headers: Sequence[tuple[str, str]], body: bytes) -> Iterator[Content]:
     """Yield `body` as content for which the client builds only a minimal request.
 
     After the block, the first look at such a request turns it into the one that the client would have built.
     """
     content = Content(body)
-    content.http, content.url, content.sent = http, url, []
+    content.http, content.url, content.headers, content.sent = http, url, headers, []
     try:
         yield content
     finally:
@@ -44,7 +45,7 @@ def build_request(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
     options.content = body = bytes(content)
     given = options.headers.items() if options.headers else ()
-    headers = {name: value for name, value in given if type(value) is str}
+    headers = dict(content.headers) | {name.lower(): value for name, value in given if type(value) is str}
     request = content.http.Request("POST", content.url, headers=headers, stream=content.http.ByteStream(body))
     request._content = body
     content.sent.append((request, partial(wrapped, *args, **kwargs)))

@@ -19,9 +19,10 @@ from weakref import WeakKeyDictionary
 import orjson
 
 from otel_replay._boundary import RAW, Call, Patcher, begin, current, replaying, require, require_parameters
+from otel_replay._data import contexts
 from otel_replay._data.http import Head
 from otel_replay._instrumentors.http.exchange import closed
-from otel_replay._instrumentors.http.keys import describe_request
+from otel_replay._instrumentors.http.keys import Headers, describe_request
 from otel_replay._instrumentors.models import deferred_requests
 
 PLAIN_ONLY = (
@@ -68,7 +69,7 @@ def _require_names(package: Any) -> None:
     require(getattr(base, "httpx2", None) or base.httpx, "Request._content", "Response._content")
     require_parameters(base.BaseClient._build_request, "options")
     for client in base.SyncAPIClient, base.AsyncAPIClient:
-        require(client, "_client", "default_query", "_strict_response_validation")
+        require(client, "_client", "default_headers", "default_query", "_strict_response_validation")
         require_parameters(client.post, "path", "cast_to", "body", "content")
         require_parameters(client._process_response, "cast_to", "options", "response", "stream", "stream_cls")
     if hasattr(package._utils, "_transform"):
@@ -164,18 +165,25 @@ class _Shortcut:
         if options.keys() - _INERT or _watched(client):
             return None
         headed = any(type(value) is not self.package._types.Omit for value in headers.values())
-        return self._answer(
-            client, path, None if headed or request.get("stream") else request["cast_to"], found
-        )
+        cast_to = None if headed or request.get("stream") else request["cast_to"]
+        merged = {name.lower(): value for name, value in (*client.default_headers.items(), *headers.items())}
+        sent = [(name, value) for name, value in merged.items() if type(value) is str]
+        return self._answer(client, path, sent, cast_to, found)
 
-    def _answer(self, client: Any, path: str, cast_to: Any, found: _Untransformed) -> _Answer | None:
+    def _answer(
+        self, client: Any, path: str, headers: Headers, cast_to: Any, found: _Untransformed
+    ) -> _Answer | None:
         """Return the recorded answer if it is a success. One that is cast to a model bypasses httpx."""
         scope, step = current(), found.step
         if scope is None or not scope.session.offline or not step.http or not step.parts:
             return None
         http, sent, describe_sent, options = _template(self.package, client.base_url, path)
-        call, head = describe_sent(found.content), Head.loads(step.parts[0])
+        call, head = describe_sent(headers, found.content), Head.loads(step.parts[0])
         if head.status != 200 or call.target != step.target:
+            return None
+        # The client may add headers of its own on the full path, which then decides.
+        differs = step.context not in (b"", call.context)
+        if differs and any(contexts.conflicts(contexts.loads(step.context), contexts.loads(call.context))):
             return None
 
         def process() -> Any:
@@ -195,7 +203,7 @@ class _Shortcut:
         return _Answer(
             call,
             process if plain else None,
-            partial(deferred_requests.deferring, http, sent.url, found.content),
+            partial(deferred_requests.deferring, http, sent.url, headers, found.content),
         )
 
     def _recorded(self, data: Any) -> _Untransformed | None:
@@ -272,7 +280,7 @@ class _Template(NamedTuple):
 
     http: Any  # the client's httpx
     request: Any  # with no body
-    describe: Callable[[bytes], Call]
+    describe: Callable[[Headers, bytes], Call]
     options: Any
 
 
@@ -282,6 +290,6 @@ def _template(package: Any, base_url: Any, path: str) -> _Template:
     http = getattr(base, "httpx2", None) or base.httpx
     request = http.Request("POST", f"{str(base_url).rstrip('/')}/{path.lstrip('/')}")
     described = partial(
-        describe_request, "POST", request.url.host, request.url.port, request.url.raw_path.decode(), ()
+        describe_request, "POST", request.url.host, request.url.port, request.url.raw_path.decode()
     )
     return _Template(http, request, described, base.FinalRequestOptions.construct(method="post", url=path))

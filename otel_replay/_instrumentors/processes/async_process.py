@@ -13,7 +13,6 @@ from otel_replay._instrumentors.processes.async_pipes import LIMIT, Reader, Writ
 from otel_replay._instrumentors.processes.child import (
     Child,
     Feed,
-    children,
     report_redirection,
     signal_number,
 )
@@ -120,7 +119,7 @@ def _kill(wrapped: Original, process: _Process, _args: Any, _kwargs: Any) -> Non
 async def _create(shell: bool, original: Original, /, *args: Any, **kwargs: Any) -> Process:
     """Start a process as a step. With `shell`, the arguments are those of `create_subprocess_shell`."""
     options = dict(zip(_SHELL_OPTIONS, args if shell else (), strict=False)) | kwargs
-    child, real = Child(options.get("cmd", args or [options.get("program")])), None
+    child, real = Child(options.get("cmd", args or [options.get("program")]), options), None
 
     async def start() -> int:
         nonlocal real
@@ -131,7 +130,7 @@ async def _create(shell: bool, original: Original, /, *args: Any, **kwargs: Any)
     if real is None:
         child.from_tape = True
         report_redirection(options)
-    children[pid] = child
+    child.started(pid)
     return _Process(child, real, pid, options)
 
 

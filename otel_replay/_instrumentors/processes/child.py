@@ -12,28 +12,39 @@ from weakref import WeakValueDictionary
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import Call, OpenStep, aperform, begin, current, perform
+from otel_replay._data import contexts
+from otel_replay._instrumentors.common.context_fields import absolute, place, variables
 from otel_replay._instrumentors.common.uncaptured import refuse
 
 T = TypeVar("T")
+
+_OUTPUTS = {subprocess.PIPE: "PIPE", subprocess.STDOUT: "STDOUT"}
+_STREAMS = ("<stdin>", "stdout", "stderr")  # the names of our own input, and of a replayed command's pipes
 
 # By process id, for os.kill and its kin.
 children: WeakValueDictionary[int, Child] = WeakValueDictionary()
 
 
 class Child:
-    """Describes the steps of one command. Its folder and environment are in no key: machines differ."""
+    """Describes the steps of one command. `options` are the keyword arguments that start it."""
 
-    def __init__(self, args: Any) -> None:
+    def __init__(self, args: Any, options: dict[str, Any]) -> None:
         self.args = [_word(word) for word in args] if isinstance(args, list | tuple) else _word(args)
         words = self.args if isinstance(self.args, list) else str(self.args).split()
         program = next((str(word) for word in words if "=" not in str(word)), "")
         self.name = os.path.basename(program)
         self.from_tape = False  # its start was replayed, so there is no process behind it
+        self._fields = _context_fields(options) if current() else {}
+
+    def started(self, pid: int) -> None:
+        """Take note of the process id, which tells the further steps from those of a like command."""
+        self._fields["~process id"] = pid
+        children[pid] = self
 
     def call(self, action: str, **details: Any) -> Call:
         """Describe a step. The details that are not None join the command in its key."""
         request = {"args": self.args} | {name: value for name, value in details.items() if value is not None}
-        return Call("process", self.name, action, codec.key(request))
+        return Call("process", self.name, action, codec.key(request), context=contexts.dumps(self._fields))
 
     def if_real(self, fetch: Callable[[], T]) -> Callable[[], T]:
         """Return `fetch`, or if there is no process for it to act on, a function that refuses."""
@@ -80,6 +91,27 @@ class Feed:
         step, self._step = self._step, None
         if step:
             step.close()
+
+
+def _context_fields(options: dict[str, Any]) -> dict[str, Any]:
+    """Return what decides, besides its words, what a command does and what the program is given of it."""
+    folder = place(absolute(options.get("cwd") or os.curdir))
+    source = getattr(options.get("stdin"), "name", None)
+    executable = options.get("executable") and _word(options["executable"])
+    captured = subprocess.PIPE if options.get("capture_output") else None
+    fields: dict[str, Any] = {
+        "/working folder": None if folder == os.curdir and not options.get("cwd") else folder,
+        "/stdin": place(absolute(source)) if source not in _STREAMS else None,
+        "executable": os.path.basename(executable) if isinstance(executable, str) else None,
+        "env": options.get("env") is not None or None,
+        "text": any(map(options.get, ("text", "universal_newlines", "encoding", "errors"))) or None,
+    }
+    fields |= {name: True for name in ("shell", "check") if options.get(name)}
+    fields |= {f"~{name}": str(options[name]) for name in ("user", "group") if options.get(name) is not None}
+    for name in ("stdout", "stderr"):
+        target = captured or options.get(name)
+        fields[name] = _OUTPUTS.get(target) if type(target) is int else None
+    return fields | variables(options.get("env"))
 
 
 def _word(word: Any) -> Any:

@@ -16,7 +16,6 @@ from otel_replay._boundary import Original, Patcher, begin, current, require, un
 from otel_replay._instrumentors.processes.child import (
     Child,
     Feed,
-    children,
     report_redirection,
     signal_number,
 )
@@ -34,12 +33,17 @@ class _State:
     polls: Feed
 
 
+def options_of(args: Any, kwargs: Any) -> dict[str, Any]:
+    """Return the arguments of a `Popen` by name."""
+    return dict(zip(_OPTIONS, args, strict=False), **kwargs)
+
+
 def _start(wrapped: Original, process: Any, args: Any, kwargs: Any) -> None:
-    options = dict(zip(_OPTIONS, args, strict=False)) | kwargs
+    options = options_of(args, kwargs)
     if "args" not in options or _is_for_asyncio():
         wrapped(*args, **kwargs)
         return
-    child = Child(options["args"])
+    child = Child(options["args"], options)
 
     def start() -> Any:
         wrapped(*args, **kwargs)
@@ -51,7 +55,7 @@ def _start(wrapped: Original, process: Any, args: Any, kwargs: Any) -> None:
         child.from_tape = True
         report_redirection(options)
         _set_up_without_process(process, pid, options)
-    children[pid] = child
+    child.started(pid)
     process._replay_state = _State(child, Feed(child, "poll"))
     for label in _PIPES:
         if options.get(label) == subprocess.PIPE:

@@ -27,7 +27,8 @@ def _whole_command(original: Original, /, *args: Any, **options: Any) -> Any:
             return {"returncode": real.returncode, "stdout": real.stdout, "stderr": real.stderr}
         return real
 
-    step = begin(Child(command).call(original.__name__, input=options.get("input")))
+    child = Child(command, popen.options_of(args, options))
+    step = begin(child.call(original.__name__, input=options.get("input")))
     result = step.pull(run, last=True)
     if step.live:
         return real
@@ -44,7 +45,7 @@ class _System(Replacement):
 
 def _system(wrapped: Original, _instance: None, args: Any, kwargs: Any) -> Any:
     command = args[0] if args else kwargs.get("command")
-    return Child(command).perform("system", partial(wrapped, *args, **kwargs))
+    return Child(command, {}).perform("system", partial(wrapped, *args, **kwargs))
 
 
 class _ByProcessId(Replacement):

@@ -26,14 +26,19 @@ class LazyParameters:
     statement failed, a note says how often the driver had asked for a row. A replay asks as often, and
     then begins the step. Either way, the steps that the iterator makes come before the statement's own.
 
-    `convert` gives the form of a row that goes in the key.
+    `context` is that of the statement's call. `convert` gives the form of a row that goes in the key.
     """
 
     def __init__(
-        self, scope: Scope, sql: str, rows: Iterator[Any], convert: Callable[[Any], Any] | None = None
+        self,
+        scope: Scope,
+        sql: str,
+        context: bytes,
+        rows: Iterator[Any],
+        convert: Callable[[Any], Any] | None = None,
     ) -> None:
         self._scope, self._sql, self._rows, self._convert = scope, sql, rows, convert
-        self.call = statements.statement(sql)  # the rows join its key when the step begins
+        self.call = statements.statement(sql, context=context)  # the rows join its key when the step begins
         self._note = scope.name("executemany")
         self._asked = 0
         self._keys: list[bytes] = []  # of the rows so far, in batches

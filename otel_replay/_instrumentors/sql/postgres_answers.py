@@ -6,6 +6,7 @@ as notes, with a list of the addresses that they are from.
 
 from __future__ import annotations
 
+import os
 import zlib
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -63,6 +64,23 @@ def address_of(pgconn: Any) -> Address:
     return {name: value.decode(errors="replace") for name, value in zip(ADDRESS_FIELDS, values, strict=True)}
 
 
+def context_fields(address: Address) -> dict[str, str]:
+    """Return the fields by which a statement's context names its database.
+
+    A replay connects to nothing, and so may not learn what the recording did: all are optional or movable.
+    """
+    host = (
+        address.get("host") and f"{address['host']}:{address.get('port') or os.environ.get('PGPORT', 5432)}"
+    )
+    fields = {
+        "?database": address.get("dbname"),
+        "~server": host,
+        "~user": address.get("user"),
+        "~options": address.get("options"),
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
 def database_of(pgconn: Any) -> Database:
     """Return the database of an open PGconn, which then knows what server it is on."""
     database = _database_at(*address_of(pgconn).values())
@@ -83,20 +101,35 @@ def recall(address: Address, question: bytes) -> Any:
     """On replay, return the recorded answer to `question`, or None.
 
     A replay may be given other addresses than the recording had, so the answer is that of the recorded
-    database whose address is most like `address`. A tape with no addresses has one set of answers.
+    database whose address is most like `address`, above all in its name. If several are as like and
+    answered otherwise, the replay is not exact. A tape with no addresses has one set of answers.
     """
     scope = current()
     if scope is None:
         return None
-    session, label = scope.session, ""
+    session, labels = scope.session, [""]
     if addresses := session.recall(_ADDRESSES_NOTE):
         session.note(_ADDRESSES_NOTE, addresses)  # for the tape of a fork
-        label, _ = max(codec.loads(addresses), key=lambda each: len(each[1].items() & address.items()))
-    name = _note_name(question, label)
+        likeness = {label: _likeness(recorded, address) for label, recorded in codec.loads(addresses)}
+        labels = [label for label in likeness if likeness[label] == max(likeness.values())]
+    name, *others = (_note_name(question, label) for label in labels)
     if stored := session.recall(name):
         session.note(name, stored)
+        in_doubt = question != SERVER and any(session.recall(other) not in (None, stored) for other in others)
+        if in_doubt and session.format > 1:
+            session.mark_inexact("a set-up query could be for any of several databases, whose answers differ")
         return codec.loads(stored)
     return None
+
+
+def _likeness(recorded: Address, now: Address) -> tuple[bool, bool, int]:
+    """Return how like two addresses are. The name and options go with a program, the rest with a machine."""
+    same_name = recorded.get("dbname") == now.get("dbname")
+    return (
+        same_name,
+        recorded.get("options", "") == now.get("options", ""),
+        len(recorded.items() & now.items()),
+    )
 
 
 def _note_name(question: bytes, label: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from otel_replay._boundary import Call, Original, begin, replaying
 from otel_replay._boundary.calls import UNRECORDED
+from otel_replay._data import contexts
 from otel_replay._instrumentors.sql import postgres_answers, statements
 from otel_replay._instrumentors.sql.connections import Transaction
 from otel_replay._instrumentors.sql.housekeeping import in_housekeeping
@@ -29,6 +30,7 @@ class ConnectionState:
 
     transaction: Transaction = field(default_factory=Transaction)
     database: postgres_answers.Database | None = None
+    whereabouts: dict[str, str] = field(default_factory=dict)  # the fields of its steps' contexts
     listening: bool = False  # our `wait` is resuming a generator, and takes any statement that it yields
 
 
@@ -63,6 +65,18 @@ class Statement:
         """Describe the statement's step."""
         return statements.statement(self.text())
 
+    def context(self) -> bytes:
+        """Return the context of the statement's step."""
+        return contexts.dumps(self.whereabouts())
+
+    def whereabouts(self) -> dict[str, str]:
+        """Return the fields that say which database the statement is for."""
+        if not self.state.whereabouts:
+            pgconn = self.connection.pgconn
+            address = pgconn.address if type(pgconn) is Offline else postgres_answers.address_of(pgconn)
+            self.state.whereabouts = postgres_answers.context_fields(address)
+        return self.state.whereabouts
+
     def outcome(self) -> Outcome:
         """Describe what the statement, which has run for real, left on its cursor."""
         return {}
@@ -87,6 +101,7 @@ class Statement:
         # Prepared statements are dropped when a connection's own cache says so.
         if not in_housekeeping() and call.name != "DEALLOCATE":
             self.note_answers()
+            call.context = self.context()
             return begin(call)
         self.is_step = False
         if not replaying():

@@ -6,9 +6,12 @@ import sys
 from collections.abc import Mapping
 from operator import methodcaller
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from otel_replay._boundary import Call, Original, current
 from otel_replay._boundary.calls import UNRECORDED
+from otel_replay._data import contexts
+from otel_replay._instrumentors.common.context_fields import fingerprint
 from otel_replay._instrumentors.sql import statements
 from otel_replay._instrumentors.sql.connections import report_failed_commit
 from otel_replay._instrumentors.sql.housekeeping import in_housekeeping
@@ -16,6 +19,8 @@ from otel_replay._instrumentors.sql.parameters import LazyParameters, is_lazy
 from otel_replay._instrumentors.sql.postgres_stand_ins import IDLE, Loader, Result, stored
 from otel_replay._instrumentors.sql.postgres_statement import Statement
 from otel_replay._instrumentors.sql.postgres_steps import Answered, BegunAfterwards, Step
+
+_declared: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # by server-side cursor, its query
 
 
 def _plain(parameters: Any) -> Any:
@@ -105,7 +110,9 @@ class Many(Query):
         if scope is None or in_housekeeping() or not is_lazy(given):
             return super().begin(driver)
         self.note_answers()
-        self._rows = rows = LazyParameters(scope, self.text(), driver.also(iter, given), _plain)
+        self._rows = rows = LazyParameters(
+            scope, self.text(), self.context(), driver.also(iter, given), _plain
+        )
         if scope.session.replaying:
             self.args = (query, rows.again(), *rest)
             return rows.begin_replayed()
@@ -121,12 +128,24 @@ class Many(Query):
 class Declare(Query):
     """A server-side cursor's `execute`. The cursor's name is in no key: SQLAlchemy makes it from an id()."""
 
+    def call(self) -> Call:
+        call = super().call()
+        _declared[self.owner] = fingerprint(call.body.decode(errors="replace"))
+        return call
+
     def restore(self, outcome: dict[str, Any]) -> Any:
         super().restore(outcome)
         self.owner._described, self.owner._iter_rows = True, None
 
 
-class Fetch(Statement):
+class _OnServerCursor(Statement):
+    """A statement about a server-side cursor, which is known by the query that declared it."""
+
+    def context(self) -> bytes:
+        return contexts.dumps(self.whereabouts() | {"~cursor": _declared.get(self.owner)})
+
+
+class Fetch(_OnServerCursor):
     """A server-side cursor's request for rows."""
 
     def call(self) -> Call:
@@ -142,14 +161,14 @@ class Fetch(Statement):
         return cursor._tx.load_rows(0, result.ntuples, cursor._make_row_maker())
 
 
-class Move(Statement):
+class Move(_OnServerCursor):
     """A server-side cursor's `scroll`."""
 
     def call(self) -> Call:
         return statements.statement("MOVE {1} {0}".format(*self.args))
 
 
-class Close(Statement):
+class Close(_OnServerCursor):
     """The closing of a server-side cursor."""
 
     def call(self) -> Call:

@@ -36,6 +36,7 @@ def mixed(theirs: type, ours: type) -> type:
 
 
 def _open(wrapped: Original, connection: Connection, args: Any, kwargs: Any) -> None:
+    connection._replay_state.locate(args[0] if args else kwargs.get("database"))
     if not replaying() or not (args or "database" in kwargs):
         wrapped(*args, **kwargs)
         return
@@ -64,7 +65,8 @@ def _commit(wrapped: Original, connection: Connection, args: Any, _kwargs: Any) 
     scope = current()
     if scope and connection._replay_state.transaction.commit_is_step():
         cursor = wrapped.also(_Connection.cursor, connection, Cursor)
-        Execution(scope, cursor, wrapped).run(statement("COMMIT"), *args)
+        call = statement("COMMIT", context=connection._replay_state.context(scope))
+        Execution(scope, cursor, wrapped).run(call, *args)
         return
     try:
         if _end_quietly(connection, _Connection.commit):

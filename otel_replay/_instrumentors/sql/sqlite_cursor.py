@@ -254,13 +254,14 @@ def _execute(
     else:
         sql, parameters = str.__str__(args[0]), args[1] if len(args) == 2 else None
         many = method is _Cursor.executemany and len(args) == 2
+        context = connection._replay_state.context(scope)
         if many and is_lazy(parameters):
             iterator: Any = parameters
             if not hasattr(type(iterator), "__next__"):  # sqlite3 takes an iterator as it is
                 iterator = wrapped.also(iter, parameters)
-            Execution(scope, cursor, wrapped).run_lazily(sql, LazyParameters(scope, sql, iterator))
+            Execution(scope, cursor, wrapped).run_lazily(sql, LazyParameters(scope, sql, context, iterator))
         else:
-            call = statement(sql, parameters, many=many)
+            call = statement(sql, parameters, many=many, context=context)
             allow_gathering(call)
             Execution(scope, cursor, wrapped).run(call, *args)
     return cursor

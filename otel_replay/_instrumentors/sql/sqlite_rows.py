@@ -42,7 +42,7 @@ def allow_gathering(call: Call) -> None:
 
 def _further(call: Call) -> Call:
     """Describe the step that takes up a statement's rows where an earlier step stopped."""
-    further = Call("sql", call.name, "more rows", call.body)
+    further = Call("sql", call.name, "more rows", call.body, context=call.context)
     allow_gathering(further)
     return further
 

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sqlite3
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
+from urllib.parse import parse_qs, unquote
 
-from otel_replay._boundary import Original
+from otel_replay._boundary import Original, Scope
+from otel_replay._data import contexts, places
+from otel_replay._instrumentors.common.context_fields import absolute
 from otel_replay._instrumentors.sql.connections import Transaction
 
 Action = Callable[[sqlite3.Connection], object]
@@ -17,6 +23,7 @@ _SETTINGS = [
     for name in ("row_factory", "text_factory", "isolation_level", "autocommit")
     if hasattr(sqlite3.Connection, name)
 ]
+_MEMORY = ":memory:"
 _in_transaction = vars(sqlite3.Connection)["in_transaction"].__get__
 
 
@@ -28,6 +35,25 @@ class ConnectionState:
         self.in_transaction = False  # as the last statement's step had it
         self.open_real: Action | None = None  # set for as long as a replay has not needed the database
         self._setup: list[Action] = []
+        self._path: str | None = None  # of the database's file
+        self._name = _MEMORY  # of a database that has no file
+
+    def locate(self, database: Any) -> None:
+        """Take note of which database the first argument of `connect` names."""
+        name = os.fsdecode(database) if isinstance(database, str | bytes | os.PathLike) else ""
+        in_memory = False
+        if name.startswith("file:"):
+            name, _, query = name.removeprefix("file:").partition("#")[0].partition("?")
+            name = unquote(re.sub("^//[^/]*", "", name))
+            in_memory = parse_qs(query).get("mode") == ["memory"]
+        if in_memory:
+            self._name = f"{_MEMORY}{name}"
+        elif name not in ("", _MEMORY):
+            self._path = absolute(name)
+
+    def context(self, scope: Scope) -> bytes:
+        """Return the context of a statement that a task makes on this connection."""
+        return _context(self._path, self._name, scope.session.folder)
 
     def when_live(self, action: Action) -> None:
         """Have `action` done to the real connection, if that is still to be opened."""
@@ -50,6 +76,11 @@ class ConnectionState:
             setattr(connection, name, value)
         while self._setup:
             self._setup.pop(0)(connection)
+
+
+@lru_cache(maxsize=256)
+def _context(path: str | None, name: str, folder: str) -> bytes:
+    return contexts.dumps({"/database": places.portable(path, folder) if path else name})
 
 
 def is_in_transaction(connection: sqlite3.Connection) -> bool:

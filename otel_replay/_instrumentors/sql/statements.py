@@ -19,8 +19,8 @@ _INSERT = re.compile(r"(?is)\bINTO\s+[^\s(]+\s*\(([^()]*)\)\s*VALUES\s*(?=\()")
 _TOKEN = re.compile(r"""'[^']*'|(?:(\w++)["`\]]?\s*+(?:==?|<>|!=)\s*+)?(\?|%[sbt]|\$\d+)|\w+|[(),]""")
 
 
-def statement(sql: str, parameters: Any = None, *, many: bool = False) -> Call:
-    """Describe a step that is named after the statement's verb. The database's address is not in its key.
+def statement(sql: str, parameters: Any = None, *, many: bool = False, context: bytes = b"") -> Call:
+    """Describe a step that is named after the statement's verb. `context` says which database it is for.
 
     With `many`, `parameters` is a list or tuple of rows.
     """
@@ -28,7 +28,7 @@ def statement(sql: str, parameters: Any = None, *, many: bool = False) -> Call:
     if parameters if isinstance(parameters, tuple | list | Mapping | Sequence) else parameters is not None:
         request["parameters"] = [named(sql, row) for row in parameters] if many else named(sql, parameters)
     verb = _VERB.match(sql)
-    return Call("sql", verb[1].upper() if verb else "statement", body=codec.key(request))
+    return Call("sql", verb[1].upper() if verb else "statement", body=codec.key(request), context=context)
 
 
 def named(sql: str, parameters: Any) -> Any:

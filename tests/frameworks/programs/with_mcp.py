@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+import mcp
 from mcp import ClientSession, StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
@@ -49,6 +50,30 @@ async def http():
 
 async def sse():
     return await shop(sse_client(Path("url").read_text()))
+
+
+async def two_shops():
+    found = {}
+    for name in os.environ.get("SHOPS", "ann bob").split():
+        options = server()
+        options["env"]["SHOP"] = name
+        async with (
+            stdio_client(StdioServerParameters(**options)) as streams,
+            ClientSession(*streams) as session,
+        ):
+            await session.initialize()
+            found[name] = (await session.call_tool("order", {"item": "tea"})).content
+    return sorted(found.items())
+
+
+async def client():
+    """`Client` is new in 2.x, and discovers the server instead of shaking hands."""
+    if hasattr(mcp, "Client"):
+        async with mcp.Client(stdio_client(StdioServerParameters(**server()))) as connected:
+            return await connected.call_tool("order", {"item": "tea"})
+    async with mcp.ClientSessionGroup() as group:
+        await group.connect_to_server(StdioServerParameters(**server()))
+        return await group.call_tool("order", {"item": "tea"})
 
 
 async def no_such_server():
