@@ -18,9 +18,15 @@ from support.programs import Program
 from support.provider import Provider, Reply
 
 
+@pytest.fixture(autouse=True)
+def uninstrumented():
+    yield
+    otel_replay.uninstrument()
+
+
 @pytest.fixture(scope="module")
 def servers():
-    with Provider(lambda _: Reply(200, {"n": 1})) as one, Provider(lambda _: Reply(200, {"n": 2})) as other:
+    with Provider(lambda _: Reply({"n": 1})) as one, Provider(lambda _: Reply({"n": 2})) as other:
         yield one.url, other.url
 
 
@@ -32,13 +38,13 @@ def shops(tmp_path, monkeypatch):
         (tmp_path / name / f"{name}.txt").touch()
 
 
-def replayed(recorded, now):
-    """What `now` returns in an exact replay of `recorded`."""
+def replayed(recorded, now, exact=True):
+    """What `now` returns in a replay of `recorded`. One whose steps come in another order is not exact."""
     with otel_replay.record() as run:
         recorded()
     with otel_replay.replay(run.trace_id) as player:
         result = now()
-    assert player.report.exact, player.report
+    assert player.report.exact == exact, player.report
     return result
 
 
@@ -78,13 +84,14 @@ def test_headers_that_differ_in_each_run_are_not_and_their_values_are_not_stored
         fixed = {"User-Agent": machine, "X-Client-Hostname": machine, "X-Began": str(time.time())}
         return {name: secrets.token_hex(12) for name in made_up} | fixed
 
-    server, laptop = [headers("server") for _ in range(2)], [headers("laptop") for _ in range(2)]
+    server, laptop = [headers("pluto") for _ in range(2)], [headers("laptop") for _ in range(2)]
     answers = replayed(
-        lambda: [post(servers[0], each) for each in server], lambda: [post(servers[0], each) for each in laptop]
+        lambda: [post(servers[0], each) for each in server],
+        lambda: [post(servers[0], each) for each in laptop],
     )
     assert answers == [{"n": 1}] * 2
     stored = b"".join(step.context for step in otel_replay.load("last")).decode()
-    assert [name for name, value in server[0].items() if name != "User-Agent" and value in stored] == []
+    assert [name for name, value in server[0].items() if value in stored] == []
 
 
 @pytest.mark.parametrize(
@@ -107,7 +114,8 @@ def test_the_order_of_keys_and_the_spacing_still_do_not_count(servers):
 
 def test_two_local_servers_keep_their_own_answers(servers):
     one, other = servers
-    assert replayed(lambda: [post(one), post(other)], lambda: [post(other), post(one)]) == [{"n": 2}, {"n": 1}]
+    swapped = replayed(lambda: [post(one), post(other)], lambda: [post(other), post(one)], exact=False)
+    assert swapped == [{"n": 2}, {"n": 1}]
     assert divergence(lambda: [post(one), post(other)], lambda: [post(one), post(one)]).path == "server"
     assert replayed(lambda: post(one), lambda: post(other)) == {"n": 1}
 
@@ -145,7 +153,7 @@ def test_two_like_processes_keep_their_own_output():
         children = [subprocess.Popen("echo $$", shell=True, stdout=subprocess.PIPE) for _ in range(2)]
         return all(int(children[at].communicate()[0]) == children[at].pid for at in order)
 
-    assert replayed(lambda: run([0, 1]), lambda: run([1, 0]))
+    assert replayed(lambda: run([0, 1]), lambda: run([1, 0]), exact=False)
 
 
 def test_a_statement_for_another_sqlite_file_diverges(shops):
@@ -162,10 +170,10 @@ def test_a_run_replays_in_another_checkout_with_other_paths_and_in_another_order
     source = """
         import contextlib, os, sqlite3, subprocess, tempfile
 
-        scratch = tempfile.TemporaryDirectory()
+        scratch = tempfile.mkdtemp(dir=os.curdir)
 
         def main():
-            found = {"scratch": subprocess.check_output("pwd", cwd=scratch.name)}
+            found = {"scratch": subprocess.check_output("pwd", cwd=scratch)}
             for name in os.environ["ORDER"].split():
                 with contextlib.closing(sqlite3.connect(f"{os.environ['DATA']}/{name}/shop.db")) as db:
                     rows = db.execute("SELECT random()").fetchall()
@@ -178,7 +186,9 @@ def test_a_run_replays_in_another_checkout_with_other_paths_and_in_another_order
         (tmp_path / "data" / name).mkdir(parents=True)
     recorded = server.record(ORDER="ann bob", DATA=tmp_path / "data")
     laptop.trace_id = server.trace_id
-    assert laptop.replay(ORDER="bob ann", DATA=tmp_path / "copies" / "of" / "it") == recorded
+    copies = tmp_path / "copies" / "of" / "it"
+    assert laptop.replay(ORDER="ann bob", DATA=copies) == recorded
+    assert laptop.replay(exact=False, ORDER="bob ann", DATA=copies) == recorded
 
 
 def test_a_database_in_a_new_temporary_file_still_matches():
@@ -192,7 +202,9 @@ def test_a_database_in_a_new_temporary_file_still_matches():
 
 def test_advice_that_would_repeat_a_side_effect_says_so(servers):
     def ask(body):
-        return lambda: post(f"{servers[0]}/v1/responses", body=json.dumps({"model": "m", "input": "hi"} | body))
+        return lambda: post(
+            f"{servers[0]}/v1/responses", body=json.dumps({"model": "m", "input": "hi"} | body)
+        )
 
     assert "side effects" not in divergence(ask({}), ask({"input": "bye"})).advice
     hosted = divergence(ask({}), ask({"tools": [{"type": "mcp"}]})).advice

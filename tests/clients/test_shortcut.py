@@ -64,6 +64,19 @@ def test_no_request_is_built_unless_it_is_switched_off(client_class, setting, re
     assert (len(built), player.report.exact) == (requests_built, True)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_headers_that_count_are_compared_as_on_the_full_path(stream):
+    def program(route):
+        client = openai.OpenAI(default_headers={"X-Route": route})
+        return list(ask(client, stream=stream))
+
+    trace, result = recorded(lambda: program("europe"))
+    with otel_replay.replay(trace):
+        assert program("europe") == result
+    with pytest.raises(otel_replay.Diverged, match="header x-route differs"), otel_replay.replay(trace):
+        program("asia")
+
+
 def stream_and_raw(client):
     asked = {"model": "any", "max_tokens": 9, "messages": [QUESTION]}
     api = client.messages if isinstance(client, anthropic.Anthropic) else client.chat.completions
