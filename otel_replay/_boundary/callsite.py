@@ -54,6 +54,10 @@ _MODULES = {
         ipykernel.iostream ipykernel.heartbeat ipykernel.parentpoller""",
 }
 _ROLES = {module: role for role, modules in _MODULES.items() for module in modules.split()}
+# These read the clock or draw for whoever calls them: a deadline, an expiry, a stamp in a file. That is
+# recorded if the caller's own reads are, and as optional values. The role of each holds for all else.
+_HELPERS = """tenacity backoff stamina cachetools collections.abc sched gzip zipfile tarfile shutil zipapp
+    email mailbox calendar xmlrpc.client urllib.robotparser""".split()  # noqa: SIM905
 _STDLIB = (os.path.dirname(getattr(os, "__file__", None) or sys.executable) + os.sep, "<frozen ")
 # The folder of a frozen program, such as PyInstaller makes. All of its modules lie there side by side.
 _BUNDLE = getattr(sys, "_MEIPASS", os.path.dirname(sys.executable)) if getattr(sys, "frozen", False) else ""
@@ -93,6 +97,7 @@ class Origin:
     relays_starts: bool  # a task or timer that it starts is its caller's
     serves_process: bool  # what it does is no part of any run
     decides_caller: bool  # `caller` may stop at it
+    is_helper: bool  # its reads and sleeps are on the tape if its caller's are
 
 
 origins: dict[int, Origin] = {}  # by the id of their code; hot paths look here first
@@ -164,6 +169,7 @@ def _describe(code: CodeType, namespace: dict[str, Any]) -> Origin:
         relays_starts=role in (Role.PLUMBING, Role.RELAY),
         serves_process=serves_process,
         decides_caller=role is Role.USER or serves_process or code.co_name == "<module>",
+        is_helper=role in (Role.QUIET, Role.RETRY) and (module in _HELPERS or package in _HELPERS),
     )
     return found
 

@@ -7,7 +7,7 @@ from sys import _getframe
 from types import FrameType
 from typing import TypeVar
 
-from otel_replay._boundary.callsite import Origin, housekeeping, imports_under_way, origin, origins
+from otel_replay._boundary.callsite import Origin, Role, housekeeping, imports_under_way, origin, origins
 from otel_replay._boundary.faults import fault
 from otel_replay._boundary.scope import current, untracked
 from otel_replay._boundary.session import StandIn
@@ -26,14 +26,51 @@ def read(kind: str, actual: T, stand_in: StandIn[T]) -> T:
         return actual
     try:
         found = reader(3)
-        return actual if found is None else scope.session.value(scope, kind, found, actual, stand_in)
+        if found is None:
+            return actual
+        if not found.is_helper:
+            return scope.session.value(scope, kind, found, actual, stand_in)
+        if caller := helped():
+            return scope.session.value(scope, optional(found.package, kind), caller, actual, stand_in)
+        return actual
     except Exception as error:
         fault(error, "a value", scope.session)
         return actual
 
 
+def optional(group: str, kind: str) -> str:
+    """Return the kind of values that a replay serves if the tape has them, but may lack or leave unused.
+
+    That suits a read which an unchanged program need not repeat, such as that of a cache which is warm in
+    one process and cold in another. `group` keeps them apart from the other values of that kind.
+    """
+    return f"{group}:{kind}"
+
+
+def is_optional(kind: str) -> bool:
+    """Tell whether the tape's values of that kind are `optional` ones."""
+    return ":" in kind
+
+
+def helped() -> Origin | None:
+    """Return the function that the innermost helper on the stack works for; None if that is off the tape."""
+    frame: FrameType = _getframe(1)
+    while not origin(frame).is_helper and frame.f_back:
+        frame = frame.f_back
+    helper = origin(frame)
+    while ((found := origin(frame)).is_helper or found.relays_reads) and frame.f_back:
+        helper, frame = found if found.is_helper else helper, frame.f_back
+    if found.records_reads:
+        return found
+    # A helper may be all that a task, a thread or a decorated function runs.
+    return helper if found.role is Role.PLUMBING or found.package == "otel_replay" else None
+
+
 def reader(depth: int = 2) -> Origin | None:
-    """Return the function that a wrapper reads a value for, or None if its reads stay off the tape."""
+    """Return the function that a wrapper reads a value for, or None if its reads stay off the tape.
+
+    It may be a helper, for which `helped` decides that.
+    """
     try:
         frame: FrameType = _getframe(depth)
     except ValueError:  # native code is the caller
@@ -43,7 +80,9 @@ def reader(depth: int = 2) -> Origin | None:
         while found.relays_reads and frame.f_back is not None:
             frame = frame.f_back
             found = origins.get(id(frame.f_code)) or origin(frame)
-        return found if found.records_reads and not (imports_under_way and housekeeping(frame)) else None
+        if found.records_reads or found.is_helper:
+            return None if imports_under_way and housekeeping(frame) else found
+        return None
     except Exception as error:
         fault(error, "a value")
         return None

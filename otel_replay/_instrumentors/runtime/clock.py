@@ -11,7 +11,7 @@ from typing import Any
 
 from otel_replay._boundary import Patcher, Replacement, fault, read, require
 from otel_replay._boundary.rebinding import builtin
-from otel_replay._instrumentors.runtime import wall_clock
+from otel_replay._instrumentors.runtime import other_clocks, wall_clock
 
 _STOPWATCHES = [name + unit for name in ("monotonic", "perf_counter", "process_time") for unit in ("", "_ns")]
 
@@ -53,9 +53,9 @@ def _introduce_to_freezegun(ids: list[int], api: Any, patch: Patcher) -> None:
 
 
 def install(time: ModuleType, patch: Patcher) -> None:
-    """Record the wall clock and the stopwatches."""
+    """Record the wall clock, the stopwatches and the rarer clocks."""
     wall_clock.install(patch)
     stopwatches = [_Stopwatch(builtin(time, name)) for name in _STOPWATCHES]
-    patch.rebind(*stopwatches)
+    patch.rebind(*stopwatches, *other_clocks.replacements())
     ids = [id(clock) for stopwatch in stopwatches for clock in (stopwatch, stopwatch.__wrapped__)]
     patch.later("freezegun.api", partial(_introduce_to_freezegun, ids))

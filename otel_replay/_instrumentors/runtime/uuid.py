@@ -28,7 +28,7 @@ def _generate(stand_in: Any, original: Callable[..., uuid.UUID], /, *args: Any, 
     finally:
         leave(token)
     try:
-        if (found := reader()) is not None:
+        if (found := reader()) is not None and found.records_reads:
             digits = f"{made.int:x}"
             seen = scope.session.value(scope, "uuid", found, digits, stand_in)
             if seen != digits:
