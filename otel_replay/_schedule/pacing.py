@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from otel_replay._boundary import Scope, enter, leave
-from otel_replay._data.tasks import depends_on_thread, parent_of
+from otel_replay._data.tasks import depends_on_thread, is_arrival, parent_of
 from otel_replay._schedule.loops import call_on
 from otel_replay._schedule.order import Order, Waiter
 from otel_replay._schedule.watchdog import Watchdog
@@ -76,6 +76,7 @@ class Pacer:
         for positions in self._unclaimed.values():
             positions.sort(reverse=True)
         self._claimed: set[int] = set()
+        self._arrivals = {position for point, position in sync_points.items() if is_arrival(point)} - {0}
         owners = {position: step.task for position, step in self._steps.items()}
         owners |= {position: point for point, position in sync_points.items() if position}
         threaded = {position for position, owner in owners.items() if depends_on_thread(owner)}
@@ -126,9 +127,12 @@ class Pacer:
                 self.order.drop(self._steps[earlier].positions if earlier in self._steps else [earlier])
 
     def take(self, position: int, task: str) -> None:
-        """Block the thread until `position` comes, and take it for `task`."""
-        self._catch_up(task, position)
-        self.order.take(position, running_loop())
+        """Block the thread until `position` comes, and take it for `task`. An arrival never blocks."""
+        if position in self._arrivals:
+            self.order.pass_by(position)
+        else:
+            self._catch_up(task, position)
+            self.order.take(position, running_loop())
 
     async def atake(self, position: int, task: str) -> BaseException | None:
         """`take`, for a task. A cancellation that comes first is returned: the recording got here anyway."""
@@ -233,7 +237,9 @@ class Pacer:
                 self._inexact(f"step {parked_step.number} was cancelled from outside the run")
                 _tell(waiter, True)
                 return
-        if self.order.waiters and position not in self.order.waiters:
+        if position in self._arrivals:  # the thread had no need to wait this time
+            self.order.drop([position])
+        elif self.order.waiters and position not in self.order.waiters:
             self._watchdog.lose_patience()  # the program has changed, so more will follow
             if step:
                 self._stuck(step, False)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from otel_replay._boundary import Patcher, Scope, current, fail_open, failsafe, require, untracked
+from otel_replay._boundary.values import optional
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency.choices import (
     SLICE,
@@ -66,6 +67,8 @@ def _wait_as_recorded(original: Any, scope: Scope, args: Any, _kwargs: Any) -> A
     if result is None:  # a replay let the timeout run out without looking
         with untracked():
             result = original(futures, 0)
+    if timeout is None and return_when == "ALL_COMPLETED" and scope.session.format > 1:
+        return _all_done(scope, futures, result)
     done, pending = chosen("wait", futures, [list(result.done), list(result.not_done)])
     take_position(scope, Label.WOKE)
     for late in patience(scope, done):
@@ -74,6 +77,16 @@ def _wait_as_recorded(original: Any, scope: Scope, args: Any, _kwargs: Any) -> A
     if not all(future.done() for future in done):
         return result
     return type(result)(as_recorded(scope, result.done, done), as_recorded(scope, result.not_done, pending))
+
+
+def _all_done(scope: Scope, futures: list[Any], result: Any) -> Any:
+    """The result of a wait that can end in only one way, but for the order of its set.
+
+    Programs skip such a wait if its futures are done already, which is a race. So it takes no position,
+    and its value is an optional one.
+    """
+    (done,) = chosen(optional("futures", "done"), futures, [list(result.done)])
+    return type(result)(as_recorded(scope, result.done, done), result.not_done)
 
 
 def _is_over(done: set[Any], pending: set[Any], return_when: str) -> bool:

@@ -6,29 +6,42 @@ import functools
 import queue
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from otel_replay._boundary import Patcher, Scope, current, failsafe, fault, require
+from otel_replay._boundary import Patcher, Scope, Session, current, failsafe, fault, require
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency.choices import SLICE
-from otel_replay._instrumentors.concurrency.points import SyncPoint, sync_point
+from otel_replay._instrumentors.concurrency.points import SyncPoint, called_by_user, sync_point, users_point
 
 EXPIRED: Any = object()
 
 # Waits for so many seconds, or with None for ever. It returns what it waited for, or else EXPIRED.
 Attempt = Callable[[float | None], Any]
+Meanwhile = Callable[[], AbstractContextManager[object]]
 
 
 def timed(scope: Scope, timeout: float | None, attempt: Attempt) -> Any:
     """Return `attempt(timeout)`. A replay gives EXPIRED where the recording did, whatever the clock says."""
-    point = None if timeout is None else sync_point(scope, Label.TIMEOUT)
+    if timeout is not None and (point := sync_point(scope, Label.TIMEOUT)):
+        return timed_at(point, timeout, attempt)
     scope.session.rest(scope)
-    if point is None:
-        return attempt(timeout)
+    return attempt(timeout)
+
+
+def timed_at(
+    point: SyncPoint, timeout: float | None, attempt: Attempt, meanwhile: Meanwhile = nullcontext
+) -> Any:
+    """Do as `timed` does, where `point` is the moment at which the timeout runs out.
+
+    A replay waits for that moment inside `meanwhile()`.
+    """
+    point.session.rest(point.scope)
     if point.came():
-        point.reach()
+        with meanwhile():
+            point.reach()
         return EXPIRED
-    if point.taped and (result := _until_stalled(point, attempt)) is not EXPIRED:
+    if point.taped and (result := until_stalled(point.session, attempt)) is not EXPIRED:
         return result
     if (result := attempt(timeout)) is EXPIRED:
         with failsafe("a timeout"):
@@ -36,7 +49,7 @@ def timed(scope: Scope, timeout: float | None, attempt: Attempt) -> Any:
     return result
 
 
-def _until_stalled(point: SyncPoint, attempt: Attempt) -> Any:
+def until_stalled(session: Session, attempt: Attempt) -> Any:
     """Wait past a timeout that never ran out in the recording. EXPIRED means that the replay has stalled."""
     stalled, waiting = False, True
 
@@ -45,7 +58,7 @@ def _until_stalled(point: SyncPoint, attempt: Attempt) -> Any:
         stalled = True
         return waiting
 
-    point.session.arrange(point.name, None, stall)
+    session.arrange("", None, stall)  # no sync point has that name
     try:
         while not stalled:
             if (result := attempt(SLICE)) is not EXPIRED:
@@ -53,6 +66,33 @@ def _until_stalled(point: SyncPoint, attempt: Attempt) -> Any:
         return EXPIRED
     finally:
         waiting = False
+
+
+def tried(scope: Scope, timeout: float, attempt: Attempt) -> Any:
+    """Do as `timed` does, for the user's attempt to take what other threads may take too.
+
+    A `timeout` of 0 makes it a try that does not block. On replay those that succeeded go in their order.
+    """
+    took = users_point(scope, Label.TOOK)
+    if took.came():
+        took.reach()
+    result = timed_at(users_point(scope, Label.FAILED), timeout, attempt)
+    if result is not EXPIRED and not took.taped:
+        took.reach()
+    return result
+
+
+def blocking_in(args: tuple[Any, ...], kwargs: dict[str, Any], flag: str) -> tuple[Any, Any] | None:
+    """The arguments of a function that takes `(flag=True, timeout=None)`, or None if it will refuse them."""
+    given = dict(zip((flag, "timeout"), args, strict=False)) | kwargs
+    if len(given) < len(args) + len(kwargs) or given.keys() - {flag, "timeout"}:
+        return None
+    return given.get(flag, True), given.get("timeout")
+
+
+def is_duration(timeout: Any) -> bool:
+    """Whether `timeout` is a number of seconds that every wait accepts."""
+    return isinstance(timeout, int | float) and 0 <= timeout <= threading.TIMEOUT_MAX
 
 
 def timeout_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -92,24 +132,25 @@ def _get(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     if scope is None:
         return wrapped(*args, **kwargs)
-    timeout = None
-    if args or kwargs:
-        others = dict(kwargs)
-        block = args[0] if args else others.pop("block", True)
-        timeout = args[1] if len(args) > 1 else others.pop("timeout", None)
-        if not block or others or len(args) > 2:  # it does not wait, or is going to refuse these arguments
-            return wrapped(*args, **kwargs)
+    given = blocking_in(args, kwargs, "block") if args or kwargs else (True, None)
+    if given is None or not (given[0] or called_by_user()):
+        return wrapped(*args, **kwargs)
+    block, timeout = given
+
+    def attempt(seconds: float | None) -> Any:
+        try:
+            return wrapped(bool(block or seconds), seconds)
+        except queue.Empty:
+            return EXPIRED
+
+    if not block:
+        if (item := tried(scope, 0, attempt)) is EXPIRED:
+            raise wrapped.raises(queue.Empty())
+        return item
     # Which thread gets an item is known only afterwards, and a replay has to settle it beforehand.
     point = sync_point(scope, Label.GET)
     if point and point.came():
         point.reach()
-
-    def attempt(seconds: float | None) -> Any:
-        try:
-            return wrapped(True, seconds)
-        except queue.Empty:
-            return EXPIRED
-
     if timeout is None:
         scope.session.rest(scope)
         item = wrapped(*args, **kwargs)
@@ -133,14 +174,37 @@ def _put(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
     """Take a position before putting. A recording moves it to the moment at which the item lands."""
     scope = current()
     point = scope and sync_point(scope, Label.PUT)
+    if scope and not point and called_by_user():  # through `put_nowait`
+        point = users_point(scope, Label.TOOK)
     if not point:
         return wrapped(*args, **kwargs)
     point.reach()
     _putting.point = None if point.session.replaying else point
     try:
+        if instance.maxsize > 0 and called_by_user():
+            return _put_if_room(wrapped, point.scope, args, kwargs)
         return wrapped(*args, **kwargs)
     finally:
         _putting.point = None
+
+
+def _put_if_room(wrapped: Any, scope: Scope, args: Any, kwargs: Any) -> Any:
+    """Put an item into a queue that may be full."""
+    others = dict(kwargs)
+    item = args[0] if args else others.pop("item", EXPIRED)
+    block, timeout = blocking_in(args[1:], others, "block") or (True, None)
+    if item is EXPIRED or (block and not is_duration(timeout)):
+        return wrapped(*args, **kwargs)
+
+    def attempt(seconds: float | None) -> Any:
+        try:
+            return wrapped(item, bool(block or seconds), seconds)
+        except queue.Full:
+            return EXPIRED
+
+    if timed_at(users_point(scope, Label.FAILED), timeout if block else 0, attempt) is EXPIRED:
+        raise wrapped.raises(queue.Full())
+    return None
 
 
 def _landing(add: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
