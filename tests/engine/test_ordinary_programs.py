@@ -33,7 +33,7 @@ def test_a_sleep_that_a_signal_interrupted_is_not_called_exact(tmp_path, handler
 
         def main():
             signal.signal(signal.SIGALRM, {handler})
-            signal.setitimer(signal.ITIMER_REAL, 0.5)
+            signal.setitimer(signal.ITIMER_REAL, 0.5, 60)  # one that repeats is not on the tape
             try:
                 time.sleep(60)
             except (KeyboardInterrupt, ZeroDivisionError):
