@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from functools import partial
+from http.cookies import Morsel
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,12 +28,14 @@ from otel_replay._boundary import (
 from otel_replay._boundary.calls import UNRECORDED
 from otel_replay._data.http import Head, text_headers
 from otel_replay._instrumentors.common.credentials import offline
-from otel_replay._instrumentors.http import uploads
+from otel_replay._instrumentors.http import redacted_reads, uploads
 from otel_replay._instrumentors.http.exchange import RESPONSE_BODY, closing
 from otel_replay._instrumentors.http.keys import describe_request
+from otel_replay._redaction import has_placeholder
 
 # aiohttp inflates a body before anyone sees it, so on the tape its encoding goes by another name.
 _INFLATED = "Inflated-"
+_HEADER_READERS = ("__getitem__", "__repr__", "get", "getall", "getone", "items", "values")
 _NO_PROTOCOL = SimpleNamespace(pause_reading=lambda: None, resume_reading=lambda **_: None)
 
 
@@ -50,6 +53,8 @@ def install(module: Any, patch: Patcher) -> None:
     patch.wrap(module.ClientResponse, "wait_for_close", closing)
     patch.wrap(module.ClientResponse, "release", _release)
     patch.wrap(module.ClientResponse, "close", _release)
+    redacted_reads.watch(patch, module.ClientResponse, "raw_headers")
+    redacted_reads.watch(patch, Morsel, "value", "coded_value")
 
 
 def _release(wrapped: Any, response: Any, args: Any, kwargs: Any) -> Any:
@@ -120,7 +125,7 @@ class _Exchanges:
 
         step = begin(call)
         head = Form(partial(_store_head, inflating), partial(self._rebuild_head, request))
-        response = await step.apull(fetch, head)
+        response = await step.apull(fetch, redacted_reads.noting(head))
         response.content = self._reader(step, response, limit)
         return response
 
@@ -137,7 +142,10 @@ class _Exchanges:
         decoded = [[part.decode("utf-8", "surrogateescape") for part in pair] for pair in raw]
         spelt = [(self._spellings.get(name.lower(), name), value) for name, value in decoded]
         response._raw_headers = raw
-        response._headers = module.client_reqrep.CIMultiDictProxy(module.client_reqrep.CIMultiDict(spelt))
+        proxy = module.client_reqrep.CIMultiDictProxy
+        if has_placeholder(data):
+            proxy = redacted_reads.watched_subclass(proxy, *_HEADER_READERS)
+        response._headers = proxy(module.client_reqrep.CIMultiDict(spelt))
         response._raw_cookie_headers = tuple(response._headers.getall("Set-Cookie", ())) or None
         return response
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from otel_replay._boundary import Call, Patcher, begin, current, replaying, require, untracked
 from otel_replay._data.http import header, text_headers
-from otel_replay._instrumentors.http import keys, responses, uploads
+from otel_replay._instrumentors.http import keys, redacted_reads, responses, uploads
 
 _PENDING = "_otel_replay_request"  # the attribute in which a connection keeps its `_Request`
 _CHUNK = re.compile(rb"[0-9a-fA-F]+\r\n(.*)\r\n", re.DOTALL)
@@ -28,6 +28,8 @@ def install(module: Any, patch: Patcher) -> None:
     patch.wrap(module.HTTPConnection, "connect", _connect)
     if hasattr(module, "HTTPSConnection"):  # absent from a Python that was built without ssl
         patch.wrap(module.HTTPSConnection, "connect", _connect)
+    redacted_reads.watch(patch, module.HTTPMessage, "get", "get_all", "items", "values", "as_string")
+    patch.later("http.cookiejar", lambda jar, _: redacted_reads.watch(patch, jar.Cookie, "value"))
 
 
 class _SentBody(uploads.Upload):

@@ -29,7 +29,7 @@ from otel_replay._boundary import (
     untracked,
 )
 from otel_replay._data.http import Head, text_headers
-from otel_replay._instrumentors.http import httpx_streams, uploads
+from otel_replay._instrumentors.http import httpx_streams, redacted_reads, uploads
 from otel_replay._instrumentors.http.exchange import closing, elapsed
 from otel_replay._instrumentors.http.keys import describe_request
 
@@ -48,6 +48,8 @@ def install(module: Any, patch: Patcher) -> None:
     patch.wrap(module.AsyncClient, "aclose", closing)
     patch.wrap(module.AsyncClient, "__aexit__", closing)
     patch.set(module.Response, "elapsed", _recorded_duration(module.Response.elapsed))
+    readers = ("__getitem__", "__repr__", "get_list", "items", "multi_items", "raw", "values")
+    redacted_reads.watch(patch, module.Headers, *readers)
     patch.later("asyncio", _finalize_streams_untracked)
 
 
@@ -128,7 +130,7 @@ class _Exchanges:
             body = upload.drain(request.stream) if replaying() else request.stream
             fetch = partial(self._sending(body, upload).send, handle, request)
         step = begin(call)
-        return self._attach(step, step.pull(fetch, self._head))
+        return self._attach(step, step.pull(fetch, redacted_reads.noting(self._head)))
 
     async def amake(self, handle: Any, _: None, args: Any, kwargs: Any) -> Any:
         """Do as `make` does, for an async client."""
@@ -139,7 +141,7 @@ class _Exchanges:
             body = await upload.adrain(request.stream) if replaying() else request.stream
             fetch = partial(self._sending(body, upload).asend, handle, request)
         step = begin(call)
-        return self._attach(step, await step.apull(fetch, self._head))
+        return self._attach(step, await step.apull(fetch, redacted_reads.noting(self._head)))
 
     def _attach(self, step: OpenStep, response: Any) -> Any:
         if response.is_closed:  # a mock or a custom transport has read it already

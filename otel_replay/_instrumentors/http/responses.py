@@ -14,6 +14,7 @@ from typing import Any
 from otel_replay._boundary import RAW, Form, OpenStep, current, failsafe, fault, require
 from otel_replay._boundary.calls import UNRECORDED
 from otel_replay._data.http import Head
+from otel_replay._instrumentors.http import redacted_reads
 from otel_replay._instrumentors.http.exchange import RESPONSE_BODY
 
 
@@ -24,7 +25,7 @@ def require_names() -> None:
 
 def head_form(method: str) -> Form[Any]:
     """Return how the head of a response to a request with that method is stored and rebuilt."""
-    return Form(store_head, partial(rebuild_head, method))
+    return redacted_reads.noting(Form(store_head, partial(rebuild_head, method)))
 
 
 def store_head(response: Any) -> bytes:

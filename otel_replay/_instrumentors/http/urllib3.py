@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_replay._boundary import Form, Patcher, current, failsafe, replaying, require, require_parameters
 from otel_replay._data.http import text_headers
-from otel_replay._instrumentors.http import exchange, keys, responses, uploads
+from otel_replay._instrumentors.http import exchange, keys, redacted_reads, responses, uploads
 
 _TUNNEL = "_otel_replay_tunnel"  # on a replay's connection: opens its tunnel, should a step run live
 
@@ -20,6 +20,7 @@ def install(module: Any, patch: Patcher) -> None:
     responses.require_names()
     patch.wrap(module.HTTPConnectionPool, "_make_request", partial(_make_request, module))
     patch.wrap(module.HTTPSConnectionPool, "_prepare_proxy", _prepare_proxy)
+    redacted_reads.watch(patch, module.HTTPHeaderDict, "__getitem__", "getlist", "iteritems", "itermerged")
 
 
 def _make_request(module: Any, wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
@@ -36,7 +37,7 @@ def _make_request(module: Any, wrapped: Any, pool: Any, args: Any, kwargs: Any) 
 
     destination = keys.locate(method, pool.host, pool.port, url)
     headers = text_headers((kwargs.get("headers") or {}).items())
-    head = Form(_store, partial(_rebuild, module, pool, method, url, kwargs))
+    head = redacted_reads.noting(Form(_store, partial(_rebuild, module, pool, method, url, kwargs)))
     content = _content(module, wrapped, conn, method, body)
     if isinstance(content, bytes):
         step, response = exchange.send_whole(destination, headers, content, transmit, head)

@@ -21,6 +21,7 @@ import orjson
 from otel_replay._boundary import RAW, Call, Patcher, begin, current, replaying, require, require_parameters
 from otel_replay._data import contexts
 from otel_replay._data.http import Head
+from otel_replay._instrumentors.http import redacted_reads
 from otel_replay._instrumentors.http.exchange import closed
 from otel_replay._instrumentors.http.keys import Headers, describe_request
 from otel_replay._instrumentors.models import deferred_requests
@@ -187,6 +188,7 @@ class _Shortcut:
             return None
 
         def process() -> Any:
+            redacted_reads.note_head(scope.session, step.parts[0])
             response = http.Response(200, headers=head.raw, stream=sent.stream, request=sent)
             response._content = head.decode(step.parts[1:])  # as if it had been read
             if head.get("set-cookie"):
