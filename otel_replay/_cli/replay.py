@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from otel_replay._cli import commands, launch, verdicts
+from otel_replay._cli.findings import Findings
 from otel_replay._data.modes import Effect, Match
 from otel_replay._data.programs import ENTRY_MODULE, Program, command_of, program_of
 from otel_replay._data.text import line
@@ -83,12 +84,16 @@ def command(
     chosen = _calling(entry) if entry else list(program) or _recorded(tape)
     _check_guarded(chosen, options["allow"])
 
-    with tempfile.TemporaryDirectory(prefix="otel-replay-") as folder:
+    with tempfile.TemporaryDirectory(prefix="otel-replay-", ignore_cleanup_errors=True) as folder:
         Path(folder, "tape.jsonl").write_bytes(otlp_line(found.run.spans))
         Path(folder, "replaced.json").write_text(json.dumps(replaced))
         plan = {"mode": "replay", "folder": folder, "options": options, "pdb": pdb, "break_at": break_at}
-        status = launch.supervise(chosen, launch.environment(plan, tape.hash_seed))
-        status = _conclude(Path(folder), tape, chosen, status)
+        plan["scratch"] = scratch = os.path.join(folder, "scratch")
+        os.mkdir(scratch)
+        findings = Findings(Path(folder), tape.trace_id)
+        with findings.gathered(scratch, options["allow"]):
+            status = launch.supervise(chosen, launch.environment(plan, tape.hash_seed))
+        status = _conclude(Path(folder), tape, chosen, status, findings)
     launch.end_as(status)
 
 
@@ -184,11 +189,12 @@ def _check_guarded(program: Sequence[str], allow: Sequence[str]) -> None:
         )
 
 
-def _conclude(folder: Path, tape: Tape, program: Sequence[str], status: int) -> int:
+def _conclude(folder: Path, tape: Tape, program: Sequence[str], status: int, findings: Findings) -> int:
     """Say how the replay went, and give the exit status."""
     if (folder / "refused").exists():
         return int((folder / "refused").read_text())  # the program's process has said why
-    judged = [verdicts.with_late_calls(each, folder, pid) for pid, each in verdicts.read(folder).items()]
+    amended = findings.amend(verdicts.read(folder))
+    judged = [verdicts.with_late_calls(verdict, folder, pid) for pid, verdict in amended.items()]
     # A script may start other Pythons too, which have no part in the tape.
     judged = [verdict for verdict in judged if verdict.involved] or judged[-1:]
     for verdict in judged:

@@ -22,9 +22,11 @@ from otel_replay._cli.stops import Stops
 from otel_replay._cli.verdicts import Verdict
 from otel_replay._exit import hooks
 from otel_replay._exit import status as exit_status
+from otel_replay._guard import scratch
 from otel_replay._replay.session import Replay
 from otel_replay._report.divergence import Reason
-from otel_replay.errors import Abort, Diverged, OtelReplayError
+from otel_replay._report.report import Report
+from otel_replay.errors import Abort, Diverged, OtelReplayError, Refused
 from otel_replay.tape import Note, RunKind, Step
 
 _GRACE = 3  # seconds for the program to clean up after a divergence, before it is ended
@@ -37,6 +39,7 @@ class ReplayedProcess:
 
     def __init__(self, plan: dict[str, Any]) -> None:
         self._folder = Path(plan["folder"])
+        scratch.use(plan["scratch"])
         replaced = json.loads((self._folder / "replaced.json").read_bytes())
         replace = {int(step): result for step, result in replaced.items()}
         self.player = Player(self._folder / "tape.jsonl", replace=replace, **plan["options"])
@@ -49,6 +52,7 @@ class ReplayedProcess:
         self._pid = os.getpid()
         self._ending = threading.RLock()
         self._finished = False
+        self._guard_in_force = ""
         self._assumed_status: int | None = None
 
     def start(self) -> None:
@@ -58,11 +62,42 @@ class ReplayedProcess:
         self._shorten_tracebacks()
         hooks.at_process_end(self._finish)
         self.player.start(process=True)
+        with untracked():
+            self._guard_in_force = self._seal()
 
-    def stop(self, text: str, status: int) -> NoReturn:
+    def stop(self, text: str, status: int, exact: bool = False) -> NoReturn:
         """End the process now, with that verdict."""
-        self._write(text, status)
+        self._write(text, status, exact=exact)
         _exit(status)
+
+    def _seal(self) -> str:
+        """Have the kernel guard the process too, if it can. Return the phrase for what is in force."""
+        os.putenv("TMPDIR", scratch.subfolder("tmp"))  # for native code; `os.environ` does not show it
+        why = "the kernel's is for Linux"
+        if sys.platform == "linux":
+            from otel_replay._guard.kernel import seal
+
+            try:
+                seal.seal(str(self._folder), self._on_kernels_refusal)
+            except seal.Unavailable as error:
+                why = str(error)
+            else:
+                return "Python's guard and the kernel's"
+        return f"Python's guard alone, which can't see native code ({why})"
+
+    def _report(self) -> Report:
+        self.player.report.guard = self._guard_in_force
+        return self.player.report
+
+    def _on_kernels_refusal(self, text: str) -> None:
+        """Stop the program at its next step. All that it knows is that a system call has failed."""
+        scope = process_scope()
+        if self._stops.pdb:  # the exception that follows is the one to debug
+            say(text)
+        elif scope is not None and isinstance(scope.session, Replay):
+            scope.session.fail(Refused(text))
+        if not self._is_debugged():
+            self._end_soon()
 
     def _on_step(self, step: Step) -> None:
         exit_status.look_at_program()
@@ -72,16 +107,19 @@ class ReplayedProcess:
         if isinstance(error, Diverged) and _run_is_over():
             self.player.report.divergences.pop()
             outcome = self.player.tape.outcome
-            text = f"{self.player.report}\nThe program was stopped at its first call after the recorded run."
-            self.stop(text, int(bool(outcome and outcome.failed)))
+            text = f"{self._report()}\nThe program was stopped at its first call after the recorded run."
+            self.stop(text, int(bool(outcome and outcome.failed)), self.player.report.exact)
         self._write(str(error), error.exit_status)  # in case the program never reaches its end
         if self._stops.pdb:
             say(str(error))
             self._debugged = error
             self._write("", error.exit_status)
             self._stops.stop()
-        if not (self._stops.pdb or self._stops.breaks or "pydevd" in sys.modules or sys.gettrace()):
+        if not self._is_debugged():
             _thread.start_new_thread(self._end_soon, ())
+
+    def _is_debugged(self) -> bool:
+        return bool(self._stops.pdb or self._stops.breaks or "pydevd" in sys.modules or sys.gettrace())
 
     def _quit(self) -> NoReturn:
         self._finish(KeyboardInterrupt())
@@ -108,7 +146,7 @@ class ReplayedProcess:
                 idle = found and found.reason in (Reason.UNUSED, Reason.OUTCOME) and not player.report.served
                 self._write(self._explained(verdict), verdict.exit_status, involved=not idle)
             else:
-                report = player.report
+                report = self._report()
                 self._write(str(report), None, bool(report.served or report.live), report.exact)
             finally:
                 if root := process_scope():
@@ -141,7 +179,7 @@ class ReplayedProcess:
         return self._loose or bool(self.player.report.live)
 
     def _explained(self, error: OtelReplayError) -> str:
-        report, tape = self.player.report, self.player.tape
+        report, tape = self._report(), self.player.tape
         lines = [] if error is self._debugged else [str(error)]
         if isinstance(error, Diverged) and tape.kind is RunKind.BLOCK and not (report.served or _by_entry()):
             lines.append("If the program makes other calls before this run, start at the run with --entry.")

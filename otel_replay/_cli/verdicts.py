@@ -24,7 +24,9 @@ class Verdict(NamedTuple):
 
     def write(self, folder: Path, pid: int) -> None:
         """Save this as the verdict of the process `pid`, in place of any earlier one."""
-        (folder / f"{pid}.verdict").write_text(json.dumps(self._asdict()))
+        draft = folder / f"{pid}.draft"  # the command may be reading
+        draft.write_text(json.dumps(self._asdict()))
+        draft.replace(folder / f"{pid}.verdict")
 
     def followed_by(self, text: str, status: int | None = None) -> Verdict:
         """Return the verdict once `text` is known too, which says why the replay is not exact."""
