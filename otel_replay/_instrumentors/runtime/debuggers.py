@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from otel_replay._boundary import Patcher, untracked
+from otel_replay._data.modes import Effect
+from otel_replay._guard.kernel.notices import lifted
 
 # Where each waits for commands, or evaluates a breakpoint's condition or a log point.
 _SEAMS = {
@@ -28,5 +30,5 @@ def install(module: Any, patch: Patcher) -> None:
 
 
 def _untracked(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
-    with untracked():
+    with untracked(), lifted(*Effect):
         return wrapped(*args, **kwargs)
