@@ -23,7 +23,7 @@ OPTIONAL, MOVABLE, PATH = "?", "~", "/"
 
 # Words, in any of the usual spellings, and small numbers.
 _WORDS = re.compile(
-    r"(?:(?:(?:[^\W\d_A-Z]+|[A-Z][a-z]+|[A-Z]+(?![a-z]))(?:[A-Z][a-z]{2,}+)*+)?+\d{0,3}+(?:[\W_]++|$))*+"
+    r"(?:(?:(?:[^\W\d_A-Z]+|[A-Z][^\W\d_A-Z]+|[A-Z]+(?![a-z]))(?:[A-Z][a-z]{2,}+)*+)?+\d{0,3}+(?:[\W_]++|$))*+"
 )
 _HEX = re.compile(r"(?i)(?<![a-z])[a-f\d]{8,}(?![a-z])")
 
@@ -69,9 +69,12 @@ def conflicts(
         marks = old.mark, new.mark
         if MOVABLE in marks or (OPTIONAL in marks and _NO_FIELD in (old, new)):
             continue
-        if PATH in marks and places.may_be_same(old.value, new.value):
-            continue
-        if (found := differences({name: old.value}, {name: new.value})) and not same(old.value, new.value):
+        was, value = old.value, new.value
+        if PATH in marks:
+            if places.may_be_same(was, value):
+                continue
+            was, value = places.shown(was), places.shown(value)
+        if (found := differences({name: was}, {name: value})) and not same(was, value):
             yield from found
 
 

@@ -6,28 +6,38 @@ import os
 import re
 from itertools import takewhile
 
-# What `tempfile`, `mktemp` and pytest make up, and names that hold an id, a process id or a time.
+# What `tempfile`, `mktemp` and pytest make up, and names that hold an id, a process id, a time or no vowels.
 _MADE_UP = re.compile(
     r"tmp\.?\w{8}|pytest-\d|popen-gw\d|\d{5}|\d\d[-:]\d\d|\d[A-Za-z_]+\d|[A-Za-z]\d+[A-Za-z]"
-    r"|[-_.](?=[a-z]{0,7}\d)[a-z\d_]{8}(?:\.|$)"
+    r"|[-_.](?=[a-z]{0,7}\d)[a-z\d_]{8}(?:\.|$)|[b-df-hj-np-tv-xz]{5}"
 )
 _TEMPORARY = ("tmp", "temp", "Temp", "T")  # the usual names of the temporary folder
 _SHORTEST_RANDOM = 8
+_START, _FOLDER_PARTS = (
+    "/./",
+    2,
+)  # what follows the run's folder in a portable path, and how much of it is kept
 
 
 def portable(path: str, folder: str) -> str:
-    """Return an absolute `path` relative to the run's `folder` if it is inside or above that.
+    """Return an absolute `path` in the form that a context has, with "/" between its parts on every system.
 
-    The home folder is "~". Any other path stays absolute. Its parts are separated by "/" on every system.
+    One that is inside or above the run's `folder` is relative to that, and follows the last parts of it,
+    as in "srv/shop/./data/orders.db". The home folder is "~". Any other path stays absolute.
     """
     inside, above = path + os.sep, folder + os.sep
     if folder and (inside.startswith(above) or above.startswith(inside)):
-        path = os.path.relpath(path, folder)
+        path = "/".join(folder.split(os.sep)[-_FOLDER_PARTS:]) + _START + os.path.relpath(path, folder)
     elif path == os.path.expanduser("~"):
         path = "~"
     elif os.sep != "/":
         path = os.sep + path
     return path.replace(os.sep, "/").encode(errors="backslashreplace").decode()
+
+
+def shown(path: object) -> object:
+    """Return a portable path as people read it: without the run's folder."""
+    return path.rpartition(_START)[2] if isinstance(path, str) else path
 
 
 def may_be_same(recorded: object, now: object) -> bool:
@@ -37,27 +47,38 @@ def may_be_same(recorded: object, now: object) -> bool:
     was made up for the occasion agrees with every name.
     """
     if not (isinstance(recorded, str) and isinstance(now, str)):
-        return "." in (recorded, now)
-    old, new = recorded.split("/"), now.split("/")
-    if not ({old[0], new[0]} & {"", "..", "~"}):
-        if "." in (recorded, now) or len(old) != len(new):
-            return recorded == now
-        return all(a == b or _MADE_UP.search(a) or _MADE_UP.search(b) for a, b in zip(old, new, strict=True))
-    return old[-1] == new[-1] or _is_nameless(old) or _is_nameless(new)
+        return "." in (shown(recorded), shown(now))
+    (old_folder, _, old_path), (new_folder, _, new_path) = recorded.rpartition(_START), now.rpartition(_START)
+    old, new = old_path.split("/"), new_path.split("/")
+    if {old[0], new[0]} & {"", "..", "~"}:
+        return old[-1] == new[-1] or _is_nameless(old) or _is_nameless(new)
+    if len(old) == len(new) and all(_agree(old[:end], new[:end]) for end in range(1, len(old) + 1)):
+        return True
+    # The program may have been started one folder further up or down.
+    return old_folder != new_folder and shared_ending(recorded, now) >= max(len(old), len(new))
 
 
 def shared_ending(one: str, other: str) -> int:
     """Return how many parts two portable paths have in common at their ends."""
-    pairs = zip(reversed(one.split("/")), reversed(other.split("/")), strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    old, new = ([part for part in reversed(path.split("/")) if part != "."] for path in (one, other))
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))))
+
+
+def _agree(one: list[str], other: list[str]) -> bool:
+    """Tell whether two paths in the run's folder agree in their last part."""
+    names = one[-1], other[-1]
+    return names[0] == names[1] or ("." not in names and (_is_made_up(one) or _is_made_up(other)))
 
 
 def _is_nameless(parts: list[str]) -> bool:
     """Tell whether a path's last part says nothing, because it is another on each machine or in each run."""
+    return parts[-1] in (".", "..", "~", *_TEMPORARY) or _is_made_up(parts)
+
+
+def _is_made_up(parts: list[str]) -> bool:
     *_, parent, name = "", *parts
     return (
-        name in (".", "..", "~", *_TEMPORARY)
-        or _MADE_UP.search(name) is not None
+        _MADE_UP.search(name) is not None
         or parent.startswith(("pytest-", "popen-gw"))
         or (parent in _TEMPORARY and len(name.partition(".")[0]) >= _SHORTEST_RANDOM)
     )

@@ -24,7 +24,7 @@ class Scrubber:
         self.redactor = redactor
         # A run makes the same few calls many times. By name and target: their attributes, then all redacted.
         self._described: dict[tuple[str, str], tuple[Attributes | None, str, str, Attributes]] = {}
-        self._context = b"", b""  # the last one, and then redacted
+        self._contexts: dict[bytes, bytes] = {}  # each one, redacted
 
     def request(self, step: Step, call: Call) -> None:
         """Redact what names the call."""
@@ -36,10 +36,11 @@ class Scrubber:
         _, step.name, step.target, attributes = known
         step.attributes, step.partial = attributes.copy(), call.partial
         if call.context:
-            known_context = self._context
-            if known_context[0] != call.context:
-                known_context = self._context = call.context, self.redactor.data(call.context)
-            step.context = known_context[1]
+            if len(self._contexts) > 100:
+                self._contexts.clear()
+            if (context := self._contexts.get(call.context)) is None:
+                context = self._contexts[call.context] = self.redactor.data(call.context)
+            step.context = context
 
     def _describe(self, call: Call) -> tuple[Attributes | None, str, str, Attributes]:
         """Redact a call's name, target and attributes, and remember them for the next such call."""

@@ -191,6 +191,19 @@ def test_a_run_replays_in_another_checkout_with_other_paths_and_in_another_order
     assert laptop.replay(exact=False, ORDER="bob ann", DATA=copies) == recorded
 
 
+def test_a_program_that_is_started_in_another_folder_still_finds_its_database(shops, tmp_path):
+    def ask():
+        with closing(sqlite3.connect(tmp_path / "ann" / "shop.db")) as db:
+            return db.execute("SELECT 1").fetchall()
+
+    with otel_replay.record() as run:
+        ask()
+    for folder in ("ann", "bob"):
+        os.chdir(tmp_path / folder)
+        with otel_replay.replay(run.trace_id):
+            assert ask() == [(1,)]
+
+
 def test_a_database_in_a_new_temporary_file_still_matches():
     def ask(file):
         with closing(sqlite3.connect(file.name)) as db:

@@ -14,6 +14,7 @@ from otel_replay._redaction import has_placeholder, is_secret_variable
 
 # A time, a measurement or a release. Two that were equal may now differ, so these can't even be paired.
 _MEASURED = re.compile(r"\d\.\d|\d:\d\d:\d|(?<!\w)1\d{9}(?:\d{3}){0,3}(?!\w)|\d{8}T\d{6}")
+_USER_INFO = re.compile(r"(?<=://)\S*@")  # a fingerprint would let a weak password be guessed
 
 
 def absolute(path: Any) -> str | None:
@@ -46,7 +47,9 @@ def setting(name: str, value: str, mark: str = "") -> dict[str, str]:
     if not contexts.looks_generated(value):
         mark = contexts.MOVABLE if "://" in value else mark  # an address belongs to the machine
         return {mark + name: value.encode(errors="backslashreplace").decode()}
-    return {contexts.MOVABLE + name: "" if _MEASURED.search(value) else fingerprint(value)}
+    return {
+        contexts.MOVABLE + name: "" if _MEASURED.search(value) else fingerprint(_USER_INFO.sub("", value))
+    }
 
 
 def variables(environment: Any) -> dict[str, str]:

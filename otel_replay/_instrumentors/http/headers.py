@@ -22,21 +22,22 @@ _INCIDENTAL = re.compile(
         |agent|client|sdk|lib|library|stainless|fern|platform|os|arch|runtime|python|hostname|machine|pid
         |process|thread|worker|instance|node|pod|device|ip|caller|telemetry|metrics|origin|referer|query-mode
         |trace\w*|\w*span\w*|parent|baggage|b3|sw8|sampled|sampling|datadog|newrelic|instana|sentry|langsmith
-        |request-?id|req-id|correlation|invocation|idempotency|idempotent|nonce|attempts?|retry|retries
+        |request-?id|req-id|correlation|invocation-id|idempotency|idempotent|nonce|attempts?|retry|retries
         |count|counter|seq|sequence|date|time|timestamp|ts|timeout|deadline|expires|elapsed|sent
         |sig|sign|signed|signature|hmac|digest|checksum|hash|md5|sha\d*|crc\w*|csrf\w*|xsrf|dpop|otp|pin
-        |key|secret|auth\w*|jwt|assertion|amz-sdk-request
+        |key|secret|auth\w*|jwt|assertion
     )(?:-|$)"""
 )
 # These name the operation or its object. Their values are compared even if they look like an id.
 _SELECTING = re.compile(
     r"""(?x)accept|prefer|destination|if-(?:none-)?match|x-amz-copy-source|(?:.+-)?(?:
-        soapaction|target|action|operation|command|method|method-override|range|api-version
+        soapaction|target|action|operation|command|method|method-override|range|offset|api-version|api-arg
         |(?:tenant|customer|account|user|project|org|organi[sz]ation|workspace|team|namespace|database)(?:-?id)?
     )"""
 )
 # These come with a machine's credentials, which a replay may lack.
 _WITH_CREDENTIALS = ("x-goog-user-project", "openai-organization", "openai-project")
+_SIGN_IN_FLAG = "oauth-"  # so does the one of Anthropic's beta flags that starts like this
 _SOAP_ACTION = re.compile(r';\s*action="?([^";]+)')
 _LOOPBACK_URL = re.compile(r"^https?://(?:localhost|127[.\d]+|\[::1\])(?::\d+)?")
 
@@ -86,7 +87,8 @@ def fields(headers: Iterable[tuple[str, str]], host: str, lenient: bool) -> dict
         elif _sort(name) is _Sort.SELECTING and not lenient:
             found[label] = _LOOPBACK_URL.sub("", value)
         elif name.endswith("-beta"):  # its values hold dates, and are still names
-            found[label] = ",".join(sorted(word.strip() for word in value.split(",")))
+            flags = [flag.strip() for flag in value.split(",") if _SIGN_IN_FLAG not in flag]
+            found |= {label: ",".join(sorted(flags))} if flags else {}
         else:
             found |= setting(label, value, contexts.OPTIONAL if lenient else "")
     return found

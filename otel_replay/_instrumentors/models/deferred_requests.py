@@ -16,7 +16,7 @@ class Content(bytes):
 
     http: Any  # the client's httpx
     url: Any
-    headers: Sequence[tuple[str, str]]  # those that the client and the call were given
+    headers: Sequence[tuple[str, str]]  # those that go into the call's context
     sent: list[tuple[Any, Callable[[], Any]]]  # each minimal request, and how to build the full one
 
 

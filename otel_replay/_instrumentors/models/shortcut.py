@@ -23,6 +23,7 @@ from otel_replay._data import contexts
 from otel_replay._data.http import Head
 from otel_replay._instrumentors.http import redacted_reads
 from otel_replay._instrumentors.http.exchange import closed
+from otel_replay._instrumentors.http.headers import telling
 from otel_replay._instrumentors.http.keys import Headers, describe_request
 from otel_replay._instrumentors.models import deferred_requests
 
@@ -168,7 +169,7 @@ class _Shortcut:
         headed = any(type(value) is not self.package._types.Omit for value in headers.values())
         cast_to = None if headed or request.get("stream") else request["cast_to"]
         merged = {name.lower(): value for name, value in (*client.default_headers.items(), *headers.items())}
-        sent = [(name, value) for name, value in merged.items() if type(value) is str]
+        sent = telling((name, value) for name, value in merged.items() if type(value) is str)
         return self._answer(client, path, sent, cast_to, found)
 
     def _answer(

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import Call, OpenStep, aperform, begin, current, perform
-from otel_replay._data import contexts
+from otel_replay._data import contexts, places
 from otel_replay._instrumentors.common.context_fields import absolute, place, variables
 from otel_replay._instrumentors.common.uncaptured import refuse
 
@@ -100,7 +100,7 @@ def _context_fields(options: dict[str, Any]) -> dict[str, Any]:
     executable = options.get("executable") and _word(options["executable"])
     captured = subprocess.PIPE if options.get("capture_output") else None
     fields: dict[str, Any] = {
-        "/working folder": None if folder == os.curdir and not options.get("cwd") else folder,
+        "/working folder": folder if options.get("cwd") or places.shown(folder) != os.curdir else None,
         "/stdin": place(absolute(source)) if source not in _STREAMS else None,
         "executable": os.path.basename(executable) if isinstance(executable, str) else None,
         "env": options.get("env") is not None or None,
