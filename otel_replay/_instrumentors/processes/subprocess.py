@@ -73,7 +73,8 @@ def install(module: ModuleType, patch: Patcher) -> None:
         return
     patch.intercept(subprocess.run, _whole_command)
     patch.intercept(subprocess.call, _whole_command)
-    popen.install(patch)
+    if subprocess.Popen.__module__ != "gevent.subprocess":  # gevent's is left to the guard
+        popen.install(patch)
     by_id = [
         _ByProcessId(getattr(os, name), "os") for name in ("kill", "killpg", "getpgid") if hasattr(os, name)
     ]
