@@ -71,7 +71,8 @@ def called_by_user() -> bool:
     frame = sys._getframe(1).f_back
     while frame and origin(frame).name.startswith(_PASSING_ON):
         frame = frame.f_back
-    return frame is not None and origin(frame).role is Role.USER
+    # A finaliser runs whenever the collector does.
+    return frame is not None and origin(frame).role is Role.USER and frame.f_code.co_name != "__del__"
 
 
 def take_position(scope: Scope, label: Label) -> None:
