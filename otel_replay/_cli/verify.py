@@ -118,14 +118,16 @@ def _replay(tape: Tape) -> str:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    """End a replay that is still running, and let its command clean up if that takes just a moment."""
+    """End a replay that is still running, with its program. Its command gets a moment to clean up."""
+    if process.poll() is not None:
+        return
     process.terminate()
-    try:
+    with suppress(subprocess.TimeoutExpired):
         process.wait(2)
-    except subprocess.TimeoutExpired:
-        if sys.platform != "win32":
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):  # none of its group is left
             os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    process.wait()
 
 
 @contextmanager
