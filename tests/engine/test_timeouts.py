@@ -64,8 +64,16 @@ def put(delay, timeout):
     with later(delay, full.get):
         return outcome(full.put, 1, timeout=timeout) != "Full"
 
+def timer(delay, timeout):
+    fired = []
+    timer = threading.Timer(timeout, fired.append, [1])
+    timer.start()
+    with later(delay, timer.cancel):
+        timer.join()
+    return not fired
+
 def main():
-    waits = condition_wait, condition_wait_for, semaphore, barrier, put
+    waits = condition_wait, condition_wait_for, semaphore, barrier, put, timer
     return {(wait(0.25, SLOW), wait(0.02, 0.1 if REPLAYING else 60)) for wait in waits}
 """
 

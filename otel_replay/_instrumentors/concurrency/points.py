@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 
 from otel_replay._boundary import Role, Scope, Session, starter
-from otel_replay._boundary.callsite import origin
+from otel_replay._boundary.callsite import Origin, origin
 from otel_replay._boundary.values import helped
 from otel_replay._data.tasks import Label
 
@@ -52,7 +52,7 @@ def sync_point(scope: Scope, label: Label) -> SyncPoint | None:
 
 
 def users_point(scope: Scope, label: Label) -> SyncPoint:
-    """The task's next sync point with that label, for a call that `called_by_user`."""
+    """The task's next sync point with that label, for a wait that the user's own code or a timer makes."""
     return _announce(scope, label.made_by(""))
 
 
@@ -68,11 +68,22 @@ def called_by_user() -> bool:
 
     The standard library builds one wait on another, and other libraries poll as often as timing has it.
     """
-    frame = sys._getframe(1).f_back
-    while frame and origin(frame).name.startswith(_PASSING_ON):
-        frame = frame.f_back
+    caller = _caller()
     # A finaliser runs whenever the collector does.
-    return frame is not None and origin(frame).role is Role.USER and frame.f_code.co_name != "__del__"
+    return caller.role is Role.USER and caller.code.co_name != "__del__"
+
+
+def called_by_timer() -> bool:
+    """Whether a `threading.Timer` has. It is a job of its own, with none of the user's code on its stack."""
+    return _caller().name == "threading:Timer.run"
+
+
+def _caller() -> Origin:
+    """The function that has called the wrapper two frames up."""
+    frame = sys._getframe(2)
+    while frame.f_back and origin(frame := frame.f_back).name.startswith(_PASSING_ON):
+        pass
+    return origin(frame)
 
 
 def take_position(scope: Scope, label: Label) -> None:

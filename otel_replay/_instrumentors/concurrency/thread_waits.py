@@ -12,7 +12,13 @@ from typing import Any
 from otel_replay._boundary import Patcher, Scope, Session, current, failsafe, fault, require
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency.choices import SLICE
-from otel_replay._instrumentors.concurrency.points import SyncPoint, called_by_user, sync_point, users_point
+from otel_replay._instrumentors.concurrency.points import (
+    SyncPoint,
+    called_by_timer,
+    called_by_user,
+    sync_point,
+    users_point,
+)
 
 EXPIRED: Any = object()
 
@@ -109,7 +115,13 @@ def _event_wait(wrapped: Any, event: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     if scope is None or (timeout := timeout_in(args, kwargs)) is None:
         return wrapped(*args, **kwargs)
-    return timed(scope, timeout, lambda seconds: wrapped(seconds) or EXPIRED) is not EXPIRED
+
+    def attempt(seconds: float | None) -> Any:
+        return wrapped(seconds) or EXPIRED
+
+    if called_by_timer():
+        return timed_at(users_point(scope, Label.FAILED), timeout, attempt) is not EXPIRED
+    return timed(scope, timeout, attempt) is not EXPIRED
 
 
 def _join(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
