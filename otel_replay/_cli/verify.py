@@ -132,7 +132,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def _unseen_stdout() -> Iterator[int]:
-    """A descriptor that discards its input. It is a terminal if ours is, since programs then print otherwise."""
+    """A descriptor that discards its input. It is a terminal if ours is, which changes what is printed."""
     if sys.platform == "win32" or not os.isatty(1):
         yield subprocess.DEVNULL
         return
