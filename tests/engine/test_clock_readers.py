@@ -1,6 +1,7 @@
 """Every way to read a clock gives the recorded reading, however its name was bound."""
 
 import time
+from pathlib import Path
 
 import pytest
 
@@ -137,3 +138,10 @@ def test_cachetools_expires_and_evicts_as_recorded_and_a_cold_cache_is_no_depart
     recorded = agent.record()
     assert agent.replay() == recorded
     assert recorded.startswith("(4, False, True, [")
+
+
+def test_a_tape_of_format_1_replays_exactly_without_the_newer_values_and_sync_points(tmp_path):
+    kept = Path(__file__).parents[1] / "outside" / "earlier_tapes" / "clocks"
+    agent = Program(tmp_path, (kept / "agent.py").read_text())
+    agent.trace_id = str(kept / "run.tape.jsonl")
+    assert agent.replay() == (kept / "output.txt").read_text().rstrip("\n")
