@@ -16,6 +16,7 @@ from threading import get_ident
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from otel_replay._boundary import green
 from otel_replay._schedule.loops import Backlog, call_on, run_handle
 from otel_replay.tape import CALLBACKS
 
@@ -113,6 +114,10 @@ class Order:
                 self._on_wait()
                 try:
                     self._block(position, loop)
+                except BaseException:  # it was thrown into the wait, and its thread will not come back
+                    self._due.discard(position)
+                    self._advance()
+                    raise
                 finally:
                     self.waiters.pop(position, None)
             self._take(position)
@@ -187,7 +192,7 @@ class Order:
         while position in self._due and not self._has_come(position):
             if loop is not None and position != self.next and self.next not in self._threaded:
                 return  # the task that comes first can't run while this call blocks its loop
-            self._changed.wait(_RECHECK if position == self.next or loop else None)
+            green.wait(self._changed, _RECHECK if position == self.next or loop else None)
 
     def _take(self, position: int) -> None:
         self._due.discard(position)

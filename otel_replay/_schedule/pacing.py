@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from otel_replay._boundary import Scope, enter, leave
+from otel_replay._boundary import Scope, enter, green, leave
 from otel_replay._data.tasks import depends_on_thread, is_arrival, parent_of
 from otel_replay._schedule.loops import call_on
 from otel_replay._schedule.order import Order, Waiter
@@ -188,7 +188,7 @@ class Pacer:
         over = threading.Event()
         self.order.rest()
         self._park(step, Waiter(None, lambda _: over.set()))
-        over.wait()
+        green.wait_until(over)
 
     def _park(self, step: Step, waiter: Waiter) -> None:
         self._parked[step.number] = step, waiter

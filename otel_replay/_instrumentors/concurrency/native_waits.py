@@ -85,6 +85,8 @@ def install(patch: Patcher) -> None:
         (queue.SimpleQueue, "get", "SimpleQueue.get", _QUEUE_CURE, "block", _get),
         (queue.SimpleQueue, "get_nowait", "SimpleQueue.get_nowait", _QUEUE_CURE, "block", _get),
     ):
+        if cls.__module__ not in ("_thread", "_queue"):  # gevent has put its own in that place
+            continue
         original = vars(cls)[name]
         method = _watched(original, shown, cure, flag, wait)
         _kept_alive.append(method)

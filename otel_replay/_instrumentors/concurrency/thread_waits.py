@@ -237,8 +237,11 @@ def _landing(add: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
 
 def install(patch: Patcher) -> None:
     """Patch the waits of `threading` and `queue`."""
-    patch.wrap(threading.Event, "wait", _event_wait, outside_runs=False)
     patch.wrap(threading.Thread, "join", _join, outside_runs=False)
+    if threading.Event.__module__ == "threading":  # gevent's is native, as are its queues
+        patch.wrap(threading.Event, "wait", _event_wait, outside_runs=False)
+    if queue.Queue.__module__ != "queue":
+        return
     patch.wrap(queue.Queue, "get", _get, outside_runs=False)
     patch.wrap(queue.Queue, "put", _put, outside_runs=False)
     for cls in (queue.Queue, queue.LifoQueue, queue.PriorityQueue):
