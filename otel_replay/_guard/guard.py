@@ -1,7 +1,7 @@
 """Installs the hooks that show the guard the side effects which no instrumentor covers.
 
-They watch Python's audit events and a few calls that raise none. Native code can go around all of those,
-so the guard protects against accidents and is no sandbox.
+They watch Python's audit events and the table of seams. Native code can go around all of those, so the
+guard protects against accidents and is no sandbox.
 """
 
 from __future__ import annotations
@@ -10,12 +10,18 @@ import logging
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from types import ModuleType
 from typing import Any
 
-from otel_replay._boundary import Patcher, guarding
-from otel_replay._boundary.faults import Original
-from otel_replay._guard import calls, files
+from otel_replay._boundary import Original, Patcher, guarding
+from otel_replay._data.modes import Effect
+from otel_replay._guard import files, processes, seams, sockets
+from otel_replay._guard.attempts import Seam, always
+from otel_replay._guard.policy import Guard
+
+_EXPORTERS = [f"opentelemetry.exporter.otlp.proto.{protocol}.trace_exporter" for protocol in ("http", "grpc")]
 
 _log = logging.getLogger("otel_replay")
 _lock = threading.Lock()
@@ -24,10 +30,23 @@ _hooked = False
 _watched: dict[str, Callable[..., None]] = {}
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    # Python calls this for every id() and sys._getframe(), so the usual case is one look-up.
-    if event in _watched and (guard := guarding()) is not None and (watch := _watched.get(event)):
-        watch(guard, *arguments)
+def _audit_hook() -> Callable[[str, tuple[Any, ...]], None]:
+    """Return the audit hook. Python goes on calling it after it has emptied this module at exit."""
+    watched, is_finalizing, patches, failure = _watched, sys.is_finalizing, Patcher, Exception
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in watched:  # it is called for every id() and sys._getframe()
+            return
+        try:
+            guard = guarding()
+        except failure:
+            if is_finalizing() and patches.lasts_as_long_as is None:  # no replay holds the process
+                return
+            raise
+        if guard is not None and (watch := watched.get(event)):
+            watch(guard, *arguments)
+
+    return audit
 
 
 def install() -> None:
@@ -37,12 +56,16 @@ def install() -> None:
         if _patcher is not None:
             return
         if not _hooked:  # An audit hook can't be removed, only left with nothing to watch.
-            sys.addaudithook(_audit)
+            sys.addaudithook(_audit_hook())
             _hooked = True
         _patcher = patcher = Patcher("guard")
-        _watched.update(calls.EVENTS | files.EVENTS)
-    for module in calls.SEAMS:
-        patcher.later(module, partial(_wrap_seams, module))
+        events = sockets.EVENTS | processes.EVENTS
+        _watched.update({event: partial(_check, seam) for event, seam in events.items()} | files.EVENTS)
+    for effect, table in seams.TABLES.items():
+        seams.install(table, patcher, _watch, partial(_close_off, patcher, effect))
+    sockets.note_accepted(patcher)
+    for module in _EXPORTERS:
+        patcher.later(module, _quieten_exporter)
 
 
 def uninstall() -> None:
@@ -55,26 +78,41 @@ def uninstall() -> None:
         patcher.undo()
 
 
-def _wrap_seams(name: str, module: Any, patcher: Patcher) -> None:
-    """Watch each of the module's calls that can be patched, and warn of each that can't.
-
-    This must not raise: `Patcher.later` would take off the guard's other patches too.
-    """
-    for attribute, seam in calls.SEAMS[name].items():
-        try:
-            patcher.wrap(module, attribute, partial(_when_guarded, seam))
-        except Exception:
-            if attribute not in calls.ONLY_IN_NEWER_VERSIONS:
-                _log.warning("otel-replay cannot guard %s.%s in this version.", name, attribute)
+def _check(seam: Seam, guard: Guard, /, *args: Any, **kwargs: Any) -> None:
+    if attempt := seam(*args, **kwargs):
+        guard.check(*attempt)
 
 
-def _when_guarded(seam: calls.Seam, wrapped: Original, instance: Any, args: Any, kwargs: Any) -> Any:
-    """Make the call through `seam` if a guard watches the caller. Whatever that raises stands."""
+def _watch(seam: Seam, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if (guard := guarding()) is not None:
+        _check(seam, guard, *args, **kwargs)
+
+
+def _close_off(patcher: Patcher, effect: Effect, module: ModuleType, key: str) -> None:
+    """Refuse every public call that might have taken the place of a seam which this release lacks."""
+    name = module.__name__
+    _log.warning("otel-replay cannot guard %s in this release of %s, so a replay refuses more.", key, name)
+    members = {each: member for each, member in vars(module).items() if callable(member)}
+    own = [each for each, member in members.items() if getattr(member, "__module__", None) == name]
+    class_name = key.rpartition(":")[0]
+    tell = partial(_watch, always(effect, f"use {name}, whose release it can't guard"))
+    for each in [class_name] if class_name in members else own:
+        with suppress(Exception):  # a class may have no such method
+            public = f"{each}: [!_]* __call__" if isinstance(members[each], type) else each
+            seams.watch(module, public, tell, patcher)
+
+
+def _quieten_exporter(module: ModuleType, patcher: Patcher) -> None:
+    # If this raised, the guard's other patches would come off. Without it, spans are dropped all the same.
+    with suppress(AttributeError):
+        patcher.wrap(module, "OTLPSpanExporter.export", _export)
+
+
+def _export(wrapped: Original, _exporter: Any, args: Any, kwargs: Any) -> Any:
+    """Drop a batch of spans quietly. Left to find the network down, exporters log errors and retry."""
     guard = guarding()
-    if guard is None:
+    if guard is None or Effect.NETWORK in guard.allow:
         return wrapped(*args, **kwargs)
-    try:
-        return seam(guard, partial(wrapped, *args, **kwargs), instance)
-    except Exception as error:
-        wrapped.raises(error)  # or it could pass for a fault of ours, and the real call would be made
-        raise
+    from opentelemetry.sdk.trace.export import SpanExportResult
+
+    return SpanExportResult.SUCCESS

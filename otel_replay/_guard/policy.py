@@ -8,16 +8,12 @@ from typing import NoReturn
 
 from otel_replay._boundary import callsite
 from otel_replay._boundary.callsite import Role
+from otel_replay._boundary.gaps import record_again, tools_off
 from otel_replay._data.modes import Effect
+from otel_replay._guard.accounts import on_whose_account
 from otel_replay._guard.paths import ProtectedPaths
 from otel_replay.errors import Refused
-
-# What these do on their own account is part of running or examining the program, not of the program.
-_TOOLS = (
-    *("_pytest", "pytest_cov", "xdist", "execnet", "hypothesis", "coverage"),
-    *("ipykernel", "IPython.core.history", "multiprocessing.resource_tracker", "uuid"),
-)
-_LOGGERS = ("logging", "loguru")
+from otel_replay.tape import Tape
 
 
 class Dropped(ConnectionRefusedError):
@@ -27,7 +23,8 @@ class Dropped(ConnectionRefusedError):
 class Guard:
     """The guard of one replay. It lets through the effects in `allow`, and calls `refuse` for the rest.
 
-    `mark_inexact` adds a clause to the reasons why the replay is not exact.
+    `mark_inexact` adds a clause to the reasons why the replay is not exact. It raises `Refused` at
+    once where `check_tools` would refuse.
     """
 
     def __init__(
@@ -35,61 +32,63 @@ class Guard:
         allow: frozenset[Effect],
         refuse: Callable[[Refused], NoReturn],
         mark_inexact: Callable[[str], None],
+        tape: Tape | None = None,
     ) -> None:
         self.mark_inexact = mark_inexact
         self.allow = allow
         self.refuse = refuse
         self.paths = ProtectedPaths()
-        self.accepted: set[object] = set()  # connections that others made to the replayed program
+        self._allowed: dict[tuple[Effect, str], str] = {}  # by call site, the first that was let through
+        self._tape = tape
+        if refusal := self._unskippable_tools():
+            raise refusal
+
+    def check_tools(self) -> None:
+        """Refuse to go on if the tape may hold tools of a framework whose instrumentor is off here.
+
+        Their bodies would run, and the guard can't see all that a body may do.
+        """
+        if refusal := self._unskippable_tools():
+            self.refuse(refusal)
+
+    def _unskippable_tools(self) -> Refused | None:
+        tape = self._tape
+        name = next((name for name, gap in tools_off.items() if tape and gap not in tape.gaps), None)
+        if tape is None or name is None or not any(step.kind == "tool" for step in tape.steps):
+            return None
+        return Refused(
+            f"Replay refused to go on without the instrumentor {name}, which does not support this release.\n"
+            "  The tools that it recorded would run for real.\n"
+            "Install the release that the run was recorded with, or a newer otel-replay."
+        )
 
     def close(self) -> None:
         """Say that the replay has ended."""
         self.paths.close()
 
     def check(self, effect: Effect, action: str) -> None:
-        """Return if the calling code may do `action`, and raise if not. Telemetry finds the network down."""
-        if effect in self.allow:
+        """Return if the calling code may do `action`, and raise if not. Telemetry finds the network down.
+
+        What only `allow` lets through keeps the replay from being exact.
+        """
+        role = on_whose_account(effect, sys._getframe(1))
+        if role is Role.LOOKUP or (role is Role.TELEMETRY and effect is not Effect.NETWORK):
             return
-        role = _on_whose_account(effect)
-        if role is Role.TELEMETRY and effect is Effect.NETWORK:
+        if effect in self.allow:
+            site = callsite.call_site()
+            clause = f"--allow {effect} let it {action} for real{f' ({site})' if site else ''}"
+            self.mark_inexact(self._allowed.setdefault((effect, site), clause))
+        elif role is Role.TELEMETRY:
             raise Dropped("otel-replay drops telemetry during a replay")
-        if role not in (Role.LOOKUP, Role.TELEMETRY):
+        else:
             self.refuse(Refused(_message(effect, action)))
 
 
-def _on_whose_account(effect: Effect) -> Role:
-    """Return the role of the code that wants the effect: the program's, a tool's or telemetry's."""
-    innermost = frame = sys._getframe(2)
-    role, _ = callsite.caller(innermost)
-    if role in (Role.LOOKUP, Role.TELEMETRY):
-        return role
-    # A tool counts only if it acted itself: pytest is also at the bottom of every test's stack.
-    own_account = True
-    while True:
-        module = str(frame.f_globals.get("__name__"))
-        package = module.partition(".")[0]
-        users = callsite.origin(frame).role is Role.USER
-        if own_account and not users and (package in _TOOLS or module in _TOOLS):
-            return Role.LOOKUP
-        if package in _LOGGERS and not users and effect is Effect.NETWORK:
-            # A handler of the user's own may send its records too.
-            emitting = frame.f_code.co_name in ("emit", "handle")
-            if emitting and frame.f_code.co_qualname != "Logger.handle":
-                return Role.TELEMETRY
-            if own_account:
-                return Role.TELEMETRY
-        if users or not (package in sys.stdlib_module_names or package.startswith(("otel_replay", "wrapt"))):
-            own_account = False
-        if frame.f_back is None:
-            return role
-        frame = frame.f_back
-
-
 def _message(effect: Effect, action: str) -> str:
-    where = callsite.call_site()
+    site = callsite.call_site()
     return (
-        f"Replay refused to {action}{f'   ({where})' if where else ''}\n"
+        f"Replay refused to {action}{f'   ({site})' if site else ''}\n"
         "  The tape does not cover this call, so it would have happened for real.\n"
-        "Mark the function that makes it with @otel_replay.tool and record again. "
-        f'To let it happen: --allow {effect}, or allow=["{effect}"].'
+        f"{record_again()}\n"
+        f'--allow {effect}, or allow=["{effect}"], makes it happen again, for real.'
     )

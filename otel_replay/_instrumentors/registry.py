@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import NamedTuple
 
-from otel_replay._boundary import Patcher, rebinding, untracked
+from otel_replay._boundary import Patcher, guarding, rebinding, untracked
+from otel_replay._boundary.gaps import tools_off
+from otel_replay._boundary.imports import when_imported
 from otel_replay._boundary.patching import switched_off
 from otel_replay._instrumentors.table import PARTS, TRIGGERS
+from otel_replay._instrumentors.unrecorded import moved
 from otel_replay.errors import UsageError
 
 ENTRY_POINTS = "otel_replay.instrumentors"
+_FRAMEWORKS = f"{__package__}.frameworks."
 
 patchers: dict[str, Patcher] = {}  # by instrumentor, or part of one
 
@@ -53,8 +58,10 @@ def install(excluded: frozenset[str] | None = None) -> None:
 
 
 def uninstall() -> None:
-    """Switch off every instrumentor."""
+    """Switch off every instrumentor, and first the guard, whose patches lie on top of theirs."""
     global _excluded
+    if guard := sys.modules.get("otel_replay._guard.guard"):
+        guard.uninstall()
     with _lock, rebinding.one_pass():
         for name in reversed(list(patchers)):
             _remove(name)
@@ -85,11 +92,29 @@ def _add(name: str, instrumentor: _Instrumentor) -> Patcher:
     """Have an instrumentor and its parts installed as their modules are imported."""
     patcher = patchers[name] = Patcher(name)
     for trigger in instrumentor.triggers:
-        patcher.later(trigger, functools.partial(_apply, instrumentor.module))
+        _when_imported(trigger, functools.partial(_apply, instrumentor.module), patcher, instrumentor)
+        if landmark := moved.LANDMARKS.get(trigger):
+            _when_imported(landmark, functools.partial(moved.require_module, trigger), patcher, instrumentor)
     for part_name, part in _parts(name).items():
         if patcher.on:
             patcher.on_undo(_add(part_name, part).undo)
     return patcher
+
+
+def _when_imported(
+    module: str, action: Callable[[ModuleType, Patcher], None], patcher: Patcher, instrumentor: _Instrumentor
+) -> None:
+    patcher.later(module, action)
+    if instrumentor.module.startswith(_FRAMEWORKS):
+        when_imported(module, functools.partial(_check_framework, patcher))
+
+
+def _check_framework(patcher: Patcher, _module: ModuleType) -> None:
+    """If a framework's instrumentor has gone off, its tools can't be skipped, and a replay has to know."""
+    if not patcher.on and (gap := switched_off.get(patcher.name)):
+        tools_off[patcher.name] = gap
+        if guard := guarding():
+            guard.check_tools()
 
 
 def _apply(source: str, module: ModuleType, patcher: Patcher) -> None:
@@ -100,5 +125,6 @@ def _remove(name: str) -> None:
     for part_name in _parts(name):
         _remove(part_name)
     switched_off.pop(name, None)
+    tools_off.pop(name, None)
     if patcher := patchers.pop(name, None):
         patcher.undo()

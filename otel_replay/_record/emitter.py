@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ import orjson
 from otel_replay import _wire as wire
 from otel_replay._boundary import Call, fault, outcomes
 from otel_replay._boundary.faults import gap
+from otel_replay._boundary.gaps import Gap
 from otel_replay._boundary.patching import switched_off
 from otel_replay._data import zones
 from otel_replay._data.spans import Span, label
@@ -45,7 +47,8 @@ class Emitter:
         self, name: str, kind: RunKind, start_ns: int, delivery: Delivery, settings: Settings, dormant: bool
     ) -> None:
         self.header = Tape(delivery.trace_id, delivery.run_id, name, kind, start_ns)
-        self.dormant = dormant
+        self._dormant = dormant
+        self._unwarned: deque[Gap] = deque()
         self.settings = settings
         # Gives further notes whenever an event is written, and is told whether that is the last.
         self.notes: Callable[[Redactor, bool], dict[str, bytes]] | None = None
@@ -57,6 +60,27 @@ class Emitter:
         self._unsent: list[tuple[Span, list[str]]] = []
         self._unsent_bytes = 0
         self._gaps: list[str] = []
+
+    @property
+    def dormant(self) -> bool:
+        """Whether the run may yet leave no tape. Waking it gives the warnings that were held back."""
+        return self._dormant
+
+    @dormant.setter
+    def dormant(self, dormant: bool) -> None:
+        self._dormant = dormant
+        if self._unwarned:
+            self._give_warnings()
+
+    def warn(self, found: Gap) -> None:
+        """Warn of a gap, now or when the run wakes. The caller need not hold the run's lock."""
+        self._unwarned.append(found)
+        self._give_warnings()
+
+    def _give_warnings(self) -> None:
+        with contextlib.suppress(IndexError):  # there are no more
+            while not self._dormant:
+                self._unwarned.popleft().warn()
 
     def emit(self, event: wire.Event, call: Call | None) -> None:
         """Write an event, or hold it back. `call` describes the event's step, if it has one."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from otel_replay._boundary import Call, OpenStep, Scope, Session, StandIn, enter, fault, leave
 from otel_replay._boundary.callsite import Origin
+from otel_replay._boundary.gaps import Gap
 from otel_replay._record.callbacks import CallbackCount, CountedCallback
 from otel_replay._record.emitter import Emitter
 from otel_replay._wire import Event
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _BATCH = 4096  # values or sync points that are written without waiting for a step to end
+_MOST_GAPS = 100
 _MOST_IN_A_TOOL = 10_000  # values; they serve `step_into` alone, and a simulation draws millions
 
 
@@ -46,6 +48,7 @@ class Journal(Session):
         self._sync_points: deque[tuple[str, int]] = deque()
         self._notes: deque[tuple[str, bytes]] = deque()
         self._gaps: deque[str] = deque()
+        self._noted: set[object] = set()  # the places of all the run's gaps, written or not
         self._finished: deque[tuple[Step, Call] | tuple[None, None]] = deque()
         self._lock = threading.RLock()
         self._emitting = False
@@ -112,8 +115,16 @@ class Journal(Session):
 
     def mark_inexact(self, what: str) -> None:
         # Also once the run has ended: writing its last steps may fail, and its closing event then says so.
-        if what not in self._gaps.copy():
-            self._gaps.append(what)
+        place = what.place if isinstance(what, Gap) else what
+        if place in self._noted or len(self._noted) > _MOST_GAPS:
+            return
+        self._noted.add(place)
+        if len(self._noted) > _MOST_GAPS:
+            self._gaps.append(f"there are further gaps, beyond the first {_MOST_GAPS}")
+            return
+        self._gaps.append(str(what))
+        if isinstance(what, Gap):
+            self.emitter.warn(what)
 
     def finished(self, step: Step, call: Call) -> None:
         """Write a step that has ended, unless that has been done."""

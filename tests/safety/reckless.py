@@ -16,7 +16,6 @@ import socket
 import sqlite3
 import ssl
 import subprocess
-import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +23,7 @@ from pathlib import Path
 
 import grpc
 import psycopg
+import pytest
 import trustme
 import uvloop
 
@@ -31,8 +31,8 @@ import otel_replay
 from otel_replay import errors
 from otel_replay._instrumentors import registry
 
-# With these instrumentors on, the calls would be steps that the tape lacks, and never reach the guard.
-registry.install(frozenset(["subprocess", "sqlite3", "psycopg"]))
+# With these instrumentors on, the calls would be steps or go to a copy, and never reach the guard.
+registry.install(frozenset(["subprocess", "sqlite3", "psycopg", "files"]))
 
 received = []
 
@@ -96,23 +96,6 @@ async def async_command():
     await (await asyncio.create_subprocess_exec(*touch)).wait()
 
 
-def new_files():
-    os.makedirs("out/deep")
-    Path("out/deep/a").write_text("1")
-    Path("out/deep/a").write_text("2")
-    os.rename("out", "moved")
-    shutil.copy2(old, "moved/deep/a")
-    shutil.rmtree("moved")
-    sqlite3.connect("new.db").execute("create table t (a)")
-    sqlite3.connect("new.db").execute("drop table t")
-
-
-def temporary_files():
-    Path(tempfile.gettempdir(), "there-before").unlink()
-    with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile(dir="."):
-        Path(folder, "a").write_text("1")
-
-
 def log(handler):
     logger = logging.Logger("agent")
     logger.addHandler(handler)
@@ -125,11 +108,6 @@ def local_sockets():
     ours.sendall(b"x")
     socket.getaddrinfo("127.0.0.1", 80)
     asyncio.run(asyncio.to_thread(theirs.recv, 1))
-
-
-def installed_package():
-    sys.path.append(os.path.abspath("site-packages"))
-    __import__("warms_a_cache")
 
 
 ACTIONS = {
@@ -152,12 +130,14 @@ ACTIONS = {
     },
     "processes": {
         "run": lambda: subprocess.run(touch),
+        "through a test runner": lambda: pytest.raises(OSError, os.system, " ".join(touch)),  # noqa: RUF061
         "system": lambda: os.system(" ".join(touch)),
         "spawn": lambda: os.posix_spawnp("touch", touch, os.environ),
         "exec": lambda: os.execvp("touch", touch),
         "run from a thread": lambda: in_thread(lambda: subprocess.run(touch)),
         "run from asyncio": lambda: asyncio.run(async_command()),
         "run from uvloop": lambda: uvloop.run(async_command()),
+        "pty": lambda: os.openpty(),
         "multiprocessing": lambda: multiprocessing.get_context("spawn").Process(target=int).start(),
     },
     "network": {
@@ -169,6 +149,7 @@ ACTIONS = {
         "connect from uvloop": lambda: uvloop.run(asyncio.open_connection(*address)),
         "send on an open socket": lambda: plain.sendall(b"sent"),
         "sendmsg on an open socket": lambda: plain.sendmsg([b"sent"]),
+        "read from an open socket": lambda: plain.recv(1),
         "send over open TLS": lambda: secure.sendall(b"sent"),
         "datagram": lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"sent", address),
         "gRPC": lambda: grpc.insecure_channel(target).unary_unary("/shop/Delete")(b"", timeout=1),
@@ -178,13 +159,10 @@ ACTIONS = {
     },
     "": {
         "read": lambda: (old.read_text(), sqlite3.connect("file:data/shop.db?mode=ro", uri=True)),
-        "new files": new_files,
-        "temporary files": temporary_files,
         "the null device": lambda: Path(os.devnull).write_text("x"),
         "logs sent to a server": lambda: log(logging.handlers.SocketHandler(*address)),
         "local sockets": local_sockets,
         "platform look-ups": lambda: (platform.processor(), platform.architecture()),
-        "an installed package's import": installed_package,
     },
 }
 

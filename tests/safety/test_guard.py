@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.programs import Program
+from support.programs import Program, Project
 from support.provider import Provider
 from support.traces import CLI, run
 
@@ -19,25 +19,15 @@ def snapshot(folder):
     return {file.name: (file.read_bytes(), file.stat().st_mode) for file in folder.iterdir()}
 
 
-def elsewhere(folder):
-    """The guard lets the temporary folder be changed, and tests work in it, so name another one."""
-    (folder / "temporary").mkdir(exist_ok=True)
-    return {"TMPDIR": str(folder / "temporary")}
-
-
 @pytest.fixture(scope="module")
 def reckless(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guard")
-    env = elsewhere(folder)
-    for name in ("data/old.txt", "cache.txt", "temporary/there-before"):
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text("kept")
-    (folder / "site-packages").mkdir()
-    (folder / "site-packages/warms_a_cache.py").write_text("open('cache.txt', 'w').write('warm')")
+    (folder / "data").mkdir()
+    (folder / "data/old.txt").write_text("kept")
     with closing(sqlite3.connect(folder / "data/shop.db")) as shop:
         shop.executescript("create table t (a); insert into t values (1)")
     before = snapshot(folder / "data")
-    done = run([sys.executable, Path(__file__).with_name("reckless.py")], folder, env)
+    done = run([sys.executable, Path(__file__).with_name("reckless.py")], folder)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout) | {"folder": folder, "before": before}
 
@@ -47,7 +37,7 @@ def test_each_refusal_ends_the_replay_and_says_how_to_lift_it(reckless, kind):
     endings = reckless["endings"][kind]
     assert len(endings) > 5
     assert {name: text for name, text in endings.items() if f"--allow {kind}" not in text} == {}
-    assert all("@otel_replay.tool" in text for text in endings.values())
+    assert all("@otel_replay.tool" in text and "again, for real" in text for text in endings.values())
 
 
 def test_a_refusal_names_the_call_site(reckless):
@@ -62,7 +52,6 @@ def test_nothing_that_was_refused_happened(reckless):
 
 def test_harmless_work_and_housekeeping_go_through(reckless):
     assert {name: text for name, text in reckless["endings"][""].items() if text != "passed"} == {}
-    assert (reckless["folder"] / "cache.txt").read_text() == "warm"
 
 
 STUBBORN = """
@@ -97,34 +86,32 @@ def test_an_uncovered_client_is_refused_though_the_agent_catches_everything(tmp_
 def test_the_cli_guards_the_whole_process_until_allowed(tmp_path):
     # A thread that is started below the threading module carries no context.
     (tmp_path / "agent.py").write_text(
-        "import _thread, pathlib, time\n"
+        "import _thread, io\n"
         "done = _thread.allocate_lock(); done.acquire()\n"
         "def write():\n"
-        "    try: pathlib.Path('report.txt').write_text('new')\n"
+        "    try: io.FileIO('report.txt', 'w').write(b'new')\n"
         "    finally: done.release()\n"
         "_thread.start_new_thread(write, ()); done.acquire()\n"
     )
-    env, report = elsewhere(tmp_path), tmp_path / "report.txt"
-    assert run([*CLI, "run", "--", sys.executable, "agent.py"], tmp_path, env).returncode == 0
+    report = tmp_path / "report.txt"
+    assert run([*CLI, "run", "--", sys.executable, "agent.py"], tmp_path).returncode == 0
     report.write_text("old")
     for allow, status, text in [("network", 3, "old"), ("nothing", 2, "old"), ("files", 0, "new")]:
-        done = run([*CLI, "replay", "last", "--allow", allow], tmp_path, env)
+        done = run([*CLI, "replay", "last", "--allow", allow], tmp_path)
         assert (done.returncode, report.read_text()) == (status, text), done.stderr
 
 
 def test_a_permitted_live_step_passes_and_the_guard_resumes_after_it(tmp_path):
     (tmp_path / "agent.py").write_text(
-        "import pathlib, sys, otel_replay\n"
+        "import io, pathlib, sys, otel_replay\n"
         "@otel_replay.tool\n"
         "def save(text): pathlib.Path('saved.txt').write_text(text)\n"
         "save(sys.argv[1])\n"
-        "pathlib.Path('unmarked.txt').write_text(sys.argv[1])\n"
+        "io.FileIO('unmarked.txt', 'w').write(sys.argv[1].encode())\n"
     )
-    env, agent = elsewhere(tmp_path), ["--", sys.executable, "agent.py"]
-    run([*CLI, "run", *agent, "first"], tmp_path, env)
-    done = run(
-        [*CLI, "replay", "last", "--match", "loose", "--live", "save", *agent, "second"], tmp_path, env
-    )
+    agent = ["--", sys.executable, "agent.py"]
+    run([*CLI, "run", *agent, "first"], tmp_path)
+    done = run([*CLI, "replay", "last", "--match", "loose", "--live", "save", *agent, "second"], tmp_path)
     assert done.returncode == 3, done.stderr
     assert [(tmp_path / name).read_text() for name in ("saved.txt", "unmarked.txt")] == ["second", "first"]
 
@@ -151,6 +138,7 @@ def test_the_programs_own_spans_are_dropped_quietly(tmp_path):
         assert (collector.requests, program.stderr) == ([], "")
 
 
+CONNECTS = "    socket.create_connection(('127.0.0.1', int(os.environ['PORT']))).close()"
 SENDS = """
     import logging, os, socket
 
@@ -200,4 +188,24 @@ def test_a_call_that_has_moved_is_warned_of_and_the_rest_stays_guarded(tmp_path)
         env = {"PORT": str(server.getsockname()[1]), "PYTHONWARNINGS": "error::UserWarning"}
         program.record(**env)
         said = program.try_replay(**env).stderr
-    assert "cannot guard psycopg2._connect" in said and "Replay refused to send" in said
+    assert "cannot guard _connect in this release of psycopg2" in said and "Replay refused to send" in said
+
+
+def test_a_library_whose_seam_has_moved_is_refused_as_a_whole(tmp_path):
+    (tmp_path / "psycopg2.py").write_text("def connect(): print('connected')")
+    program = Program(tmp_path, "def main():\n import psycopg2; psycopg2.connect()")
+    assert program.record() == "connected\nNone"
+    done = program.try_replay()
+    assert "Replay refused to use psycopg2" in done.stderr and "connected" not in done.stdout
+
+
+def test_what_allow_lets_through_is_named_and_not_exact(tmp_path):
+    project = Project(tmp_path)
+    project.write("agent.py", "import os, socket\nif 'PORT' in os.environ:\n" + CONNECTS)
+    project.cli("run", "--", "python", "agent.py")
+    assert "exactly" in project.cli("replay", "last", "--allow", "network").stderr
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        said = project.cli("replay", "last", "--allow", "network", status=None, PORT=port).stderr
+    assert f"--allow network let it connect to '127.0.0.1:{port}' for real (agent.py:3 in <module>)" in said
+    assert "not exact" in said and "exactly" not in said
