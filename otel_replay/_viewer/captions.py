@@ -11,7 +11,7 @@ from otel_replay._storage.sources.names import parse_trace
 from otel_replay._viewer.blocks import Block
 from otel_replay._viewer.transcript import Transcript, TranscriptEntry
 from otel_replay._viewer.values import duration, moment
-from otel_replay.tape import RunKind, Step, Tape
+from otel_replay.tape import OutputKind, RunKind, Step, Tape
 
 _CAPTIONS = {
     "call": "calls",
@@ -23,6 +23,11 @@ _CAPTIONS = {
     "argument": "given",
     "setting": "settings",
     "history": "request",
+    "context": "context",
+    "gap": "gap",
+    OutputKind.STDOUT: "printed",
+    OutputKind.FILE: "file",
+    OutputKind.EXCEPTION: "handled",
 }
 
 

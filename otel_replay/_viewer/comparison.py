@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Literal
 
+from otel_replay._data import contexts
 from otel_replay._data.difference import Difference, differences, parse
 from otel_replay._viewer.blocks import Block
 from otel_replay._viewer.requests import common_length
@@ -181,6 +182,8 @@ def _rows(a: list[TranscriptEntry], b: list[TranscriptEntry], pairs: Pairs) -> l
 
 def _asks_otherwise(a: TranscriptEntry, b: TranscriptEntry, *, thorough: bool) -> bool:
     """Equal requests may read differently. Ruling that out takes a whole parse, or else equal bytes."""
+    if _in_contexts(a.step, b.step):
+        return True
     if _content(a) == _content(b):
         return False
     if thorough:
@@ -217,11 +220,24 @@ def _in_requests(row: Row | None, a: Step, b: Step) -> Finding | None:
         found = found or differences(parse(one), parse(other), 1)
     if not found and a.label != b.label:
         found = [Difference(("the name",), a.label, b.label)]
+    found = found or _in_contexts(a, b)
     # Providers make up new ids on every call, which would hide the difference that matters.
     first = min(
         found, key=lambda each: a.kind == "model" and bool(_CALL_IDS & {*each.keys[-1:]}), default=None
     )
     return Finding(row, f"{first.path or 'the request'} differs", *first.windows()) if first else None
+
+
+def _in_contexts(a: Step, b: Step) -> list[Difference]:
+    """Return the differences in the fields that both contexts have. A tape of format 1 has none."""
+    if a.context == b.context:
+        return []
+    one, other = contexts.loads(a.context), contexts.loads(b.context)
+    return [
+        Difference((f"the context's {name}",), field.value, other[name].value)
+        for name, field in one.items()
+        if name in other and field.value != other[name].value
+    ]
 
 
 def _in_blocks(a: list[Block], b: list[Block]) -> tuple[str, str] | None:

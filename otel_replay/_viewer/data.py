@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import base64
+import dataclasses
 import json
 from collections.abc import Iterator
 from typing import Any
 
-from otel_replay._data import http
+from otel_replay._data import contexts, http
 from otel_replay._viewer.transcript import Transcript, TranscriptEntry
 from otel_replay._viewer.values import Binary, plain
 from otel_replay.tape import Failure
@@ -24,6 +25,7 @@ def lines(transcript: Transcript) -> Iterator[str]:
         "state": transcript.state,
         "error": _failure(outcome.error if outcome else None),
         "result": plain(outcome.result) if outcome and outcome.result is not None else None,
+        "outputs": [dataclasses.asdict(output) for output in tape.outputs],
         "notes": {name: _content(note, name.endswith("_body")) for name, note in tape.notes.items()},
         "values": [
             {"kind": r.kind, "task": r.task, "reader": r.reader, "values": r.values} for r in tape.reads
@@ -46,6 +48,7 @@ def step(entry: TranscriptEntry) -> dict[str, Any]:
         "error": _failure(this.error if this.ending == "error" else None),
         "tokens": tokens and {"input": tokens[0], "output": tokens[1]},
         "request": _content(this.body, this.http),
+        "context": {name: field.value for name, field in contexts.loads(this.context).items()},
         "status": answer.head and answer.head.status,
         "headers": answer.head and answer.head.headers,
         "streamed": answer.streamed,

@@ -80,7 +80,7 @@ function blockText(block, twin) {
 
 function blockView(block, twin, pattern) {
   const speaks = block.kind === "text" || block.kind === "thinking";
-  const prose = speaks || block.kind === "stop";
+  const prose = speaks || block.kind === "stop" || block.kind === "gap";
   const options = { pattern, other: twin && blockText(twin, block) };
   const body = () => marked(prose ? "text" : "text code", blockText(block, twin), options);
   const role = STYLED.has(block.caption) ? block.caption : "";
@@ -102,7 +102,7 @@ function blockViews(stored, twins, pattern) {
   const others = twins?.map(toBlock);
   const nodes = [];
   blocks.forEach((block, at) => {
-    const named = block.kind === "setting" || block.kind === "argument";
+    const named = ["setting", "argument", "context"].includes(block.kind);
     const like = (each) => each.kind === block.kind && (!named || each.name === block.name);
     const twin = others?.filter(like)[blocks.slice(0, at).filter(like).length];
     if (block.kind === "history") return nodes.push(el("p", "note", `This request ${block.brief}`));
@@ -114,6 +114,11 @@ function blockViews(stored, twins, pattern) {
     nodes.at(-1).append(el("dt", "", block.name || "body"), el("dd", "", value));
   });
   return nodes;
+}
+
+/** A heading and its blocks, or nothing if there are none. */
+function section(title, stored, twins, pattern) {
+  return stored.length ? [el("h3", "", title), el("div", "blocks", ...blockViews(stored, twins, pattern))] : [];
 }
 
 function conversationView(step, twin, pattern) {
@@ -133,6 +138,7 @@ function conversationView(step, twin, pattern) {
   return [
     target && marked("text code target", target, { pattern, other: twin && text(twin.target) }),
     ...(step.asked.length || model ? [title, asked] : []),
+    ...section("Context", step.context, twin?.context, pattern),
     el("h3", "", model ? "Answer" : "Result"),
     el("div", "blocks", ...blockViews(step.answer, twin?.answer, pattern)),
   ];
@@ -201,6 +207,7 @@ function endView(run, twin, pattern, side) {
     el("h2", "", side && el("span", "side", side), title[run.state]),
     factsView(run.facts),
     el("div", "blocks", ...blockViews(run.ending, twin?.ending, pattern)),
+    ...section("Put out", run.outputs, twin?.outputs, pattern),
     el("h3", "", "Started with"),
     el("div", "blocks", ...blockViews(run.opening, twin?.opening, pattern)),
     el("dl", "", ...facts.flatMap(([name, value]) => [el("dt", "", name), el("dd", "text code", value)])),

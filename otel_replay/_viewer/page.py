@@ -83,6 +83,7 @@ class _Pool:
             "forkedFrom": line(tape.forked_from),
             "length": max(tape.end_ns - tape.start_ns, 1) / 1e6,
             "opening": self._blocks(transcript.opening),
+            "outputs": self._blocks(transcript.outputs),
             "ending": self._blocks(transcript.ending),
             "steps": [self._step(transcript, entry, where) for entry in transcript.entries],
         }
@@ -108,6 +109,7 @@ class _Pool:
             "tokens": captions.tokens(entry.tokens),
             "failed": entry.failed,
             "asked": self._blocks(entry.asked),
+            "context": self._blocks(entry.context),
             "answer": self._blocks(answer.blocks),
             "base": entry.base,
             "fields": [

@@ -29,9 +29,9 @@ _COLOURS = {
     **dict.fromkeys(["assistant", "calls"], "bright_blue"),
     "returned": "cyan",
     "error": "red",
-    "stopped": "yellow",
+    **dict.fromkeys(["stopped", "gap"], "yellow"),
 }
-_QUIET = ("setting", "history", "thinking")
+_QUIET = ("setting", "context", "history", "thinking")
 _SIGNS = {
     "same": (" ", None, ""),
     "request": ("~", "yellow", "request differs"),
@@ -96,7 +96,11 @@ def run(transcript: Transcript, where: str, *, full: bool = False, timeline: boo
         yield _heading(entry, tape, margin, columns)
         if not timeline:
             indent = margin + 2 * min(entry.depth, 6)
-            yield from _blocks(_request(entry, full) + entry.answer.blocks, indent, columns, full)
+            yield from _blocks(
+                _request(entry, full) + entry.context + entry.answer.blocks, indent, columns, full
+            )
+    if transcript.outputs and not timeline:
+        yield from ["", *_blocks(_shortened(transcript.outputs, full), margin, columns, full)]
     yield ""
     yield f"{state(transcript.state)} after {duration(tape.end_ns - tape.start_ns)}"
     yield from _blocks(transcript.ending, margin, columns, full)
@@ -112,6 +116,7 @@ def step(transcript: Transcript, entry: TranscriptEntry, where: str) -> Iterator
         "called at": this.site,
         "started": f"{duration(this.start_ns - tape.start_ns)} into the run",
         "inside": f"step {this.parent}" if this.parent else "",
+        "context": "  ·  ".join(captions.wording(block, brief=False) for block in entry.context),
     }
     yield from (f"  {dim(name.ljust(_CAPTION))}{line(text, 400)}" for name, text in about.items() if text)
     yield from ["", f"{style('Request', bold=True)}  {line(this.target, 4000)}".rstrip()]
@@ -211,10 +216,15 @@ def _request(entry: TranscriptEntry, full: bool) -> list[Block]:
     # A step's name leaves out the query, and a model's target says nothing new.
     if entry.step.kind != "model" and entry.step.target.partition("?")[2]:
         asked = [Block("", "argument", "?" + entry.step.target.partition("?")[2]), *asked]
-    if full or len(asked) <= _BLOCKS:
-        return asked
-    skipped = Block("", "history", f"… {len(asked) - _BLOCKS + 1:,} more")
-    return [*asked[: _BLOCKS // 2 - 1], skipped, *asked[-_BLOCKS // 2 :]]
+    return _shortened(asked, full, "history")
+
+
+def _shortened(blocks: list[Block], full: bool, kind: str = "") -> list[Block]:
+    """Unless `full`, put a block of that `kind` in place of the middle of a long list."""
+    if full or len(blocks) <= _BLOCKS:
+        return blocks
+    skipped = Block("", kind, f"… {len(blocks) - _BLOCKS + 1:,} more")
+    return [*blocks[: _BLOCKS // 2 - 1], skipped, *blocks[-_BLOCKS // 2 :]]
 
 
 def _blocks(blocks: list[Block], indent: int, columns: int, full: bool) -> Iterator[str]:
@@ -232,10 +242,10 @@ def _blocks(blocks: list[Block], indent: int, columns: int, full: bool) -> Itera
 
 
 def _texts(blocks: list[Block], full: bool) -> Iterator[tuple[Block, str]]:
-    """Arguments share a line, and so do settings."""
+    """Arguments share a line, and so do settings and the fields of a context."""
     for kind, group in groupby(blocks, lambda block: block.kind):
         texts = [(block, captions.wording(block, brief=not full)) for block in group]
-        if kind in ("argument", "setting") and not full:
+        if kind in ("argument", "setting", "context") and not full:
             yield texts[0][0], "  ·  ".join(text[:1000] for _, text in texts)
         else:
             yield from texts

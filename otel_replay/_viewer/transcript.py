@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from otel_replay._data import contexts
 from otel_replay._data.difference import common_prefix
 from otel_replay._data.text import counted
 from otel_replay._viewer.answers import Answer, answer
@@ -36,6 +37,12 @@ class TranscriptEntry:
     depth: int  # how many tools it is inside
     base: int  # the earlier step whose request this one goes on from
     fields: dict[str, Item | list[range | Item]]  # the request; a range is of that field in `base`
+
+    @property
+    def context(self) -> list[Block]:
+        """What else tells the call from others, such as its working folder or its database."""
+        fields = contexts.loads(self.step.context)
+        return [Block("", "context", as_text(field.value), name) for name, field in fields.items()]
 
     @property
     def failed(self) -> bool:
@@ -78,9 +85,18 @@ class Transcript:
         return [Block("", "argument", text, name) for name, text in given.items() if text]
 
     @property
+    def outputs(self) -> list[Block]:
+        """What the program put out beside its steps and its result."""
+        return [
+            Block("", each.kind.value, each.content, each.name)
+            for each in self.tape.outputs
+            if each.content or each.name
+        ]
+
+    @property
     def ending(self) -> list[Block]:
         """How the run ended, and what its tape lacks."""
-        found = [Block("", "stop", f"the tape lacks {what}") for what in self.tape.gaps]
+        found = [Block("", "gap", what) for what in self.tape.gaps]
         if status := self._note(Note.RESPONSE).get("status"):
             found.append(Block("", "value", self._body(Note.RESPONSE_BODY), str(status)))
         outcome = self.tape.outcome
