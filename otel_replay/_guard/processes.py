@@ -57,6 +57,7 @@ EVENTS: dict[str, Seam] = {
 
 # The calls behind `EVENTS`, for a recording. A fork, which `os.spawnv` and `pty` make too, has its own hook.
 AUDITED: Table = {"subprocess": {"Popen: _execute_child": _execute_child}}
-BUILT_IN: dict[str, Seam] = dict.fromkeys(
-    ("execv", "execve", "posix_spawn", "posix_spawnp", "startfile"), _run
-)
+BUILT_IN: dict[str, Seam] = {
+    **dict.fromkeys(("execv", "execve", "posix_spawn", "posix_spawnp", "startfile"), _run),
+    **dict.fromkeys(("spawnv", "spawnve"), START),  # which are built in only on Windows
+}

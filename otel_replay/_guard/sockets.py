@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from otel_replay._boundary import Original, Patcher, guarding
+from otel_replay._boundary import Original, Patcher, guarding, untracked
 from otel_replay._data.modes import Effect
 from otel_replay._guard.attempts import Attempt, Seam, Table, always, argument
 
@@ -144,7 +144,8 @@ def _accept_later(wrapped: Original, _proactor: Any, args: Any, kwargs: Any) -> 
             connection, peer = future.result()
             _accepted[connection.fileno()] = peer, by_replay
 
-    future.add_done_callback(note)
+    with untracked():  # the callback is no part of the run's order
+        future.add_done_callback(note)
     return future
 
 

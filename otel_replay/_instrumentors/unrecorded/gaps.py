@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 from otel_replay._boundary import Patcher, Replacement, Role, current, failsafe, fault, note_gap
@@ -25,8 +25,8 @@ def install(_module: ModuleType, patch: Patcher) -> None:
         seams.install(table, patch, _watch)
     sockets.note_accepted(patch)
     temporary.note_names(patch)
-    built_in = {name: seam for name, seam in processes.BUILT_IN.items() if hasattr(os, name)}
-    patch.rebind(*(_Watched(getattr(os, name), seam) for name, seam in built_in.items()))
+    functions = [(getattr(os, name, None), seam) for name, seam in processes.BUILT_IN.items()]
+    patch.rebind(*(_Watched(found, seam) for found, seam in functions if type(found) is BuiltinFunctionType))
     if not _patchers and hasattr(os, "register_at_fork"):  # such a hook can't be removed
         os.register_at_fork(before=_before_fork)
     _patchers[:] = [patch]
