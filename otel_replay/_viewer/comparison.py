@@ -182,7 +182,7 @@ def _rows(a: list[TranscriptEntry], b: list[TranscriptEntry], pairs: Pairs) -> l
 
 def _asks_otherwise(a: TranscriptEntry, b: TranscriptEntry, *, thorough: bool) -> bool:
     """Equal requests may read differently. Ruling that out takes a whole parse, or else equal bytes."""
-    if _in_contexts(a.step, b.step):
+    if _in_contexts(a.step, b.step, moved=False):
         return True
     if _content(a) == _content(b):
         return False
@@ -220,7 +220,7 @@ def _in_requests(row: Row | None, a: Step, b: Step) -> Finding | None:
         found = found or differences(parse(one), parse(other), 1)
     if not found and a.label != b.label:
         found = [Difference(("the name",), a.label, b.label)]
-    found = found or _in_contexts(a, b)
+    found = found or _in_contexts(a, b, moved=row is not None)
     # Providers make up new ids on every call, which would hide the difference that matters.
     first = min(
         found, key=lambda each: a.kind == "model" and bool(_CALL_IDS & {*each.keys[-1:]}), default=None
@@ -228,8 +228,11 @@ def _in_requests(row: Row | None, a: Step, b: Step) -> Finding | None:
     return Finding(row, f"{first.path or 'the request'} differs", *first.windows()) if first else None
 
 
-def _in_contexts(a: Step, b: Step) -> list[Difference]:
-    """Return the differences in the fields that both contexts have. A tape of format 1 has none."""
+def _in_contexts(a: Step, b: Step, *, moved: bool) -> list[Difference]:
+    """Return the differences in the fields that both contexts have. A tape of format 1 has none.
+
+    A server or folder that has `moved` is named only where nothing else differs, since it would hide that.
+    """
     if a.context == b.context:
         return []
     one, other = contexts.loads(a.context), contexts.loads(b.context)
@@ -237,6 +240,7 @@ def _in_contexts(a: Step, b: Step) -> list[Difference]:
         Difference((f"the context's {name}",), field.value, other[name].value)
         for name, field in one.items()
         if name in other and field.value != other[name].value
+        if moved or field.mark not in (contexts.MOVABLE, contexts.PATH)
     ]
 
 

@@ -96,9 +96,8 @@ def run(transcript: Transcript, where: str, *, full: bool = False, timeline: boo
         yield _heading(entry, tape, margin, columns)
         if not timeline:
             indent = margin + 2 * min(entry.depth, 6)
-            yield from _blocks(
-                _request(entry, full) + entry.context + entry.answer.blocks, indent, columns, full
-            )
+            context = entry.context if full or entry.step.kind != "model" else []  # it repeats at each turn
+            yield from _blocks(_request(entry, full) + context + entry.answer.blocks, indent, columns, full)
     if transcript.outputs and not timeline:
         yield from ["", *_blocks(_shortened(transcript.outputs, full), margin, columns, full)]
     yield ""

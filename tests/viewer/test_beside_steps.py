@@ -18,8 +18,8 @@ OUTPUTS = [
 ]
 
 
-def refund(database="shop"):
-    script = Script().tool("refund", {"amount": 30}, "ok", context=json.dumps({"?dbname": database}).encode())
+def refund(database="shop", field="?dbname"):
+    script = Script().tool("refund", {"amount": 30}, "ok", context=json.dumps({field: database}).encode())
     span = Span(script.trace_id, "1" * 16, script.header.run_id, "more", 0, 0)
     script._write(wire.Event(gaps=[GAP], outputs=OUTPUTS), span)
     return script.close()
@@ -40,8 +40,9 @@ def test_an_export_keeps_them(cli, store):
     assert [Output(**each) for each in data["outputs"]] == OUTPUTS
 
 
-def test_diff_sees_a_changed_context(cli, store):
-    one, same, other = (refund(database).save(store) for database in ("shop", "shop", "staging"))
+@pytest.mark.parametrize("field", ["?dbname", "~dbname"])
+def test_diff_sees_a_changed_context(cli, store, field):
+    one, same, other = (refund(database, field).save(store) for database in ("shop", "shop", "staging"))
     assert "The runs are the same" in cli("diff", one, same).stdout
     assert "the context's dbname differs" in cli("diff", one, other, status=1).stdout
 
