@@ -49,6 +49,7 @@ from otel_replay.tape import Note, Tape
     type=click.Choice([effect.value for effect in Effect]),
     help="Lift the guard on unrecorded side effects of this kind.",
 )
+@click.option("--sealed", is_flag=True, help="Start the program only if the kernel's guard can be in force.")
 @click.option("--pdb", is_flag=True, help="Debug the failure or divergence.")
 @click.option("--break-at", multiple=True, type=int, metavar="STEP", help="Debug just before this step.")
 def command(
@@ -57,6 +58,7 @@ def command(
     source: str | None,
     entry: str | None,
     replace: tuple[str, ...],
+    sealed: bool,
     pdb: bool,
     break_at: tuple[int, ...],
     **options: Any,
@@ -88,8 +90,8 @@ def command(
         Path(folder, "tape.jsonl").write_bytes(otlp_line(found.run.spans))
         Path(folder, "replaced.json").write_text(json.dumps(replaced))
         plan = {"mode": "replay", "folder": folder, "options": options, "pdb": pdb, "break_at": break_at}
-        plan["scratch"] = scratch = os.path.join(folder, "scratch")
-        os.mkdir(scratch)
+        os.mkdir(scratch := os.path.join(folder, "scratch"))
+        plan |= {"scratch": scratch, "sealed": sealed}
         findings = Findings(Path(folder), tape.trace_id)
         with findings.gathered(scratch, options["allow"]):
             status = launch.supervise(chosen, launch.environment(plan, tape.hash_seed))

@@ -26,7 +26,7 @@ from otel_replay._guard import scratch
 from otel_replay._replay.session import Replay
 from otel_replay._report.divergence import Reason
 from otel_replay._report.report import Report
-from otel_replay.errors import Abort, Diverged, OtelReplayError, Refused
+from otel_replay.errors import Abort, Diverged, OtelReplayError, Refused, UsageError
 from otel_replay.tape import Note, RunKind, Step
 
 _GRACE = 3  # seconds for the program to clean up after a divergence, before it is ended
@@ -52,6 +52,7 @@ class ReplayedProcess:
         self._pid = os.getpid()
         self._ending = threading.RLock()
         self._finished = False
+        self._needs_seal: bool = plan["sealed"]
         self._guard_in_force = ""
         self._assumed_status: int | None = None
 
@@ -83,6 +84,8 @@ class ReplayedProcess:
                 why = str(error)
             else:
                 return "Python's guard and the kernel's"
+        if self._needs_seal:
+            raise UsageError(f"Not replayed: Python's guard alone can't stop native code ({why}).")
         return f"Python's guard alone, which can't see native code ({why})"
 
     def _report(self) -> Report:

@@ -152,10 +152,14 @@ def test_a_program_that_is_being_ended_still_reaches_nothing(project):
 
 def test_the_guard_covers_the_whole_process(project):
     project.write("agent.py", "import lib\nlib.ask('hi')\nwith open('report.txt', 'w') as f: f.write('x')")
-    project.sh("otel-replay run -- python agent.py && mkdir temporary")
+    project.sh("otel-replay run -- python agent.py")
+    report = project.write("report.txt", "kept")
 
-    assert "--allow files" in project.sh("otel-replay replay last", status=3, TMPDIR="temporary").stderr
-    project.sh("otel-replay replay last --allow files", TMPDIR="temporary")
+    project.sh("otel-replay replay last")
+    assert report.read_text() == "kept"
+
+    project.sh("otel-replay replay last --allow files")
+    assert report.read_text() == "x"
 
 
 def test_a_killed_run_replays_as_far_as_it_goes_and_exits_4(project):

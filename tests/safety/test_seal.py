@@ -259,6 +259,15 @@ os.execv(sys.executable, [sys.executable, "-m", "otel_replay", *sys.argv[1:]])
 """
 
 
+def test_a_replay_that_must_be_sealed_does_not_start_without_the_kernel(project):
+    assert SEALED in replay(project, "--sealed").stderr
+
+    act = "write(b'new.txt')"
+    done = project.python("-c", CONTAINER, "replay", project.trace, "--sealed", ACT=act, status=2)
+
+    assert done.stderr.startswith("otel-replay: Not replayed") and not (project.folder / "new.txt").exists()
+
+
 def test_where_the_kernel_will_not_the_report_says_so_and_pythons_guard_holds(project):
     said = project.python("-c", CONTAINER, "replay", project.trace).stderr
     assert "exactly" in said and "In force: Python's guard alone" in said and os.strerror(1) in said
