@@ -35,6 +35,10 @@ LATE = {
         "sys.box = Sandbox(lambda system=os.system: system('echo destroyed >> effects'))",
         "agent.py:17",
     ),
+    "the program has called uninstrument()": (
+        f"box = Sandbox({COMMAND}); otel_replay.uninstrument()",
+        "(agent.py:20 in <lambda>)",
+    ),
     "a finaliser swallows the refusal": (
         "def end():\n try: destroy()\n except BaseException: pass\nbox = Sandbox(end)",
         "run destroy",

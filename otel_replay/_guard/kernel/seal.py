@@ -10,7 +10,7 @@ import socket
 import stat
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from otel_replay._boundary import untracked
 from otel_replay._guard.kernel import channel, notices, seccomp, stacks, syscalls
@@ -32,11 +32,14 @@ def seal(folder: str, on_refusal: Callable[[str], None]) -> None:
     if os.uname().machine not in syscalls.MACHINES or sys.maxsize < 2**32:
         raise Unavailable("the kernel's needs a 64-bit Python on x86-64 or ARM")
     inherited = _inherited()
-    try:
-        command = _greet(folder, inherited)
-        listener = seccomp.install(command.fileno(), inherited)
-    except (OSError, ImportError) as error:
-        raise Unavailable(f"the kernel's could not be set up: {getattr(error, 'strerror', error)}") from None
+    with ExitStack() as on_failure:
+        try:
+            command = on_failure.enter_context(_greet(folder, inherited))
+            listener = seccomp.install(command.fileno(), inherited)
+        except (OSError, ImportError) as error:
+            why = getattr(error, "strerror", error)
+            raise Unavailable(f"the kernel's could not be set up: {why}") from None
+        on_failure.pop_all()
     reading, writing = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
     try:
         socket.send_fds(command, [b"listener"], [listener, reading])
