@@ -45,6 +45,12 @@ class Binder:
         except (TypeError, ValueError):  # some built-ins have none
             return None
 
+    def receiver(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        """Return the call's `self` or `cls`, or None if the function takes none."""
+        if not self._receiver:
+            return None
+        return args[0] if args else kwargs.get(self._receiver)
+
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Return the arguments by name. `self` is left out: a method is the same tool, bound or not."""
         names = self._names

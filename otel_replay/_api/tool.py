@@ -12,7 +12,8 @@ from typing import Any, TypeVar, overload
 
 from otel_replay._api.arguments import Binder
 from otel_replay._api.wrappers import stepping
-from otel_replay._boundary import OpenStep, begin, callsite, current, tool_call
+from otel_replay._boundary import OpenStep, callsite, current, tool_call
+from otel_replay._boundary.memory.reach import begin_tool
 from otel_replay.errors import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -52,7 +53,7 @@ class StepMaker:
     ) -> None:
         target: Any = getattr(function, "func", function)  # a partial has no name of its own
         self.info = ToolInfo(name or getattr(target, "__name__", type(target).__name__), read_only)
-        self._kind = kind
+        self._kind, self._function = kind, function
         self._binder = Binder(function)
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpenStep | None:
@@ -66,7 +67,7 @@ class StepMaker:
             return None
         call = tool_call(info.name, self._binder.bind(args, kwargs), info.read_only)
         call.kind = self._kind
-        return begin(call, scope)
+        return begin_tool(call, scope, self._function, self._binder.receiver(args, kwargs))
 
 
 @overload
@@ -77,9 +78,9 @@ def tool(function: Any = None, /, *, name: str | None = None, read_only: bool = 
     """Make each call of a function one step: a recording keeps its outcome, and a replay does not run it.
 
     Write `@tool` or `@tool(...)` above a function, a method or a generator, sync or async. The step
-    keeps what the call returned, yielded or raised, and what it changed in its arguments. A replay finds
-    it again by the tool's name and arguments, of which `self` is not one. Outside every run the function
-    is just called.
+    keeps what the call returned, yielded or raised, what it changed in `self` and its arguments, and which
+    callbacks it called. A replay finds it again by the tool's name, its arguments and whom it was called
+    on. Outside every run the function is just called.
 
     `function` is what is decorated, and the result is a function of the same sort with the same
     signature. `name` is the tool's name on the tape, by default the function's own; give the old name to

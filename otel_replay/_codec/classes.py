@@ -114,8 +114,8 @@ def _work_out(cls: type) -> Layout | None:
     assert kind
     own = [each for each in mro if each not in base.__mro__]
     members = {name: member for each in reversed(own) for name, member in vars(each).items()}
-    record = not members.keys().isdisjoint(("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__"))
-    library, service = not _is_users(cls), bool(_SERVICE.search(cls.__name__))
+    record = is_record(cls)
+    library, service = not is_users(cls), bool(_SERVICE.search(cls.__name__))
     # Forged state in any of these would act on the machine: delete a path, kill a process, run a command.
     if cls is object or "__del__" in members or "__call__" in members:
         return None
@@ -131,17 +131,28 @@ def _work_out(cls: type) -> Layout | None:
             return None
         if any(map(_has_native_state, own)):
             return None
-    slots = tuple(
-        (name, at)
-        for at, each in enumerate(mro)
-        if "__slots__" in vars(each)
-        for name, member in vars(each).items()
-        if type(member) is MemberDescriptorType
-    )
+    slots = slots_of(cls)
     if "_sa_class_manager" in members:
         return Layout(MAPPED, True, slots)
     secret = "get_secret_value" in members or name_of(cls) == "starlette.datastructures:Secret"
     return Layout(kind, True, slots, cls.__dictoffset__ != 0, record, library, service, secret)
+
+
+def is_record(cls: type) -> bool:
+    """Tell whether the class is a dataclass, an attrs class or a pydantic model."""
+    marks = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__")
+    return any(mark in vars(each) for each in cls.__mro__ for mark in marks)
+
+
+def slots_of(cls: type) -> tuple[tuple[str, int], ...]:
+    """Return each slot of a class, with the place in the MRO of the class that declares it."""
+    return tuple(
+        (name, at)
+        for at, each in enumerate(cls.__mro__)
+        if "__slots__" in vars(each)
+        for name, member in vars(each).items()
+        if type(member) is MemberDescriptorType
+    )
 
 
 def _has_native_state(cls: type) -> bool:
@@ -156,8 +167,8 @@ def _has_native_state(cls: type) -> bool:
     )
 
 
-def _is_users(cls: type) -> bool:
-    """Tell whether the class is the program's own, and not the standard library's or a package's."""
+def is_users(cls: type | FunctionType) -> bool:
+    """Tell whether a class or function is the program's own, not the standard library's or a package's."""
     name = str(cls.__module__)
     if name.partition(".")[0] in sys.stdlib_module_names:
         return False
@@ -232,7 +243,7 @@ def _search(module: str, qualname: str) -> list[type]:
     return [cls for cls in alike if cls.__module__ == module] or [
         cls
         for cls in alike
-        if _is_users(cls)
+        if is_users(cls)
         and (module == "__main__" or str(cls.__module__).partition(".")[0] in (package, "__main__"))
     ]
 

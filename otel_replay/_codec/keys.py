@@ -19,6 +19,8 @@ MAX_OBJECTS = 100
 # Equal values must get equal keys, so shared parts are written out each time, up to this many.
 MAX_REPEATS = 100_000
 
+_OMISSION = f'"{OMITTED} '.encode()
+
 
 def key(value: Any, loaded: bool = False) -> bytes:
     """Return JSON to match `value` by. Services and what can't be stored appear as their type's name.
@@ -26,6 +28,11 @@ def key(value: Any, loaded: bool = False) -> bytes:
     With `loaded`, which is for noticing a change, a database's row is more than its primary key.
     """
     return as_plain(value) or _KeyWriter(loaded).write(value)
+
+
+def has_omissions(stored: bytes) -> bool:
+    """Tell whether a key names anything by its type alone."""
+    return b"~" in stored and _OMISSION in stored
 
 
 class _Service(BaseException):

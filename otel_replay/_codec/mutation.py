@@ -19,13 +19,16 @@ def restore(target: Any, recorded: Any) -> bool:
     The parts of `target` are kept and updated where they can be, since the program may hold them too.
     """
     try:
-        if _Merger().merge(target, recorded) is not target:
-            return False
-        omitted: list[str] = []
-        dumps(target, omitted)
-        return shown(name_of(Missing)) not in omitted
+        return _Merger().merge(target, recorded) is target and is_whole(target)
     except Exception:
         return False
+
+
+def is_whole(value: Any) -> bool:
+    """Tell whether `value` holds no stand-in for a part that could not be rebuilt."""
+    omitted: list[str] = []
+    dumps(value, omitted)
+    return shown(name_of(Missing)) not in omitted
 
 
 def _mutable(value: Any) -> Layout | None:

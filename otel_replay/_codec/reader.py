@@ -140,9 +140,9 @@ class _Reader:
         lenient, missing = self.lenient, self.missing
         self.lenient = lenient or kind is ERROR
         try:
-            # A defaultdict is whole without its factory until a key is missed.
-            stored = self.part(node, "value", depth, kind.name == "defaultdict")
-            if self.missing > missing and kind.name not in ("tuple", "error", "defaultdict"):
+            # A defaultdict is whole without its factory until a key is missed. An echo is left out.
+            stored = self.part(node, "value", depth, kind.name in ("defaultdict", "echo"))
+            if self.missing > missing and kind.name not in ("tuple", "error", "defaultdict", "echo"):
                 raise unstorable(cls.__name__, "has a part that could not be rebuilt")
             made = kind.make(cls, stored)
             if ID in node:

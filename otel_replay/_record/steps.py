@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from otel_replay import _codec as codec
-from otel_replay._boundary import VALUE, Call, Form, Scope, enter, failsafe, fault, leave, outcomes
+from otel_replay._boundary import VALUE, Call, Form, Scope, enter, failsafe, fault, leave, outcomes, untracked
+from otel_replay._boundary.memory.reach import IN_MEMORY, ReachingCall
 from otel_replay._record.journal import Journal
 from otel_replay.errors import Abort
 from otel_replay.tape import Ending, Step
@@ -148,9 +149,9 @@ class RecordedStep:
     def _end(self, ending: Ending) -> None:
         self.ended = True
         self.step.ending = ending
-        if self._before and self.call.arguments:
+        if self._before or (type(self.call) is ReachingCall and ending != "lacking"):
             try:
-                self.step.changed = _changes(self.call.arguments, self._before)
+                self.step.changed = _changes(self.call, self._before or {})
             except Exception as error:
                 fault(error, f"what step {self.step.number} did to its arguments", self._journal)
         self._journal.finished(self.step, self.call)
@@ -175,9 +176,16 @@ def _changeable(arguments: dict[str, Any]) -> dict[str, bytes]:
     }
 
 
-def _changes(arguments: dict[str, Any], before: dict[str, bytes]) -> bytes:
-    """Return the stored form of the arguments whose keys are no longer as `before`, if there are any."""
+def _changes(call: Call, before: dict[str, bytes]) -> bytes:
+    """Return the stored form of the arguments whose keys are no longer as `before`, and of other changes."""
+    arguments = call.arguments or {}
     changed = {
         name: arguments[name] for name, key in before.items() if codec.key(arguments[name], True) != key
     }
+    if type(call) is ReachingCall and (snapshot := call.snapshot):
+        # What the keys show in full has been compared already.
+        compared = {name for name, key in before.items() if not codec.has_omissions(key)}
+        with untracked():
+            if found := snapshot.changes(compared):
+                changed[IN_MEMORY] = found
     return codec.dumps(changed) if changed else b""

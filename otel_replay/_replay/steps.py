@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn, TypeVar
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import VALUE, Call, Form, Scope, callsite, enter, leave, untracked
+from otel_replay._boundary.memory.reach import IN_MEMORY, ReachingCall
+from otel_replay._boundary.memory.receivers import other_settings
+from otel_replay._guard import scratch
+from otel_replay._guard.overlay.tree import descriptor_path
 from otel_replay._redaction import Redactor
 from otel_replay._replay.status import Status
 from otel_replay._report.divergence import Reason
@@ -34,6 +39,9 @@ class TapedStep:
         self._task = task
         self._pulled = 0
         self._ended = False
+        if step.context and call.context != step.context:
+            for path in other_settings(step.context, call.context):
+                status.mark_inexact(f"step {step.number} was called on another object: {path} differs")
 
     def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
         if self._unfinished():
@@ -126,7 +134,7 @@ class TapedStep:
         self._status.abort(kind(f"Step {self._step.number} ({self._step.label}) can't be replayed. {error}"))
 
     def _end(self) -> None:
-        """Give up the step's remaining positions, and repeat what a tool did to its arguments."""
+        """Give up the step's remaining positions, and repeat what a tool did in memory."""
         if self._ended:
             return
         self._ended = True
@@ -140,6 +148,15 @@ class TapedStep:
                     self._status.mark_inexact(
                         f"step {step.number} changed its argument {name}, which stays as it was"
                     )
+            if type(self._call) is ReachingCall and self._call.snapshot:
+                for place in self._call.snapshot.restore(changed.get(IN_MEMORY, ()), _stays_in_the_replay):
+                    self._status.mark_inexact(f"step {step.number} changed {place}, which stays as it was")
+
+
+def _stays_in_the_replay(descriptor: int) -> bool:
+    """Tell whether an open file is the replay's own copy, or has no name. Any other was opened for real."""
+    with untracked():
+        return not os.fstat(descriptor).st_nlink or scratch.holds(descriptor_path(descriptor))
 
 
 class LiveStep:

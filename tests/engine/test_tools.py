@@ -77,7 +77,7 @@ def test_a_result_that_cannot_be_stored_leaves_the_program_alone_and_replay_name
         fetch()
 
 
-def test_arguments_are_bound_to_the_signature_and_self_is_no_part_of_the_key():
+def test_arguments_are_bound_to_the_signature_and_a_token_in_self_is_no_part_of_the_key():
     class Shop:
         def __init__(self):
             self.token = os.urandom(4)

@@ -141,7 +141,7 @@ def test_a_wrapped_generator_takes_send_throw_and_close_and_returns_its_value():
     recorder = otel_replay.Recorder()
     assert wrapped(recorder, recorded) == expected and recorded == bare
     player = otel_replay.Player(recorder.trace_id)
-    assert wrapped(player, replayed) == expected and replayed == [] and player.report.exact
+    assert wrapped(player, replayed) == expected and replayed == bare and player.report.exact
 
 
 def test_a_wrapped_async_generator_takes_asend_athrow_and_aclose():

@@ -33,7 +33,7 @@ class ToolRun:
     `wrapped`. What the tool raises comes out as the same object, so it is never taken for our fault.
 
     `handles` take the tool's effects. `lent` has the members of each object that the tool may assign
-    to. `around` gives a context manager for the body to run in.
+    to. `around` gives a context manager for the body to run in. `start` starts the step.
     """
 
     def __init__(
@@ -43,8 +43,9 @@ class ToolRun:
         handles: dict[Handle, Any] | None = None,
         lent: dict[str, Members] | None = None,
         around: Callable[[], AbstractContextManager[object]] = nullcontext,
+        start: Callable[[Call], OpenStep] = begin,
     ) -> None:
-        self._call = call
+        self._call, self._start = call, start
         self._lent = lent or {}
         self._around = around
         self.body = ToolBody(call.name, tool, {Handle.LENT: self._lent, **(handles or {})}, current())
@@ -83,7 +84,7 @@ class ToolRun:
         return self._result(part)
 
     def _begin(self) -> OpenStep:
-        step = begin(self._call)
+        step = self._start(self._call)
         self.skipped = not step.live
         return step
 

@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from typing import Any, ParamSpec
 
-from otel_replay._boundary import current, fault, tool_call
+from otel_replay._boundary import Call, OpenStep, begin, current, fault, tool_call
+from otel_replay._boundary.memory.reach import begin_tool
+from otel_replay._codec.classes import is_users
 from otel_replay._instrumentors.common.tool_effects import Handle, is_innermost
 from otel_replay._instrumentors.common.tool_runs import ToolRun
 
@@ -31,8 +33,8 @@ def describe(
     """Prepare the step for one call of `tool`, whose key is `name` and `arguments`.
 
     `function` is the user's code. If it is marked with `@otel_replay.tool`, this step takes the mark's
-    options and replaces the mark's own step. `shared` is what the framework lends to the tool: it is
-    no part of the key, but a replay restores the tool's changes to it.
+    options and replaces the mark's own step. `shared` is what the framework lends to the tool. Like
+    the tool's `self`, it tells whom the call is for, and a replay restores the tool's changes to it.
     """
     marker = getattr(function, "otel_replay_tool", None)
     if marker is not None:
@@ -48,7 +50,13 @@ def describe(
             call.arguments |= {f"{label}.{key}": member for key, member in members.copy().items()}
         else:
             call.arguments[label] = value
-    return ToolRun(call, tool, handles, lent, nullcontext if marker is None else marker.described)
+
+    def start(call: Call) -> OpenStep:
+        scope = current()
+        receiver = tool if function is None and is_users(type(tool)) else None
+        return begin_tool(call, scope, function, receiver, shared) if scope else begin(call)
+
+    return ToolRun(call, tool, handles, lent, nullcontext if marker is None else marker.described, start)
 
 
 def describe_with(describer: Callable[P, ToolRun], /, *args: P.args, **kwargs: P.kwargs) -> ToolRun:

@@ -99,6 +99,8 @@ def _describe(module: Any, tool: Any, function: Any, method: Any, args: Any, kwa
     given = {name: value for name, value in kwargs.items() if name not in hidden}
     arguments = tool._filter_injected_args(given) | ({"args": list(args)} if args else {})
     shared = {"runtime.context": getattr(runtime, "context", None)}
+    if chosen := {name: value for name, value in graph.items() if _is_users_choice(name, value)}:
+        shared["configurable"] = chosen
     for name, value in given.items():
         if name in arguments or value is handles[Handle.LANGGRAPH_STORE]:
             continue
@@ -112,6 +114,11 @@ def _describe(module: Any, tool: Any, function: Any, method: Any, args: Any, kwa
     return describe(
         tool.name, arguments, function, tool=tool, read_only=read_only, shared=shared, handles=handles
     )
+
+
+def _is_users_choice(name: object, value: object) -> bool:
+    """Whether an entry of a config's `configurable` may say whom a run is for, as a "user_id" does."""
+    return type(value) in (str, int) and not str(name).startswith(("__", "checkpoint_"))
 
 
 def _is_hinted_read_only(metadata: dict[str, Any]) -> bool:

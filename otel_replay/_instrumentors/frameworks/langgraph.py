@@ -31,6 +31,7 @@ from otel_replay._instrumentors.common.seams import Detour, record_ids
 from otel_replay._instrumentors.common.tool_effects import Effect, Handle, answered, offer, watch
 from otel_replay._instrumentors.frameworks.langchain import RUNTIME_KEY, SCRATCHPAD_KEY, current_config
 
+_SEND_KEY = "__pregel_send"  # where a task's config has the function that writes to the graph's state
 _WRITERS_MODULE = "langgraph.pregel.main"  # where each run of a graph defines its stream writer
 
 
@@ -55,8 +56,9 @@ def install(module: Any, patch: Patcher) -> None:
 def _install_runner(module: Any, patch: Patcher) -> None:
     """Check the names that a running graph is read by, and record the order of its threads."""
     constants = importlib.import_module("langgraph._internal._constants")
-    if (constants.CONFIG_KEY_RUNTIME, constants.CONFIG_KEY_SCRATCHPAD) != (RUNTIME_KEY, SCRATCHPAD_KEY):
-        raise Moved(f"a config no longer has {RUNTIME_KEY} and {SCRATCHPAD_KEY}")
+    keys = constants.CONFIG_KEY_RUNTIME, constants.CONFIG_KEY_SCRATCHPAD, constants.CONFIG_KEY_SEND
+    if keys != (RUNTIME_KEY, SCRATCHPAD_KEY, _SEND_KEY):
+        raise Moved(f"a config no longer has {RUNTIME_KEY}, {SCRATCHPAD_KEY} and {_SEND_KEY}")
     if importlib.util.find_spec(_WRITERS_MODULE) is None:
         raise Moved(f"there is no {_WRITERS_MODULE}")
     require(importlib.import_module("langgraph._internal._scratchpad"), "PregelScratchpad.resume")
@@ -64,6 +66,7 @@ def _install_runner(module: Any, patch: Patcher) -> None:
     classify(Role.QUIET, module.__name__)
     _name_commits(module.FuturesDict, patch)
     _order_output(importlib.import_module("langgraph._internal._queue").SyncQueue, patch)
+    _watch_state(importlib.import_module("langgraph.pregel._algo"), patch)
 
 
 def _name_commits(futures: Any, patch: Patcher) -> None:
@@ -126,6 +129,32 @@ def _watch_stream(module: Any, patch: Patcher) -> None:
 
     offer(patch, written)
     patch.wrap(module.Runtime, "__init__", create)
+
+
+def _watch_state(tasks: Any, patch: Patcher) -> None:
+    """Make an effect of each write that a tool sends to the graph's state, as deepagents' files are."""
+    require_parameters(tasks.patch_config, "config")
+
+    def again(_task: Any, writes: Any) -> None:
+        current_config()["configurable"][_SEND_KEY](writes)
+
+    def send(wrapped: Any, task: Any, args: Any, kwargs: Any) -> Any:
+        if not (bodies := sent.owners(task)):
+            return wrapped(*args, **kwargs)
+        writes = wrapped.also(list, *args)
+        with sent.happening(bodies, writes):
+            return wrapped(writes)
+
+    def configure(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        given, scope = kwargs.get("configurable") or {}, current()
+        if scope and scope.session.format > 1 and _SEND_KEY in given:
+            watched = Detour(given[_SEND_KEY], send, given.get(SCRATCHPAD_KEY))
+            kwargs = {**kwargs, "configurable": {**given, _SEND_KEY: watched}}
+        return wrapped(*args, **kwargs)
+
+    sent = Effect(Handle.LANGGRAPH_TASK, "send", again)
+    offer(patch, sent)
+    patch.wrap(tasks, "patch_config", configure)
 
 
 def _watch_interrupt(module: Any, patch: Patcher) -> None:

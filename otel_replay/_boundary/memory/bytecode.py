@@ -1,0 +1,139 @@
+"""What a function's code does with its variables, read from its bytecode without running it."""
+
+from __future__ import annotations
+
+import dis
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from types import CodeType, FrameType, FunctionType
+from typing import NamedTuple
+
+_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "STORE_FAST_LOAD_FAST")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
+_FILLERS = ("EXTENDED_ARG", "COPY", "NOP", "NOT_TAKEN")
+# What lies between a call and the use of its result, also where that is awaited.
+_ON_THE_WAY = (*_FILLERS, "CALL", "YIELD_VALUE", "RESUME", "JUMP_BACKWARD_NO_INTERRUPT", "END_SEND")
+
+
+class Uses(NamedTuple):
+    """What one function does with the object in one of its parameters."""
+
+    named: frozenset[str]  # the attributes that it reads, assigns or deletes
+    assigned: frozenset[str]
+    copied: dict[str, str]  # each attribute to which it assigns a variable, with that variable
+    escapes: bool  # it also passes the object on, so other code may use any attribute
+
+
+def _operations(code: CodeType) -> Iterator[tuple[str, object]]:
+    """Yield each operation and its argument. An instruction that loads two variables counts as two."""
+    for each in dis.get_instructions(code):
+        if each.opname.startswith(_LOADS):
+            names = each.argval if type(each.argval) is tuple else (each.argval,)
+            yield from (("load", name) for name in names[each.opname.startswith("STORE") :])
+        elif each.opname not in _FILLERS:
+            yield each.opname, each.argval
+
+
+@lru_cache(maxsize=2048)
+def uses(code: CodeType, parameter: str) -> Uses:
+    """Return what `code` itself does with `parameter`."""
+    named, assigned, copied = set(), set(), {}
+    escapes = parameter not in code.co_varnames or "super" in code.co_names
+    operations = list(_operations(code))
+    for before, now, (operation, name) in zip(operations, operations[1:], operations[2:], strict=False):
+        if operation == "STORE_ATTR":  # `self.count += 1` loads `self` long before it stores
+            assigned.add(str(name))
+        if now != ("load", parameter):
+            continue
+        if operation not in _ATTRIBUTES:
+            escapes = True
+            continue
+        named.add(str(name))
+        if operation == "STORE_ATTR" and before[0] == "load":
+            copied[str(name)] = str(before[1])
+    return Uses(frozenset(named), frozenset(assigned & named), copied, escapes)
+
+
+def functions_in(member: object) -> list[FunctionType]:
+    """Return the functions behind a member of a class: a method's, beneath `@tool`, or a property's."""
+    if type(member) is property:
+        return [each for each in (member.fget, member.fset, member.fdel) if type(each) is FunctionType]
+    if type(member) is cached_property:
+        member = member.func
+    while type(member) is FunctionType and member.__code__.co_qualname.endswith(".<locals>.wrapper"):
+        if "otel_replay_tool" not in vars(member):
+            break
+        member = vars(member)["__wrapped__"]
+    return [member] if type(member) is FunctionType else []
+
+
+def attributes_used(function: object, parameter: str | None, cls: type) -> frozenset[str] | None:
+    """Return the attributes that `function` can reach of the `cls` in `parameter`, or None for any.
+
+    The methods and properties that it names are followed. A `parameter` of None is the first one.
+    """
+    pending = [(each, parameter) for each in functions_in(function)]
+    if not pending:
+        return None
+    found: set[str] = set()
+    while pending:
+        each, name = pending.pop()
+        code = each.__code__
+        if not (name or code.co_argcount) or (used := uses(code, name or code.co_varnames[0])).escapes:
+            return None
+        for attribute in used.named - found:
+            found.add(attribute)
+            member = next((vars(base)[attribute] for base in cls.__mro__ if attribute in vars(base)), None)
+            pending += [(method, None) for method in functions_in(member)]
+    return frozenset(found)
+
+
+class Outer(NamedTuple):
+    """What a function does outside its own frame."""
+
+    named: tuple[str, ...]  # the globals that it names
+    assigned: frozenset[str]  # the globals and closure variables that it assigns
+    acts: bool  # it calls something or stores something, so that a call of it may leave a trace
+
+
+@lru_cache(maxsize=2048)
+def outer(code: CodeType) -> Outer:
+    """Return what `code` does outside its own frame."""
+    operations = [(operation, str(name)) for operation, name in _operations(code)]
+    local = ("STORE_FAST", "DELETE_FAST")
+    return Outer(
+        tuple(dict.fromkeys(name for operation, name in operations if operation.endswith("_GLOBAL"))),
+        frozenset(name for operation, name in operations if operation in ("STORE_GLOBAL", "STORE_DEREF")),
+        any(op.startswith(("CALL", "STORE", "DELETE")) and not op.startswith(local) for op, _ in operations),
+    )
+
+
+@lru_cache(maxsize=2048)
+def _instructions(code: CodeType) -> tuple[list[int], list[str]]:
+    instructions = list(dis.get_instructions(code))
+    return [each.offset for each in instructions], [each.opname for each in instructions]
+
+
+def _ahead(frame: FrameType) -> tuple[list[str], int]:
+    """Return the operations of a frame's code, and the index of the one after that which it is at."""
+    offsets, operations = _instructions(frame.f_code)
+    return operations, bisect_right(offsets, frame.f_lasti)
+
+
+def drops_result(frame: FrameType) -> bool:
+    """Tell whether `frame` will throw away the result of the call that it is making."""
+    operations, at = _ahead(frame)
+    return next((each for each in operations[at:] if each not in _ON_THE_WAY), "") == "POP_TOP"
+
+
+def is_starting(frame: FrameType) -> bool:
+    """Tell whether `frame` is at its first line, and is not being resumed."""
+    operations, at = _ahead(frame)
+    return at <= operations.index("RESUME") + 1
+
+
+def is_suspending(frame: FrameType) -> bool:
+    """Tell whether `frame`, which is being left, is at a `yield` or an `await`."""
+    operations, at = _ahead(frame)
+    return operations[at - 1] in ("YIELD_VALUE", "RESUME")

@@ -1,0 +1,276 @@
+"""What a tool does to the program while it runs: it calls a callback, or uses a queue.
+
+Each such *echo* is a part of the tool's step, ahead of the result, and a replay does it again at that
+place in the run's order. A callback runs in the scope of the tool's caller both times. So its own steps
+are served from the tape, and its other effects meet the guard.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any, TypeVar
+
+from otel_replay import _codec as codec
+from otel_replay._boundary.descriptions import VALUE, Form
+from otel_replay._boundary.faults import failsafe
+from otel_replay._boundary.memory import bytecode
+from otel_replay._boundary.memory.callbacks import Callback
+from otel_replay._boundary.memory.holders import Lost
+from otel_replay._boundary.memory.iterators import Generator
+from otel_replay._boundary.memory.listening import Listener, listen_to_calls, listen_to_queue, listeners
+from otel_replay._boundary.memory.snapshot import Path, Queue, Snapshot, is_callback_name, shown
+from otel_replay._boundary.scope import current, enter, leave, untracked
+from otel_replay._boundary.session import OpenStep, Scope
+from otel_replay._codec.echo import Echo
+
+T = TypeVar("T")
+
+_MOST_ECHOES = 100_000
+_YIELDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
+
+def echoing(step: OpenStep, name: str, snapshot: Snapshot | None, caller: Scope) -> OpenStep:
+    """Return the step of the tool `name`, wrapped if it may have echoes to keep or to repeat."""
+    if not step.live:
+        return _Repeating(step, name, snapshot, caller)
+    if snapshot and (listening := _Listening(step, snapshot, caller)).has_work:
+        return listening
+    return step
+
+
+class _Listening:
+    """A step whose body runs, and which keeps the echoes that it hears. It is a `Listener`."""
+
+    live = True
+
+    def __init__(self, step: OpenStep, snapshot: Snapshot, caller: Scope) -> None:
+        self.inner = step.inner
+        self._step, self._snapshot, self._caller = step, snapshot, caller
+        self._callbacks: dict[int, list[tuple[Path, Callback]]] = {}  # by the id of their code
+        self._generators: list[Generator] = []
+        self._queues: dict[int, tuple[Path, Any]] = {}
+        for path, holder in snapshot.holders.items():
+            if isinstance(holder, Callback) and holder.function:
+                if not (code := holder.function.__code__).co_flags & _YIELDS:
+                    self._callbacks.setdefault(id(code), []).append((path, holder))
+            elif isinstance(holder, Generator):
+                self._generators.append(holder)
+            elif isinstance(holder, Queue):
+                self._queues[id(holder.value)] = path, holder.value
+        self.has_work = bool(self._callbacks or self._generators or self._queues)
+        self._running = False
+        self._count = 0
+        self._resumed: list[Generator] = []  # those that are running now
+        self._repeated: set[int] = set()  # the ids of the frames that a replay will run again
+
+    def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
+        def listen() -> T:
+            stops = self._start()
+            try:
+                return fetch()
+            finally:
+                self._stop(stops)
+
+        return self._step.pull(listen, form, last)
+
+    async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
+        async def listen() -> T:
+            stops = self._start()
+            try:
+                return await fetch()
+            finally:
+                self._stop(stops)
+
+        return await self._step.apull(listen, form, last)
+
+    def close(self) -> None:
+        self._step.close()
+
+    def _start(self) -> list[Callable[[], object]]:
+        """Start to listen, and return the functions that end that."""
+        stops: list[Callable[[], object]] = []
+        with failsafe("a tool's callbacks and queues", self._caller.session):
+            self._running, around = True, listeners.get()
+            listeners.set((*around, self))
+            stops.append(lambda: listeners.set(around))
+            for _, queue in self._queues.values():
+                stops.append(listen_to_queue(queue, self))
+            if codes := [*self._callbacks, *(id(each.code) for each in self._generators)]:
+                stops.append(listen_to_calls(codes))
+        return stops
+
+    def _stop(self, stops: list[Callable[[], object]]) -> None:
+        self._running = False
+        for stop in reversed(stops):
+            with failsafe("a tool's callbacks and queues", self._caller.session):
+                stop()
+
+    def hear(self, frame: FrameType, event: str, result: Any) -> None:
+        if not self._running:
+            return
+        with failsafe("a call of a tool's callback", self._caller.session):
+            for generator in self._generators:
+                if generator.frame() is frame and event == "call":
+                    generator.resumed += 1
+                    self._resumed.append(generator)
+                elif (
+                    event == "return" and self._resumed[-1:] == [generator] and generator.code is frame.f_code
+                ):
+                    self._resumed.pop()
+            if event == "call" and id(frame.f_code) in self._callbacks:
+                if bytecode.is_starting(frame):
+                    self._called(frame)
+                if id(frame) in self._repeated:
+                    self._step_out(frame)
+
+    def _called(self, frame: FrameType) -> None:
+        """Keep a call of a callback, unless it does the tool's own work or can't be made again."""
+        self._repeated.discard(id(frame))
+        found = [
+            (len(arguments[1]), at, arguments)
+            for at, (_, callback) in enumerate(self._callbacks[id(frame.f_code)])
+            if (arguments := callback.arguments(frame))
+        ]
+        if not found or self._resumed:
+            return
+        _, at, (args, kwargs) = min(found, key=lambda each: each[:2])  # the one with these defaults
+        path, callback = self._callbacks[id(frame.f_code)][at]
+        tells = frame.f_back is None or bytecode.drops_result(frame.f_back)
+        if (tells or any(map(is_callback_name, path))) and self._keep(path, "call", args, kwargs):
+            callback.repeated = True
+            self._repeated.add(id(frame))
+
+    def _step_out(self, frame: FrameType) -> None:
+        """Run `frame` in the scope of the tool's caller. A tool inside this one may have stepped out first."""
+        hearing = listeners.get()
+        back = hearing[-1]
+        if not (isinstance(back, _Returning) and back.frame == id(frame)):
+            back = _Returning(frame, hearing, current())
+        listeners.set((*hearing[: hearing.index(self)], back))
+        enter(self._caller)
+
+    def hear_step(self) -> None:
+        for generator in self._resumed:
+            generator.made_steps = True
+
+    def hear_queue(self, queue: Any, action: str, item: Any) -> None:
+        with failsafe("what a tool did to a queue", self._caller.session):
+            scope = current()
+            in_body = (
+                scope and self.inner and (scope.session, scope.root) == (self.inner.session, self.inner.root)
+            )
+            if self._running and (in_body or self in listeners.get()):
+                path = self._queues[id(queue)][0]
+                self._keep(path, action, [item] if action == "put" else [], {})
+
+    def _keep(self, path: Path, action: str, args: list[Any], kwargs: dict[str, Any]) -> bool:
+        """Add an echo to the step. Return False if it only says that a replay will lack one."""
+        self._count += 1
+        if self._count > _MOST_ECHOES:
+            return False
+        linked = self._snapshot.linked
+        echo = Echo({"at": list(path), "do": action, "args": linked(args), "kwargs": linked(kwargs)})
+        omitted: list[str] = []
+        with untracked():
+            codec.dumps(echo, omitted)
+        if missed := bool(omitted) or self._count == _MOST_ECHOES:
+            echo = Echo({"lost": shown(path)})
+        self._step.pull(lambda: echo)
+        return not missed
+
+
+class _Returning:
+    """The `Listener` inside a callback, which goes back into the tool's body when its frame is left."""
+
+    def __init__(self, frame: FrameType, hearing: tuple[Listener, ...], body: Scope | None) -> None:
+        self.frame, self._hearing, self._body = id(frame), hearing, body
+
+    def hear(self, frame: FrameType, event: str, result: Any) -> None:
+        # While it awaits a future, the task stays with it, so the loop wakes it as it will in a replay.
+        if (
+            id(frame) == self.frame
+            and event == "return"
+            and (result is None or not bytecode.is_suspending(frame))
+        ):
+            listeners.set(self._hearing)
+            enter(self._body)
+
+    def hear_queue(self, queue: Any, action: str, item: Any) -> None:
+        pass
+
+    def hear_step(self) -> None:
+        pass
+
+
+class _Repeating:
+    """A step that a replay skips, and whose echoes it repeats."""
+
+    live = False
+
+    def __init__(self, step: OpenStep, name: str, snapshot: Snapshot | None, caller: Scope) -> None:
+        self.inner = step.inner
+        self._step, self._name, self._snapshot, self._caller = step, name, snapshot, caller
+
+    def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
+        while type(part := self._step.pull(fetch, form, last)) is Echo:
+            if inspect.iscoroutine(waiting := self._repeat(part)):
+                waiting.close()
+                self._miss("an async callback")
+        return part
+
+    async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
+        while type(part := await self._step.apull(fetch, form, last)) is Echo:
+            if inspect.iscoroutine(waiting := self._repeat(part)):
+                token = enter(self._caller)
+                try:
+                    with suppress(Exception):  # the recorded tool saw it
+                        await waiting
+                finally:
+                    leave(token)
+        return part
+
+    def close(self) -> None:
+        self._step.close()
+
+    def _repeat(self, echo: Echo) -> Any:
+        """Do again what an echo says, and return what a callback returns."""
+        try:
+            with untracked():
+                target, args, kwargs, is_call = self._read(echo.content)
+        except Exception:
+            said = echo.content if type(echo.content) is dict else {}
+            self._miss(str(said.get("lost") or shown(said.get("at"))))
+            return None
+        # A queue's sync points get names of their own, so that those of the caller stay as recorded.
+        token = enter(self._caller if is_call else self._caller.child("tool.queue"))
+        try:
+            return target(*args, **kwargs)
+        except Exception:  # the recorded tool saw what a callback raises
+            if not is_call:
+                self._miss(shown(echo.content["at"]))
+            return None
+        finally:
+            leave(token)
+
+    def _read(self, said: Any) -> tuple[Callable[..., Any], list[Any], dict[str, Any], bool]:
+        """Return what to call and with what, and whether it is a callback. Raise if it is not here."""
+        if self._snapshot is None or not codec.is_whole(said):
+            raise Lost
+        holder = self._snapshot.find(said["at"])
+        args, kwargs = (self._snapshot.unlinked(*said[name]) for name in ("args", "kwargs"))
+        if isinstance(holder, Callback) and holder.function and said["do"] == "call":
+            return holder.value, args, kwargs, True
+        if isinstance(holder, Queue):
+            return (
+                {"put": holder.value.put_nowait, "get": holder.value.get_nowait}[said["do"]],
+                args,
+                {},
+                False,
+            )
+        raise Lost
+
+    def _miss(self, what: str) -> None:
+        self._caller.session.mark_inexact(f"what the tool {self._name} did with {what} was not done again")
