@@ -9,6 +9,9 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+if sys.version_info >= (3, 14):  # not at first use, which may come when Python can no longer import
+    from annotationlib import Format
+
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
@@ -38,8 +41,6 @@ class Binder:
     def _signature(self) -> inspect.Signature | None:
         try:
             if sys.version_info >= (3, 14):  # annotations may name what is not defined yet
-                from annotationlib import Format
-
                 return inspect.signature(self._function, annotation_format=Format.FORWARDREF)
             return inspect.signature(self._function)
         except (TypeError, ValueError):  # some built-ins have none

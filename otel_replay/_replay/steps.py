@@ -11,7 +11,9 @@ from otel_replay import _codec as codec
 from otel_replay._boundary import VALUE, Call, Form, Scope, callsite, enter, leave, untracked
 from otel_replay._boundary.memory.reach import IN_MEMORY, ReachingCall
 from otel_replay._boundary.memory.receivers import other_settings
+from otel_replay._data.modes import Effect
 from otel_replay._guard import scratch
+from otel_replay._guard.kernel.notices import lifted
 from otel_replay._guard.overlay.tree import descriptor_path
 from otel_replay._redaction import Redactor
 from otel_replay._replay.status import Status
@@ -167,13 +169,15 @@ class LiveStep:
     def __init__(self, pacer: Pacer, inner: Scope | None) -> None:
         self._pacer = pacer
         self.inner = inner
+        # What its native code may do: a tool's anything, and a client's only reach its server.
+        self._effects = tuple(Effect) if inner else (Effect.NETWORK,)
 
     def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
-        with self._pacer.running_live(), _inside(self.inner):
+        with self._pacer.running_live(), _inside(self.inner), lifted(*self._effects):
             return fetch()
 
     async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
-        with self._pacer.running_live(), _inside(self.inner):
+        with self._pacer.running_live(), _inside(self.inner), lifted(*self._effects):
             return await fetch()
 
     def close(self) -> None:
