@@ -116,9 +116,9 @@ def test_receivers_in_another_order_get_their_own_results(call):
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_another_id_diverges_and_is_named(call):
     trace_id = record(lambda: call("ann"))
-    with pytest.raises(otel_replay.Diverged, match=r"(user|customer|tenant_id) differs"):
-        with otel_replay.replay(trace_id):
-            call("bob")
+    named = r"(user|customer|tenant_id) differs"
+    with pytest.raises(otel_replay.Diverged, match=named), otel_replay.replay(trace_id):
+        call("bob")
 
 
 @pytest.mark.parametrize("call", UNNAMED.values(), ids=UNNAMED)

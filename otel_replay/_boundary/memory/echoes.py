@@ -144,7 +144,7 @@ class _Listening:
             self._repeated.add(id(frame))
 
     def _step_out(self, frame: FrameType) -> None:
-        """Run `frame` in the scope of the tool's caller. A tool inside this one may have stepped out first."""
+        """Run `frame` in the scope of the tool's caller. An inner tool may have stepped out first."""
         hearing = listeners.get()
         back = hearing[-1]
         if not (isinstance(back, _Returning) and back.frame == id(frame)):
@@ -215,14 +215,14 @@ class _Repeating:
         self._step, self._name, self._snapshot, self._caller = step, name, snapshot, caller
 
     def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
-        while type(part := self._step.pull(fetch, form, last)) is Echo:
+        while isinstance(part := self._step.pull(fetch, form, last), Echo):
             if inspect.iscoroutine(waiting := self._repeat(part)):
                 waiting.close()
                 self._miss("an async callback")
         return part
 
     async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
-        while type(part := await self._step.apull(fetch, form, last)) is Echo:
+        while isinstance(part := await self._step.apull(fetch, form, last), Echo):
             if inspect.iscoroutine(waiting := self._repeat(part)):
                 token = enter(self._caller)
                 try:

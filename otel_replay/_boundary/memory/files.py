@@ -121,9 +121,7 @@ class File(Holder):
             now = self._read(0)
             if now == self.before:
                 return {}
-            start = len(
-                self.before if now.startswith(self.before) else os.path.commonprefix([now, self.before])
-            )
+            start = self.size if now.startswith(self.before) else 0
         elif size <= self.size and start == size:  # written over, from some earlier place
             start = 0
         appended = start == self.size

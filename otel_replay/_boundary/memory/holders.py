@@ -109,8 +109,12 @@ def _moved(before: dict[Any, Any], now: dict[Any, Any]) -> set[Any]:
 
 def _check_keys(keys: Iterable[Any]) -> None:
     """Raise `Lost` for a key that equals nothing but itself, and so no copy from a tape."""
-    if any(key is not None and type(key).__hash__ is object.__hash__ for key in keys):
+    if any(key is not None and _hash_of(type(key)) is _hash_of(object) for key in keys):
         raise Lost
+
+
+def _hash_of(cls: type) -> object:
+    return cls.__hash__
 
 
 def _either(live: Any, recorded: Any) -> Any:

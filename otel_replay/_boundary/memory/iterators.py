@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import itertools
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from types import CodeType
@@ -16,10 +16,9 @@ from otel_replay._boundary.memory.holders import Change, Holder, Lost
 _MOST_STEPS = 10**9  # a damaged tape must not keep a replay busy for ever
 
 _SEQUENCES: tuple[Any, ...] = ([], (), "", "é", b"", range(0), set(), {}, {}.values(), {}.items(), deque())
+_REVERSIBLE: tuple[Any, ...] = ([], (), {}, deque())
 # These know how many items they have left, and run none of the program's code to get one.
-SIZED = frozenset(
-    (*(type(iter(each)) for each in _SEQUENCES), *(type(reversed(each)) for each in ([], (), {}, deque())))
-) - {type(iter(OrderedDict()))}
+SIZED = frozenset(map(type, [*map(iter, _SEQUENCES), *map(reversed, _REVERSIBLE)]))
 COUNTED = SIZED | {enumerate, itertools.count}
 
 

@@ -41,20 +41,25 @@ _DEPTH = 2
 _LONGEST_ID = 100
 _SETTINGS, _TRAITS = "settings", "traits"
 
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_PEOPLE = frozenset("account customer email login org organization owner tenant uid user username".split())
-_IDS = frozenset("id isbn number sku slug uuid".split())
-_CREDENTIALS = frozenset("auth cookie credential credentials key pass passwd password pin pwd salt".split())
-_PASSING = frozenset(
+_PEOPLE = _words("account customer email login org organization owner tenant uid user username")
+_IDS = _words("id isbn number sku slug uuid")
+_CREDENTIALS = _words("auth cookie credential credentials key pass passwd password pin pwd salt")
+_PASSING = _words(
     """at attempts born cache cached calls clock count counter created deadline elapsed expires expiry hits
     history last log memo messages misses now pid previous requests seen since start started stats time
-    timestamp total ts turn turns updated uptime usage""".split()
+    timestamp total ts turn turns updated uptime usage"""
 )
-_OF_THE_MACHINE = frozenset(
+_OF_THE_MACHINE = _words(
     """addr address api app boot build client concurrency correlation debug delay device dir directory dsn
     endpoint env environment file folder home host hostname instance level machine node path pod port process
     proxy request retries root run server span stage thread timeout trace ttl uri url version worker
-    workers""".split()
+    workers"""
 )
 _PLACE = re.compile(r"^(/|~|\w:[\\/]|\\\\)|://|:\d+$|^\d+(\.\d+){3}$|^localhost$")
 

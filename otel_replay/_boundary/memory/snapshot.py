@@ -119,7 +119,8 @@ class Snapshot:
         self.holders: dict[Path, Holder] = {}
         self._roots = roots
         self._paths: dict[int, Path] = {}  # by the id of their value
-        pending = deque(((name,), *root) for name, root in roots.items())
+        pending: deque[tuple[Path, Any, bool, frozenset[str] | None]] = deque()
+        pending += (((name,), *root) for name, root in roots.items())
         whole: set[int] = set()
         room = _MOST_COPIED
         while pending and len(self.holders) < MOST_HOLDERS and room > 0:
@@ -248,7 +249,7 @@ class Snapshot:
 
 
 def shown(path: Any) -> str:
-    """Return a path as a person would write it. Keys are left out, since one may be a secret."""
+    """Return a path as a person would write it. A key that is no plain word is left out."""
     root, *rest = path or ["memory"]
     return str(root) + "".join(
         f".{key}" if type(key) is str and key.isidentifier() else "[...]" for key in rest
