@@ -6,8 +6,9 @@ import dis
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from types import CodeType, FrameType, FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "STORE_FAST_LOAD_FAST")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
@@ -21,7 +22,6 @@ class Uses(NamedTuple):
 
     named: frozenset[str]  # the attributes that it reads, assigns or deletes
     assigned: frozenset[str]
-    copied: dict[str, str]  # each attribute to which it assigns a variable, with that variable
     escapes: bool  # it also passes the object on, so other code may use any attribute
 
 
@@ -38,10 +38,10 @@ def _operations(code: CodeType) -> Iterator[tuple[str, object]]:
 @lru_cache(maxsize=2048)
 def uses(code: CodeType, parameter: str) -> Uses:
     """Return what `code` itself does with `parameter`."""
-    named, assigned, copied = set(), set(), {}
+    named, assigned = set(), set()
     escapes = parameter not in code.co_varnames or "super" in code.co_names
     operations = list(_operations(code))
-    for before, now, (operation, name) in zip(operations, operations[1:], operations[2:], strict=False):
+    for now, (operation, name) in pairwise(operations):
         if operation == "STORE_ATTR":  # `self.count += 1` loads `self` long before it stores
             assigned.add(str(name))
         if now != ("load", parameter):
@@ -50,9 +50,33 @@ def uses(code: CodeType, parameter: str) -> Uses:
             escapes = True
             continue
         named.add(str(name))
-        if operation == "STORE_ATTR" and before[0] == "load":
-            copied[str(name)] = str(before[1])
-    return Uses(frozenset(named), frozenset(assigned & named), copied, escapes)
+    return Uses(frozenset(named), frozenset(assigned & named), escapes)
+
+
+def copies(code: CodeType) -> dict[str, str]:
+    """Return each attribute to which `code` assigns a variable as it is, with that variable's name."""
+    found = {}
+    stack: list[Any] = []  # the name of each value that is a variable's, or a list of such for a tuple
+    for each in dis.get_instructions(code):
+        size = len(stack) + dis.stack_effect(each.opcode, each.arg, jump=False)
+        if each.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
+            stack += each.argval if type(each.argval) is tuple else [each.argval]
+        elif each.opname == "SWAP" and len(stack) >= each.argval:
+            stack[-1], stack[-each.argval] = stack[-each.argval], stack[-1]
+        elif each.opname == "BUILD_TUPLE" and each.argval:
+            stack[-each.argval :] = [stack[-each.argval :]]
+        elif each.opname == "UNPACK_SEQUENCE" and stack and type(stack[-1]) is list:
+            stack[-1:] = reversed(stack[-1])
+        elif each.opname == "STORE_ATTR":
+            if len(stack) > 1 and type(stack[-2]) is str:
+                found[each.argval] = stack[-2]
+            del stack[-2:]
+        elif size >= len(stack):  # a method's or an attribute's load replaces the value on top
+            kept = stack[:-1] if each.opname in _ATTRIBUTES or size == len(stack) else stack
+            stack = kept + [None] * (size - len(kept))
+        else:
+            stack = [*stack[: size - 1], None] if size > 0 else []
+    return found
 
 
 def functions_in(member: object) -> list[FunctionType]:

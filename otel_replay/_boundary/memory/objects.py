@@ -11,7 +11,7 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, Simp
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from otel_replay._boundary.memory.bytecode import functions_in, uses
+from otel_replay._boundary.memory.bytecode import copies, functions_in, uses
 from otel_replay._codec.classes import Layout, fields_of, is_record, is_users, layout_of, slots_of
 from otel_replay._codec.standard import OBJECT
 
@@ -99,9 +99,9 @@ def _read_methods(classes: list[type]) -> tuple[set[str], set[str], set[str], se
             elif code.co_filename.startswith("<") and any(map(is_record, classes)):
                 continue  # generated from the declared fields
             else:
-                parameters = _parameters(function)
+                parameters, copied = _parameters(function), copies(code)
                 for attribute in used.assigned:
-                    source = used.copied.get(attribute, "")
+                    source = copied.get(attribute, "")
                     source = source if source in parameters else attribute.lstrip("_")
                     if source in parameters:
                         given.add(attribute)
