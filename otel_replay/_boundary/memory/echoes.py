@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -28,6 +28,7 @@ from otel_replay._codec.echo import Echo
 
 T = TypeVar("T")
 
+_WHAT = "a tool's callbacks and queues"
 _MOST_ECHOES = 100_000
 _YIELDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
@@ -68,45 +69,43 @@ class _Listening:
 
     def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
         def listen() -> T:
-            stops = self._start()
+            stops = ExitStack()
             try:
+                with failsafe(_WHAT, self._caller.session):
+                    self._start(stops)
                 return fetch()
             finally:
-                self._stop(stops)
+                with failsafe(_WHAT, self._caller.session):
+                    stops.close()
 
         return self._step.pull(listen, form, last)
 
     async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
         async def listen() -> T:
-            stops = self._start()
+            stops = ExitStack()
             try:
+                with failsafe(_WHAT, self._caller.session):
+                    self._start(stops)
                 return await fetch()
             finally:
-                self._stop(stops)
+                with failsafe(_WHAT, self._caller.session):
+                    stops.close()
 
         return await self._step.apull(listen, form, last)
 
     def close(self) -> None:
         self._step.close()
 
-    def _start(self) -> list[Callable[[], object]]:
-        """Start to listen, and return the functions that end that."""
-        stops: list[Callable[[], object]] = []
-        with failsafe("a tool's callbacks and queues", self._caller.session):
-            self._running, around = True, listeners.get()
-            listeners.set((*around, self))
-            stops.append(lambda: listeners.set(around))
-            for _, queue in self._queues.values():
-                stops.append(listen_to_queue(queue, self))
-            if codes := [*self._callbacks, *(id(each.code) for each in self._generators)]:
-                stops.append(listen_to_calls(codes))
-        return stops
-
-    def _stop(self, stops: list[Callable[[], object]]) -> None:
-        self._running = False
-        for stop in reversed(stops):
-            with failsafe("a tool's callbacks and queues", self._caller.session):
-                stop()
+    def _start(self, stops: ExitStack) -> None:
+        """Start to listen, until `stops` is closed."""
+        self._running = True
+        stops.callback(setattr, self, "_running", False)
+        stops.callback(listeners.set, listeners.get())
+        listeners.set((*listeners.get(), self))
+        for _, queue in self._queues.values():
+            stops.callback(listen_to_queue(queue, self))
+        if codes := [*self._callbacks, *(id(each.code) for each in self._generators)]:
+            stops.callback(listen_to_calls(codes))
 
     def hear(self, frame: FrameType, event: str, result: Any) -> None:
         if not self._running:
@@ -157,14 +156,10 @@ class _Listening:
             generator.made_steps = True
 
     def hear_queue(self, queue: Any, action: str, item: Any) -> None:
-        with failsafe("what a tool did to a queue", self._caller.session):
-            scope = current()
-            in_body = (
-                scope and self.inner and (scope.session, scope.root) == (self.inner.session, self.inner.root)
-            )
-            if self._running and (in_body or self in listeners.get()):
-                path = self._queues[id(queue)][0]
-                self._keep(path, action, [item] if action == "put" else [], {})
+        scope, body = current(), self.inner
+        in_body = scope and body and (scope.session, scope.root) == (body.session, body.root)
+        if self._running and (in_body or self in listeners.get()):
+            self._keep(self._queues[id(queue)][0], action, [item] if action == "put" else [], {})
 
     def _keep(self, path: Path, action: str, args: list[Any], kwargs: dict[str, Any]) -> bool:
         """Add an echo to the step. Return False if it only says that a replay will lack one."""

@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 from otel_replay._boundary.calls import begin
+from otel_replay._boundary.faults import failsafe
 
 
 class Listener(Protocol):
@@ -86,13 +87,15 @@ def listen_to_queue(queue: Any, listener: Listener) -> Callable[[], None]:
 
     def put(item: Any) -> None:
         cls._put(queue, item)
-        for each in reversed(hearing.copy()):
-            each.hear_queue(queue, "put", item)
+        with failsafe("what a tool put in a queue"):
+            for each in reversed(hearing.copy()):
+                each.hear_queue(queue, "put", item)
 
     def get() -> Any:
         item = cls._get(queue)
-        for each in reversed(hearing.copy()):
-            each.hear_queue(queue, "get", None)
+        with failsafe("what a tool took from a queue"):
+            for each in reversed(hearing.copy()):
+                each.hear_queue(queue, "get", None)
         return item
 
     def stop() -> None:
