@@ -1,4 +1,4 @@
-"""A framework's tool is told from another by whom it serves, and its writes to the graph's state come back."""
+"""A framework's tool is told from another by whom it serves, and its writes to the state come back."""
 
 import pytest
 
