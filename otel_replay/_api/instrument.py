@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from otel_replay._boundary import Patcher, callsite, current, rebinding
+from otel_replay._boundary import Patcher, callsite, current, process_scope, rebinding
 from otel_replay._deliver import delivery
 from otel_replay._instrumentors import registry
 from otel_replay._runs import process_run, span_runs
@@ -57,7 +57,10 @@ def uninstrument() -> None:
     """End the process's run, export what waits, and take off every patch, hook and thread.
 
     It may wait a few seconds for a collector that does not answer. `instrument()` works again afterwards.
+    In a process that is being replayed it does nothing, since the patches are what guards that.
     """
+    if (scope := process_scope()) and scope.session.replaying:
+        return
     with _lock:
         while run_patchers:
             run_patchers.pop().undo()
