@@ -102,6 +102,8 @@ def _replay(tape: Tape) -> str:
     """Run the `replay` command, away from the user's terminal, and return its verdict."""
     limit = _LEAST_PATIENCE + _PATIENCE_FACTOR * (tape.end_ns - tape.start_ns) / 1e9
     command = [sys.executable, "-P", "-m", "otel_replay", "replay", tape.trace_id]
+    if tape.gaps:  # one may be a native client, whose effects only the kernel's guard can stop
+        command.append("--sealed")
     with tempfile.TemporaryFile() as said, _unseen_stdout() as stdout:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=said, start_new_session=True
