@@ -10,7 +10,10 @@ from otel_replay._boundary.callsite import Origin, origin
 from otel_replay._boundary.values import helped
 from otel_replay._data.tasks import Label
 
-_PASSING_ON = ("otel_replay._boundary.", "wrapt.", "queue:Queue.get_nowait", "queue:Queue.put_nowait")
+_PASSING_ON = (
+    *("otel_replay._boundary.", "wrapt.", "queue:Queue.get_nowait", "queue:Queue.put_nowait"),
+    *(f"{__package__}.queues:_get", f"{__package__}.stranded:wait"),
+)
 
 # By replay and name, the waits that an alarm is to interrupt, and what sets that alarm off.
 interruptions: dict[tuple[Session, str], Callable[[], None]] = {}
