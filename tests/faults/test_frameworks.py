@@ -22,6 +22,7 @@ PROGRAMS = {
     "smolagents": ("frameworks", "smolagents"),
     "crewai": ("crewai", "crewai"),
     "mcp2": ("frameworks", "mcp"),
+    "mcp2.3": ("mcp-2.3", "mcp"),
     "mcp1": ("crewai", "mcp"),
 }
 
