@@ -12,8 +12,10 @@ from typing import Any
 from otel_replay._boundary import (
     Call,
     Patcher,
+    Scope,
     afail_open,
     aperform,
+    current,
     fail_open,
     failsafe,
     perform,
@@ -24,6 +26,7 @@ from otel_replay._boundary.requirements import Moved
 from otel_replay._instrumentors.common.seams import Detour
 from otel_replay._instrumentors.common.tool_effects import mark_inexact
 from otel_replay._instrumentors.frameworks.mcp_servers import Server
+from otel_replay.errors import Refused
 
 
 def install(client: Any, patch: Patcher) -> None:
@@ -55,7 +58,7 @@ async def _connect(transport: _Untracked, server: Server, name: str, has_id: boo
     async with AsyncExitStack() as stack:
         streams = await afail_open(_open, stack.enter_async_context, (server, name), (transport,), {})
         if streams is None:
-            streams = await stack.enter_async_context(_Untracked(_on_demand(transport.manager)))
+            streams = await stack.enter_async_context(_Untracked(_on_demand(transport.manager, current())))
         stack.enter_context(server.behind(streams[1]))
         if has_id:
             get_id = streams[2] if len(streams) > 2 else lambda: None
@@ -103,8 +106,13 @@ class _Untracked:
 
 
 @asynccontextmanager
-async def _on_demand(transport: AbstractAsyncContextManager[Any]) -> AsyncIterator[tuple[Any, Any]]:
-    """Give streams that enter `transport` when the first message is written, and then relay to it."""
+async def _on_demand(
+    transport: AbstractAsyncContextManager[Any], scope: Scope | None
+) -> AsyncIterator[tuple[Any, Any]]:
+    """Give streams that enter `transport` when the first message is written, and then relay to it.
+
+    Where no step can run live, a message has got past the session's patches, and ends the replay.
+    """
     anyio = sys.modules["anyio"]
     to_session, incoming = anyio.create_memory_object_stream(0)
     outgoing, from_session = anyio.create_memory_object_stream(0)
@@ -116,6 +124,10 @@ async def _on_demand(transport: AbstractAsyncContextManager[Any]) -> AsyncIterat
 
     async def serve() -> None:
         async for first in from_session:
+            if scope and scope.session.offline:
+                scope.session.abort(
+                    Refused("Replay refused to send a message that is no step to an MCP server")
+                )
             async with transport as (read, write, *_), anyio.create_task_group() as listener:
                 listener.start_soon(listen, read)
                 await write.send(first)

@@ -208,10 +208,11 @@ class _WatchedWriter:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_writer"), name)
 
-    def write(self, chunk: Any, **options: Any) -> Any:
+    async def write(self, chunk: Any, **options: Any) -> Any:
         with failsafe(uploads.WHAT):
             self._upload.add(chunk)
-        return self._writer.write(chunk, **options)
+        with untracked():  # the socket is the step's
+            return await self._writer.write(chunk, **options)
 
 
 class _Reader:

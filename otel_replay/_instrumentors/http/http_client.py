@@ -80,8 +80,11 @@ def _is_direct(conn: Any) -> bool:
 
 
 def _connect(wrapped: Any, conn: Any, args: Any, kwargs: Any) -> None:
-    if not (_is_direct(conn) and replaying()):  # a step that runs live connects as it sends
+    if not _is_direct(conn):
         wrapped(*args, **kwargs)
+    elif not replaying():  # a step that runs live connects as it sends
+        with untracked():
+            wrapped(*args, **kwargs)
 
 
 def _close(wrapped: Any, conn: Any, args: Any, kwargs: Any) -> Any:
