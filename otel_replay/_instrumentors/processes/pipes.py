@@ -8,8 +8,8 @@ import sys
 from typing import Any, SupportsIndex
 
 from otel_replay import _codec as codec
-from otel_replay._boundary import RAW, Original, current, fail_open, fault
-from otel_replay._instrumentors.common.uncaptured import refuse
+from otel_replay._boundary import RAW, Original, current, fail_open, failsafe, fault, replaying
+from otel_replay._instrumentors.common.uncaptured import reach, refuse
 from otel_replay._instrumentors.processes.child import Child, Feed
 
 _CHUNK = 65536
@@ -47,8 +47,12 @@ class _Pipe(io.RawIOBase):
     def fileno(self) -> int:
         if self.closed:
             raise ValueError("I/O operation on closed file")
+        what = f"reads or writes on the file descriptor of {self.child.name!r}'s {self.label}"
         if self.real is None:
-            refuse(f"reads or writes on the file descriptor of {self.child.name!r}'s {self.label}")
+            refuse(what)
+        with failsafe("a pipe's file descriptor"):
+            if not replaying():
+                reach(what)
         return int(self.real.fileno())
 
     def readinto(self, buffer: Any, /) -> Any:

@@ -8,7 +8,16 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from otel_replay._boundary import Original, Patcher, Replacement, begin, current, fail_open
+from otel_replay._boundary import (
+    Original,
+    Patcher,
+    Replacement,
+    begin,
+    current,
+    fail_open,
+    note_gap,
+    replaying,
+)
 from otel_replay._instrumentors.processes import popen
 from otel_replay._instrumentors.processes.child import Child, children, report_redirection, signal_number
 
@@ -59,6 +68,8 @@ def _by_process_id(wrapped: Original, _instance: None, args: Any, kwargs: Any) -
     pid = args[0] if args else kwargs.get("pid")
     child = children.get(abs(pid)) if type(pid) is int else None
     if child is None:
+        if args[1:] and args[1] and pid != os.getpid() and not replaying():  # a replay's guard refuses it
+            note_gap(f"no step covers the signal to process {pid}")
         return wrapped(*args, **kwargs)
     signal = signal_number(args[1]) if len(args) > 1 else None
     return child.perform(wrapped.__name__, partial(wrapped, *args, **kwargs), signal=signal)

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from otel_replay._boundary import Original, Patcher, replaying, require, require_parameters, untracked
-from otel_replay._instrumentors.common.uncaptured import refuse
+from otel_replay._instrumentors.common.uncaptured import reach
 from otel_replay._instrumentors.sql.connections import Connecting
 from otel_replay._instrumentors.sql.housekeeping import as_async_housekeeping, as_housekeeping
 from otel_replay._instrumentors.sql.postgres_answers import ADDRESS_FIELDS, Address
@@ -91,8 +91,7 @@ def _should_cancel(wrapped: Original, _connection: Any, args: Any, kwargs: Any) 
 
 
 def _not_on_tape(what: str, wrapped: Original, _owner: Any, args: Any, kwargs: Any) -> Any:
-    if replaying():
-        refuse(what)
+    reach(what)
     return wrapped(*args, **kwargs)
 
 

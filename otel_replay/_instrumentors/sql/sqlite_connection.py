@@ -14,7 +14,7 @@ from typing import Any
 
 from otel_replay._boundary import Abort, Original, current, fail_open, replaying
 from otel_replay._boundary.faults import Wrapper
-from otel_replay._instrumentors.common.uncaptured import refuse
+from otel_replay._instrumentors.common.uncaptured import reach, refuse
 from otel_replay._instrumentors.sql.connections import report_failed_commit
 from otel_replay._instrumentors.sql.housekeeping import in_housekeeping
 from otel_replay._instrumentors.sql.sqlite_cursor import WRAPPERS, Cursor, Execution
@@ -123,8 +123,7 @@ def _set_up(wrapped: Original, connection: Connection, args: Any, kwargs: Any) -
 
 
 def _not_on_tape(wrapped: Original, connection: Connection, args: Any, kwargs: Any) -> Any:
-    if replaying():
-        refuse(f"sqlite3's Connection.{wrapped.__name__}()")
+    reach(f"sqlite3's Connection.{wrapped.__name__}()")
     connection._replay_state.go_live(connection, wrapped)
     return wrapped(*args, **kwargs)
 
