@@ -111,7 +111,10 @@ NETWORK: Table = {
     "psycopg.waiting": {"wait wait_conn wait_async wait_conn_async": _POSTGRES},
     "psycopg.generators": {"connect connect_start": _POSTGRES},
     "psycopg2": {"_connect": _POSTGRES},
-    "psycopg2.extensions": {"cursor: execute executemany callproc copy_*": _POSTGRES},
+    "psycopg2.extensions": {
+        "cursor: execute executemany callproc copy_*": _POSTGRES,
+        "connection: commit": _POSTGRES,
+    },
     "asyncpg.connection": {"Connection: execute executemany fetch* prepare copy_*": _POSTGRES},
     "asyncpg.prepared_stmt": {"PreparedStatement: executemany fetch*": _POSTGRES},
     "MySQLdb.connections": {"Connection: __init__ query": _MYSQL},

@@ -43,6 +43,7 @@ def _kill(process: int, signal: int) -> Attempt | None:
 SEAMS: Table = {
     "multiprocessing.process": {"BaseProcess: start": START},
     "concurrent.futures.process": {"ProcessPoolExecutor: submit": _HAND_OVER},
+    "joblib.externals.loky.process_executor": {"ProcessPoolExecutor: submit": _HAND_OVER},
     "multiprocessing.pool": {"Pool: _check_running": _use_pool},
     "uvloop": {"Loop: subprocess_exec subprocess_shell": START},
 }

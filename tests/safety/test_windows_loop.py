@@ -40,7 +40,7 @@ SOURCE = """
     ACTIONS = {
         "connect": lambda: proactor.connect(socket.socket(), address),
         "send": lambda: proactor.send(warm, b"sent"),
-        "sendfile": lambda: proactor.sendfile(warm, sys.stdin, 0, 1),
+        "sendfile": lambda: proactor.sendfile(warm, open(__file__, "rb"), 0, 1),
         "datagram": lambda: proactor.sendto(socket.socket(type=socket.SOCK_DGRAM), b"sent", addr=address),
         "pipe": lambda: loop.run_until_complete(proactor.connect_pipe("shop")),
         "answer": answer_a_visitor,
