@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from otel_replay._boundary import Original, Patcher, guarding, untracked
+from otel_replay._boundary import Original, Patcher, current, guarding, untracked
 from otel_replay._data.modes import Effect
 from otel_replay._guard.attempts import Attempt, Seam, Table, always, argument
 
@@ -75,7 +75,9 @@ def _use(verb: str, sock: Any) -> Attempt | None:
 def _is_inbound(descriptor: int, own: Any, peer: Any) -> bool:
     """Tell whether the run is a server to `peer`. A replay may answer only those whom it has accepted."""
     accepted, by_replay = _accepted.get(descriptor, (None, False))
-    if guarding() is not None:
+    scope = current()
+    # A stray's session counts as ended. It may be a server of the process's own, such as a test's mock.
+    if scope is not None and not scope.session.ended and guarding() is not None:
         return accepted == peer and by_replay
     # The ports tell of a connection that was accepted before instrument(), or by another process.
     return accepted == peer or (isinstance(peer, tuple) and own[1] < _FIRST_CLIENT_PORT <= peer[1])
