@@ -14,16 +14,20 @@ from otel_replay import _codec as codec
 from otel_replay._api.harness import Harness
 from otel_replay._boundary import Scope, enter, leave, outcomes, set_process_scope, untracked
 from otel_replay._boundary.patching import prepare_for_replay
+from otel_replay._boundary.scope import enter_block, leave_block
 from otel_replay._data.modes import Match
 from otel_replay._deliver.delivery import Delivery
 from otel_replay._guard import guard
 from otel_replay._instrumentors import registry
+from otel_replay._instrumentors.concurrency.stranded import Stranded
 from otel_replay._record.session import Recording
+from otel_replay._redaction import has_placeholder
 from otel_replay._replay import environment
 from otel_replay._replay.options import Names, Options
 from otel_replay._replay.session import Replay
 from otel_replay._report import listeners
 from otel_replay._report.report import Report
+from otel_replay._runs import strays
 from otel_replay._schedule.pacing import running_loop
 from otel_replay._settings import settings
 from otel_replay._storage import sources
@@ -72,11 +76,13 @@ class Player(Harness):
         match: What happens to a call that the tape lacks. With "strict" the replay diverges, with
             "loose" the call runs for real if it is permitted, and with "ordered" it gets the next
             recorded answer.
-        fork_at: The number of the step from which permitted calls run for real.
+        fork_at: The number of the step from which permitted calls run for real. If that step is
+            inside a tool, the replay steps into that tool.
         live: Further calls to permit, by name or by a pattern with `*`. Model calls and read-only calls
             are permitted already. It needs `match="loose"` or a fork.
         step_into: The tools whose bodies run against their own recorded steps, by name or pattern.
         allow: The kinds of unrecorded side effect to let happen: "network", "processes" or "files".
+            What it lets through happens again, for real, and makes the replay not exact.
         replace: Other results for tool, model or HTTP steps, by the step's number. An exception is
             raised in place of the result. A strict replay forks after the first of them.
 
@@ -115,6 +121,8 @@ class Player(Harness):
         self._replay: Replay | None = None
         self._token: Token[Scope | None] | None = None
         self._process: list[Scope | None] = []  # the scope to give back, if it took the whole process
+        self._watch: strays.Watch | None = None
+        self._stranded: Stranded | None = None
         self._variables: list[str] = []
         self._nested = False  # `run` was called in a replay that is under way
 
@@ -149,13 +157,15 @@ class Player(Harness):
             UsageError: The tape has no value for an argument, or the function has no such argument.
             ReplayError: The function did not follow the tape.
         """
-        args, kwargs = self._arguments(function, overrides)
+        args, kwargs, redacted = self._arguments(function, overrides)
         if not inspect.iscoroutinefunction(function):
             with self._entered()._ending() as end:
+                self._note_placeholders(redacted)
                 return end(function(*args, **kwargs))
 
         async def replay() -> Any:
             with self._entered()._ending() as end:
+                self._note_placeholders(redacted)
                 return end(await function(*args, **kwargs))
 
         import asyncio
@@ -176,7 +186,9 @@ class Player(Harness):
             if self._replay and self._runs_recorded_command():
                 self._replay.follow_earlier_runs(self._earlier)
         else:
-            self._token = enter(scope)
+            self._token = enter_block(scope)
+            self._stranded = Stranded(scope.session)
+        self._watch = strays.Watch(scope.session)
 
     @contextlib.contextmanager
     def background(self) -> Iterator[None]:
@@ -203,7 +215,8 @@ class Player(Harness):
             return
         status = replay.status
         if self._token is not None:
-            leave(self._token)
+            leave_block(replay.root, self._token)
+        self._stop_watching()
         if isinstance(error, Abort) and status.error is None:
             status.fail(error.error)
         try:
@@ -251,10 +264,22 @@ class Player(Harness):
                 guard.install()
                 self._replay = Replay(self.tape, self._options, settings().rules, self._record)
                 self._replay.on_step = lambda step: self.on_step(step) if self.on_step else None
-                self._replay.status.on_error = lambda error: self.on_error(error) if self.on_error else None
+                self._replay.status.on_error = self._on_error
                 self._replay.on_failure = lambda error: self.on_failure(error) if self.on_failure else None
                 self._variables = environment.enter(self.tape)
         return self._replay.root
+
+    def _on_error(self, error: OtelReplayError) -> None:
+        if self.on_error:
+            self.on_error(error)
+        if self._stranded:
+            self._stranded.free(error)
+
+    def _stop_watching(self) -> None:
+        for watcher in (self._watch, self._stranded):
+            if watcher:
+                watcher.close()
+        self._watch = self._stranded = None
 
     def _runs_recorded_command(self) -> bool:
         return self.tape.command[1:] == sys.orig_argv[1:]
@@ -280,17 +305,21 @@ class Player(Harness):
 
     def _arguments(
         self, function: Callable[..., Any], overrides: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Return the arguments to call `function` with: the overrides, and the tape's for the rest."""
+    ) -> tuple[tuple[Any, ...], dict[str, Any], list[str]]:
+        """Return the arguments to call `function` with: the overrides, and the tape's for the rest.
+
+        Last come the names of those that hold a placeholder.
+        """
         stored = self.tape.notes.get(Note.ARGUMENTS, b"{}")
         recorded = codec.loads(stored, partial=True)
         signature = inspect.signature(function)
         given = {**recorded, **overrides} if isinstance(recorded, dict) else overrides
-        bound = signature.bind_partial()
+        bound, redacted = signature.bind_partial(), []
         for name, parameter in signature.parameters.items():
             unstorable: list[str] = []
-            if name in given and name not in overrides:
-                codec.dumps(given[name], unstorable)
+            is_taped = name in given and name not in overrides
+            if is_taped and has_placeholder(codec.dumps(given[name], unstorable)) and not unstorable:
+                redacted.append(name)
             if name in given and not unstorable:
                 bound.arguments[name] = given[name]
             elif parameter.default is parameter.empty and parameter.kind not in _VARIADIC:
@@ -300,7 +329,12 @@ class Player(Harness):
                 )
         if extra := overrides.keys() - signature.parameters.keys():
             raise UsageError(f"The function has no argument {extra.pop()!r}.")
-        return bound.args, bound.kwargs
+        return bound.args, bound.kwargs, redacted
+
+    def _note_placeholders(self, arguments: list[str]) -> None:
+        for name in arguments:
+            clause = f"the argument {name} holds a placeholder in place of a secret"
+            self._scope().session.mark_inexact(clause)
 
 
 replay = Player

@@ -16,7 +16,8 @@ from typing import Any, Self, TypeVar, cast, overload
 from otel_replay import _codec as codec
 from otel_replay._api.arguments import Binder
 from otel_replay._api.harness import Harness
-from otel_replay._boundary import Scope, callsite, enter, failsafe, leave, outcomes, untracked
+from otel_replay._boundary import Scope, callsite, failsafe, outcomes, untracked
+from otel_replay._boundary.scope import enter_block, leave_block
 from otel_replay._deliver.delivery import Delivery
 from otel_replay._instrumentors import registry
 from otel_replay._record.session import Recording
@@ -130,7 +131,7 @@ class Recorder(Harness):
         if self._closed:
             self._run, self._token, self._closed = None, None, False
         run = self._start()
-        self._token = enter(run.scope)
+        self._token = enter_block(run.scope)
         if run.owner and run.recording:
             with failsafe("the run's place in its trace"):
                 run.recording.activate()
@@ -138,7 +139,7 @@ class Recorder(Harness):
     def _exit(self, error: BaseException | None, result: Any = outcomes.NO_RESULT) -> None:
         run = self._run
         if run is not None and self._token is not None:
-            leave(self._token)
+            leave_block(run.scope, self._token)
             if run.owner and run.recording:
                 with failsafe("the run's place in its trace", run.recording):
                     run.recording.deactivate()

@@ -35,13 +35,16 @@ class Label(StrEnum):
     WAITS = "waits"  # a thread starts to wait for a condition's notice
     PAUSE = "pause"  # a `select` that watches nothing ends
     ALARM = "alarm"  # the handler of `signal.alarm` is called
+    ITEM = "item"  # an older thread works on what the run has put on a queue
+    MESSAGE = "message"  # an older asyncio task does
+    END = "end"  # a pool is terminated
 
     def made_by(self, package: str) -> str:
         """The label that `child_name` takes."""
         return package + "." + self
 
 
-_FROM_A_THREAD = re.compile(rf"\.{Label.EXECUTOR}#\d+$|\.{Label.JOB}#\d+(/[^/]*)?$")
+_FROM_A_THREAD = re.compile(rf"\.{Label.EXECUTOR}#\d+$|\.({Label.JOB}|{Label.ITEM})#\d+(/[^/]*)?$")
 
 
 def depends_on_thread(name: str) -> bool:
@@ -55,6 +58,11 @@ def depends_on_thread(name: str) -> bool:
 def is_arrival(point: str) -> bool:
     """Whether others wait for a sync point which itself waits for nobody."""
     return point.rpartition("#")[0].endswith(f".{Label.WAITS}")
+
+
+def is_queued_work(task: str) -> bool:
+    """Whether a task is an older worker, busy with an item of a queue."""
+    return task.rpartition("#")[0].endswith((f".{Label.ITEM}", f".{Label.MESSAGE}"))
 
 
 def start_of(job: str) -> str:

@@ -22,6 +22,8 @@ from otel_replay._boundary import (
     set_process_scope,
 )
 from otel_replay._boundary.calls import UNRECORDED
+from otel_replay._boundary.scope import own_scope
+from otel_replay._data.tasks import is_queued_work
 from otel_replay._record.session import Recording
 from otel_replay.errors import UsageError
 from otel_replay.tape import Note, RunKind
@@ -63,14 +65,22 @@ def unrecorded_run() -> Run:
     return Run(Scope(_Unrecorded()), False)
 
 
+def leaves_room(scope: Scope) -> bool:
+    """Tell whether a run that opens in this scope of a recording is one of its own.
+
+    A worker's run has to be: it may last longer than the run whose item the worker took.
+    """
+    return scope.session.kind is RunKind.PROCESS or is_queued_work(scope.task)
+
+
 def open_run(name: str, kind: RunKind, make: Callable[[], Recording]) -> Run:
     """Open the run of a block or span. `make` is called only if that is to be a new recording."""
-    scope = current()
+    scope = own_scope()
     if scope is not None and scope.session.replaying:
         earlier = scope.session.earlier_run() if kind is RunKind.BLOCK else None
         own = earlier or scope.session.start_recorded_run(kind, name)
         return Run(own, True) if own else Run(scope, False)
-    if scope is not None and scope.session.kind is not RunKind.PROCESS:
+    if scope is not None and not leaves_room(scope):
         return Run(scope, False, scope.session if isinstance(scope.session, Recording) else None)
     recording = _made(make)
     if recording is None:

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from otel_replay._boundary import Patcher, Scope, current, enter, fault, leave, require, require_parameters
 from otel_replay._deliver.delivery import Delivery
 from otel_replay._record.session import Recording
-from otel_replay._runs.opening import Run, open_run
+from otel_replay._runs.opening import Run, leaves_room, open_run
 from otel_replay._settings import settings
 from otel_replay.tape import RunKind
 
@@ -142,7 +142,7 @@ class SpanRun:
 
 def _is_free(scope: Scope | None) -> bool:
     """Tell whether a span that starts here may be a run: it is in no step, and has no run to join."""
-    return scope is not None and (scope.session.kind is RunKind.PROCESS or scope.session.replaying)
+    return scope is not None and (leaves_room(scope) or scope.session.replaying)
 
 
 def install(sdk: Any, patch: Patcher) -> None:

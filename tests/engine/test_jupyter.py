@@ -102,3 +102,25 @@ def test_cells_record_and_replay_and_the_kernels_own_work_stays_off_the_tape(cel
         "jupyter_client",
     }
     assert cell("await look_up(4)\nprint(ran, otel_replay.current_trace_id())") == "[1, 2, 3, 4] None\n"
+
+
+@pytest.mark.parametrize(
+    ("start", "pause"), [("", ""), ("otel_replay.instrument()", ""), ("", "await asyncio.sleep(0)")]
+)
+def test_a_run_that_one_cell_opens_goes_on_in_later_cells(cell, start, pause):
+    cell(SETUP.replace("otel_replay.instrument()", f"import contextlib\n{start}"))
+    cell("stack = contextlib.ExitStack()")
+
+    def cells(opening):
+        cell(f"{pause}\n{opening}")
+        printed = cell("print(uuid.uuid4(), otel_replay.current_trace_id() == run.trace_id)")
+        printed += cell("print(await asyncio.gather(look_up(1), look_up(2)), uuid.uuid4())")
+        printed += cell("print(await look_up(3), time.time())")
+        cell("await asyncio.sleep(0)\nstack.close()" if not pause else "stack.close()")
+        return printed
+
+    recorded = cells("run = stack.enter_context(otel_replay.record())")
+    assert "True" in recorded
+    assert cells("player = stack.enter_context(otel_replay.replay(run.trace_id))") == recorded
+    assert cell("print(player.report.exact, ran)") == "True [1, 2, 3]\n"
+    assert cell("await look_up(4)\nprint(ran)") == "[1, 2, 3, 4]\n"

@@ -6,7 +6,8 @@ import asyncio
 from types import ModuleType
 
 from otel_replay._boundary import Patcher, require
-from otel_replay._instrumentors.concurrency import asyncio_waits, loops, timers
+from otel_replay._data.tasks import Label
+from otel_replay._instrumentors.concurrency import asyncio_waits, loops, queues, timers
 from otel_replay._instrumentors.concurrency.choices import keeping_order
 
 
@@ -18,6 +19,9 @@ def install(module: ModuleType, patch: Patcher) -> None:
     require(module, "_get_running_loop", "Handle._source_traceback", "TaskGroup._tasks")
     require(module, "format_helpers.extract_stack")
     loops.install(asyncio.BaseEventLoop, patch)
+    require(module, "base_events._run_until_complete_cb", "Task._callbacks", "Queue._queue")
+    queues.follow_items(module, Label.MESSAGE, patch)
+    queues.follow_workers(module, patch)
     patch.wrap(asyncio.TaskGroup, "__init__", keeping_order("_tasks"))
     patch.intercept(asyncio.wait, asyncio_waits.wait)
     patch.intercept(asyncio.as_completed, asyncio_waits.as_completed)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
-from threading import get_ident
 from typing import Any, TypeVar
 
 from otel_replay._boundary import Scope, enter, failsafe, leave, scope_in, starter
@@ -19,17 +19,33 @@ class Job:
     It gets the run's background scope instead if it `serves_process`, or if housekeeping starts it.
     `start` is None unless its start and end have places in the run's order. A job that `has_future`
     is retired by that future's last callback, and any other as it ends.
+
+    The calling code decides its label and whether it has those places, unless `package` gives the one
+    and `ordered` the other.
     """
 
-    def __init__(self, parent: Scope, serves_process: bool = False, has_future: bool = False) -> None:
-        owner = None if serves_process else starter()
+    def __init__(
+        self,
+        parent: Scope,
+        serves_process: bool = False,
+        has_future: bool = False,
+        package: str | None = None,
+        ordered: bool = True,
+    ) -> None:
+        if serves_process:
+            package = None
+        elif package is None and (owner := starter()):
+            package, ordered = owner.package, owner.records_waits
         self._session, self._has_future = parent.session, has_future
         # A job often runs in a copy of the starter's context, which may hold an ancestor's scope.
-        self._holders = {parent, scope_in(None) or parent}
-        self.scope = parent.child(Label.JOB.made_by(owner.package)) if owner else parent.session.background
+        self.holders = {parent, scope_in(None) or parent}
+        self._starter = threading.get_ident()
+        self.scope = (
+            parent.session.background if package is None else parent.child(Label.JOB.made_by(package))
+        )
         self.start: SyncPoint | None = None
         self._end: SyncPoint | None = None
-        if self.scope and owner and owner.records_waits:
+        if self.scope and package is not None and ordered:
             self._end = SyncPoint(self.scope, end_of(self.scope.task))
             self.start = SyncPoint(self.scope, start_of(self.scope.task))
 
@@ -52,14 +68,16 @@ class Job:
 
     def _begin(self) -> None:
         if self.start:
-            for holder in self._holders:
-                holder.jobs[get_ident()] = self.start.scope
+            if (thread := threading.get_ident()) != self._starter:
+                for holder in self.holders:
+                    holder.jobs[thread] = self.start.scope
             self.start.reach()
 
     def _finish(self) -> None:
         if self._end:
-            for holder in self._holders:
-                holder.jobs.pop(get_ident(), None)
+            for holder in self.holders:
+                if holder.jobs.get(thread := threading.get_ident()) is self.scope:
+                    del holder.jobs[thread]
             self._end.reach()
         if not self._has_future:
             self.retire()

@@ -21,6 +21,7 @@ from otel_replay._boundary import (
     starter,
     untracked,
 )
+from otel_replay._boundary.scope import UNPLACED
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency.choices import names
 from otel_replay._instrumentors.concurrency.handles import Reaching, credit_caller, crediting_caller
@@ -112,6 +113,8 @@ def _create_task(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
         return wrapped(*args, **kwargs)
     owner = starter(3)  # past this function and `crediting_caller`
     child = scope.child(owner.package) if owner else scope.session.background
+    if owner and owner.package == "ipykernel" and kwargs.get("context"):  # all later cells start from it
+        return _apart(wrapped, args, kwargs)
     if context := kwargs.get("context"):  # an empty one is how a program sets a task apart
         with contextlib.suppress(RuntimeError):  # the caller's own context, which the task is to share
             context.run(enter, child)
@@ -130,6 +133,13 @@ def _create_task(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     finally:
         leave(token)
         task = None  # the exception of an eager task holds this frame
+
+
+def _apart(create_task: Any, args: Any, kwargs: Any) -> Any:
+    """Create a task that belongs to no block, though the context that it is given may be in one."""
+    with contextlib.suppress(RuntimeError):  # it is the caller's own context
+        kwargs["context"].run(enter, UNPLACED)
+    return create_task(*args, **kwargs)
 
 
 def _run_in_executor(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
+import queue
 import threading
 import time
 from types import ModuleType
 from typing import Any
 
-from otel_replay._boundary import Abort, Patcher, Replacement, current, failsafe, require
+from otel_replay._boundary import Abort, Patcher, Replacement, current, failsafe, require, starter, untracked
 from otel_replay._data.signals import from_signal_handler
 from otel_replay._data.tasks import Label
-from otel_replay._instrumentors.concurrency import future_waits, pools, thread_waits
+from otel_replay._instrumentors.concurrency import (
+    callbacks,
+    future_waits,
+    pools,
+    queues,
+    stranded,
+    thread_waits,
+)
 from otel_replay._instrumentors.concurrency.jobs import Job
 from otel_replay._instrumentors.concurrency.points import sync_point
 
@@ -45,6 +54,22 @@ def _start(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
         raise
 
 
+def _start_bare_thread(wrapped: Any, _: None, args: Any, kwargs: Any) -> Any:
+    """The wrapper of `_thread.start_new_thread`. `threading` holds the original, and does not come here."""
+    scope = current()
+    owner = starter() if scope and scope.session.format > 1 and args and callable(args[0]) else None
+    if not (scope and owner and owner.records_waits) or owner.package == "gevent":  # its pool's workers
+        return wrapped(*args, **kwargs)
+    job, function = Job(scope), args[0]
+
+    def run_as_job(*args: Any, **kwargs: Any) -> None:
+        with contextlib.suppress(Abort):
+            job.run(function, *args, **kwargs)
+
+    with untracked():  # it may be gevent's, which would make a second job of it
+        return wrapped(run_as_job, *args[1:], **kwargs)
+
+
 class _Sleep(Replacement):
     """Takes the place of `time.sleep`. A sleep that is on the tape takes no time on replay."""
 
@@ -57,7 +82,8 @@ class _Sleep(Replacement):
             self.__wrapped__(min(seconds, 0) if point and point.taped else seconds)
         except BaseException as error:
             with failsafe("a sleep"):
-                if point and (isinstance(error, KeyboardInterrupt) or from_signal_handler(error)):
+                by_signal = isinstance(error, KeyboardInterrupt) or from_signal_handler(error)
+                if point and by_signal and not point.signalled:
                     point.session.mark_inexact("a signal interrupted a sleep, which a replay lets finish")
             raise
         if point:
@@ -70,8 +96,18 @@ def install(module: ModuleType, patch: Patcher) -> None:
     if module is threading:
         require(threading.Thread, "_target", "_ident")
         patch.wrap(threading.Thread, "start", _start)
-        patch.rebind(_Sleep(time.sleep, "time"))
+        if getattr(time.sleep, "__module__", "") != "gevent.hub":  # that one has its own patch
+            patch.rebind(_Sleep(time.sleep, "time"))
+        patch.wrap(_thread, "start_new_thread", _start_bare_thread, outside_runs=False)
+        if has_own_queues := queue.Queue.__module__ == "queue":  # gevent's are native
+            queues.follow_items(queue, Label.ITEM, patch)
         thread_waits.install(patch)
+        if has_own_queues:
+            queues.follow_workers(queue, patch)
+        patch.for_replay(
+            lambda later: later.wrap(threading.Condition, "wait", stranded.wait, outside_runs=False)
+        )
     else:
         pools.install(module.ThreadPoolExecutor, patch)
         future_waits.install(patch)
+        callbacks.install(patch)
