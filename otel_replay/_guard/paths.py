@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from types import FrameType
 
 from otel_replay._boundary import callsite, process_scope, untracked
@@ -20,21 +21,38 @@ _CALLS_FOR_THE_TEST = (
 )  # as in `pytest.raises(OSError, os.remove, x)`
 
 
-class ProtectedPaths:
-    """The overlay of one replay. A replay inside one that holds the whole process shares that one's."""
+# The files instrumentor is told here as a replay begins, and as it ends whether its overlay is discarded.
+on_begin: list[Callable[[], None]] = []
+on_end: list[Callable[[Overlay, bool], None]] = []
 
-    def __init__(self) -> None:
-        process = process_scope()
-        outer = process.session.guard(process) if process else None
-        self.overlay: Overlay = outer.paths.overlay if outer else Overlay()
+
+class ProtectedPaths:
+    """The overlay of one replay. A replay inside one that holds the whole process shares that one's.
+
+    With `allowed`, the replay's writes are real and the overlay stays empty.
+    """
+
+    def __init__(self, allowed: bool = False) -> None:
+        self.overlay = _overlay_of_process() or Overlay()
+        self._allowed = allowed
+        for listener in on_begin:
+            listener()
 
     def close(self) -> None:
         """Throw the overlay away, unless the process is replayed: its exit handlers still need it."""
-        process = process_scope()
-        outer = process.session.guard(process) if process else None
-        if outer is None or outer.paths.overlay is not self.overlay:
-            with untracked(), self.overlay.lock:
-                self.overlay.discard()
+        discarded = _overlay_of_process() is not self.overlay
+        with untracked():
+            for listener in () if self._allowed else on_end:
+                listener(self.overlay, discarded)
+            if discarded:
+                with self.overlay.lock:
+                    self.overlay.discard()
+
+
+def _overlay_of_process() -> Overlay | None:
+    process = process_scope()
+    guard = process.session.guard(process) if process else None
+    return guard.paths.overlay if guard else None
 
 
 def on_a_tools_account() -> bool:

@@ -1,17 +1,24 @@
-"""Files. A replay's writes go to an overlay that its own reads see, and that is thrown away."""
+"""Files. A replay's writes go to an overlay that is thrown away, and what a run writes is compared.
+
+`calls` has what the program calls. For a replay, `reads` and `writes` do its work on the overlay. In
+every run, `opening` and `entries` tell the `ledger` what the run's own code has changed.
+"""
 
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 import types
 from functools import partial
 
-from otel_replay._boundary import Patcher, Replacement
+from otel_replay._boundary import Patcher
 from otel_replay._boundary.rebinding import builtin
 from otel_replay._data.system import native_os
-from otel_replay._instrumentors.files import databases, temporary
-from otel_replay._instrumentors.files.calls import Open, OpenDescriptor, Redirected
+from otel_replay._guard import paths
+from otel_replay._instrumentors.files import databases, open_files, temporary
+from otel_replay._instrumentors.files.calls import Followed, Open, OpenDescriptor, Redirected
+from otel_replay._instrumentors.files.entries import FOLLOWERS, delete_tree
 from otel_replay._instrumentors.files.reads import PATH_TESTS, READS
 from otel_replay._instrumentors.files.writes import WRITES
 
@@ -22,10 +29,15 @@ _ALIASES = {"builtins": "open", "bz2": "_builtin_open", "tarfile": "bltn_open", 
 def install(module: types.ModuleType, patch: Patcher) -> None:
     """Take the place of `open` and of the functions of `os` that deal with files, wherever they are held."""
     opener = Open(builtin(sys.modules["_io"], "open"), "io")
-    patch.rebind(opener, OpenDescriptor(native_os.open, "os"))
+    followed = [_replacement(Followed, name) for name in FOLLOWERS]
+    patch.rebind(opener, OpenDescriptor(native_os.open, "os"), *followed)
     for holder, name in _ALIASES.items():
         patch.later(holder, partial(_set_alias, name, opener))
     patch.for_replay(_install_for_replay)
+
+
+def _replacement(kind: type[Redirected], name: str) -> Redirected:
+    return kind(builtin(native_os, name), "os", (READS | WRITES)[name], name in WRITES)
 
 
 def _set_alias(name: str, opener: Open, module: types.ModuleType, patch: Patcher) -> None:
@@ -34,14 +46,16 @@ def _set_alias(name: str, opener: Open, module: types.ModuleType, patch: Patcher
 
 
 def _install_for_replay(patch: Patcher) -> None:
-    replacements: list[Replacement] = [
-        Redirected(getattr(native_os, name), "os", operation, name in WRITES)
-        for name, operation in (READS | WRITES).items()
-        if hasattr(native_os, name)
-    ]
-    patch.rebind(*replacements)
+    names = [name for name in READS | WRITES if name not in FOLLOWERS and hasattr(native_os, name)]
+    patch.rebind(*(_replacement(Redirected, name) for name in names))
     for name, operation in PATH_TESTS.items():
         if type(test := getattr(os.path, name)) is types.BuiltinFunctionType:
             patch.set(os.path, name, Redirected(test, os.path.__name__, operation, False))
     patch.later("tempfile", temporary.install)
     patch.later("sqlite3", databases.install)
+    patch.intercept(shutil.rmtree, delete_tree)
+    open_files.find_older()
+    paths.on_begin.append(open_files.begin)
+    paths.on_end.append(open_files.end)
+    for undo in (paths.on_begin.clear, paths.on_end.clear, open_files.take_off):
+        patch.on_undo(undo)
