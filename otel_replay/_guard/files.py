@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from otel_replay._boundary import callsite
 from otel_replay._data.modes import Effect
 from otel_replay._guard import scratch
-from otel_replay._guard.overlay.tree import Place, Tree, descriptor_path, is_kernels
+from otel_replay._guard.overlay.tree import Place, Tree, descriptor_path
 from otel_replay._guard.paths import on_a_tools_account
 from otel_replay._guard.policy import Guard
 from otel_replay.errors import Refused
@@ -72,12 +72,12 @@ def _locate(path: Any, folder: int | None = None, *, follow: bool) -> Place | No
     return None
 
 
-def _write(guard: Guard, verb: str, path: Any) -> None:
+def _write(guard: Guard, verb: str, path: Any, *, creates: bool = True) -> None:
     place = _locate(path, follow=True)
-    if place is None:
+    if place is None or not (place.mode or creates):
         return
     # A terminal, a pipe and /dev/null keep nothing. A setting of the kernel does.
-    is_setting = is_kernels(place.path) and "/fd/" not in place.path and place.path.startswith("/proc/")
+    is_setting = place.path.startswith("/proc/") and "/fd/" not in place.path
     if not place.mode or stat.S_ISREG(place.mode) or stat.S_ISBLK(place.mode) or is_setting:
         check(guard, verb, place.path)
 
@@ -88,7 +88,7 @@ def _open(guard: Guard, path: Any, _mode: Any, flags: int) -> None:
     if flags & os.O_CREAT and (flags & os.O_EXCL or not flags & WRITING):
         _create(guard, path)
     elif flags & WRITING:
-        _write(guard, "write to", path)
+        _write(guard, "write to", path, creates=bool(flags & os.O_CREAT))
 
 
 def _create(guard: Guard, path: Any, folder: int | None = None) -> None:

@@ -9,6 +9,7 @@ import tempfile
 import threading
 
 from otel_replay._boundary import untracked
+from otel_replay._data.system import native_os
 
 _folder = ""
 _lock = threading.RLock()
@@ -25,7 +26,7 @@ def folder() -> str:
     if not _folder:
         with _lock, untracked():
             if not _folder:
-                use(tempfile.mkdtemp(prefix="otel-replay-"))
+                use(tempfile.mkdtemp(prefix="otel-replay-", dir=temporary_folder()))
                 atexit.register(_remove, _folder, os.getpid())
     return _folder
 
@@ -41,6 +42,18 @@ def subfolder(name: str) -> str:
 def holds(path: str) -> bool:
     """Tell whether a path that has no links in it lies in the scratch folder."""
     return bool(_folder) and (path + os.sep).startswith(_folder + os.sep)
+
+
+def temporary_folder() -> str:
+    """Return the process's temporary folder without calling `tempfile.gettempdir`.
+
+    That probes the folder by writing, which a replay does in the scratch folder, and fixes its value.
+    """
+    if chosen := tempfile.tempdir:
+        return os.path.abspath(os.fsdecode(chosen))
+    named = filter(None, (os.environ.get(name) for name in ("TMPDIR", "TEMP", "TMP")))
+    usable = (folder for folder in (*named, "/tmp", "/var/tmp") if native_os.access(folder, os.W_OK))
+    return os.path.abspath(next(usable, os.curdir))
 
 
 def _remove(folder: str, owner: int) -> None:

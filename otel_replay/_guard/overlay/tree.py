@@ -89,6 +89,7 @@ class Tree:
 
     def __init__(self) -> None:
         self.roots: dict[str, Node] = {}  # by drive; empty until something has changed
+        self.changes = 0
         self._homes: dict[str, Node] = {}  # the nodes that are held elsewhere, by that real path
 
     def find(self, name: str, folder: int | None = None, *, follow: bool = True) -> Place:
@@ -165,6 +166,16 @@ class Tree:
             tail = os.sep + last + tail
         return self._homes[head].path + tail if head in self._homes else real
 
+    def reaches(self, name: str) -> bool:
+        """Tell quickly whether a path is changed or has a change in it, for one that leads through no link."""
+        place, parts = self._root(self.seen_as(os.path.abspath(name)))
+        node = place.node
+        while node and parts and node.contents == node.path:
+            if (part := parts.pop()) not in node.children:
+                return False
+            node = node.children[part]
+        return place.node is not None
+
     def put(self, place: Place, node: Node | None) -> None:
         """Have `node` be what is at `place`. None deletes what is there."""
         if place.parent is None:
@@ -174,6 +185,7 @@ class Tree:
             self._homes.pop(old.backing, None)
             self._homes.pop(old.contents, None)
         parent.children[name] = node
+        self.changes += 1
         if node is not None:
             node.parent, node.name = parent, name
             self._homes.update({real: node for real in (node.backing, node.contents) if real != place.path})

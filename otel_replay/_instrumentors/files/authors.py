@@ -13,6 +13,7 @@ from typing import Any
 from otel_replay._boundary import callsite
 from otel_replay._boundary.callsite import Role
 from otel_replay._data.system import native_os
+from otel_replay._guard import scratch
 from otel_replay._guard.paths import on_a_tools_account
 
 TEMPORARY, HOME = "$TMPDIR/", "~/"
@@ -77,7 +78,7 @@ class Names:
 
     def __init__(self, working: str) -> None:
         self._working = os.path.join(working, "")
-        folders = {"": working, TEMPORARY: _temporary_folder(), HOME: os.path.expanduser("~")}
+        folders = {"": working, TEMPORARY: scratch.temporary_folder(), HOME: os.path.expanduser("~")}
         self._folders = {
             prefix: os.path.join(os.path.normpath(folder), "")
             for prefix, folder in folders.items()
@@ -111,10 +112,3 @@ class Names:
 def is_housekeeping(name: str) -> bool:
     """Tell whether a file that a library changes is, by its name, a cache, a lock or the like."""
     return bool(_HOUSEKEEPING.search(name))
-
-
-def _temporary_folder() -> str:
-    # tempfile.gettempdir() would probe it by writing, and fix its value from then on.
-    named = (os.environ.get(name) for name in ("TMPDIR", "TEMP", "TMP"))
-    chosen = getattr(sys.modules.get("tempfile"), "tempdir", None) or next(filter(None, named), "/tmp")
-    return os.fsdecode(chosen)

@@ -16,7 +16,7 @@ from otel_replay._boundary import Patcher
 from otel_replay._boundary.rebinding import builtin
 from otel_replay._data.system import native_os
 from otel_replay._guard import paths
-from otel_replay._instrumentors.files import databases, open_files, temporary
+from otel_replay._instrumentors.files import databases, imports, open_files, temporary
 from otel_replay._instrumentors.files.calls import Followed, Open, OpenDescriptor, Redirected
 from otel_replay._instrumentors.files.entries import FOLLOWERS, delete_tree
 from otel_replay._instrumentors.files.reads import PATH_TESTS, READS
@@ -34,6 +34,7 @@ def install(module: types.ModuleType, patch: Patcher) -> None:
     for holder, name in _ALIASES.items():
         patch.later(holder, partial(_set_alias, name, opener))
     patch.for_replay(_install_for_replay)
+    patch.for_replay(imports.install)
 
 
 def _replacement(kind: type[Redirected], name: str) -> Redirected:

@@ -23,7 +23,7 @@ from otel_replay._data.system import native_os
 from otel_replay._guard import files as guarded
 from otel_replay._guard import paths, scratch
 from otel_replay._guard.overlay.changes import Overlay
-from otel_replay._guard.overlay.tree import descriptor_path, is_kernels
+from otel_replay._guard.overlay.tree import descriptor_path
 from otel_replay._instrumentors.files.opening import raw_of
 
 _CHANGES = ("write", "truncate")
@@ -35,6 +35,7 @@ _BINARY = getattr(os, "O_BINARY", 0)
 known: weakref.WeakSet[Any] = weakref.WeakSet()  # file objects that were opened for real
 _logs: weakref.WeakKeyDictionary[Any, tuple[Overlay, str]] = weakref.WeakKeyDictionary()
 _switches: weakref.WeakKeyDictionary[Any, _Switch] = weakref.WeakKeyDictionary()  # by file object
+_lock = threading.RLock()
 _flushing = threading.local()  # its `overlay` is that of a replay which is ending in this thread
 
 
@@ -49,8 +50,14 @@ class _Switch:
         self._calls = {name: partial(self._call, name, getattr(raw, name)) for name in _METHODS}
         vars(raw).update(self._calls)
 
+    @property
+    def is_closed(self) -> bool:
+        return bool(self._raw.closed)
+
     def take_off(self) -> None:
         """Give the `FileIO` back its own methods."""
+        while self.twins:
+            native_os.close(self.twins.popitem()[1].fileno())
         for name, call in self._calls.items():
             if vars(self._raw).get(name) is call:
                 del vars(self._raw)[name]
@@ -58,7 +65,7 @@ class _Switch:
                     vars(self._raw)[name] = self._before[name]
 
     def _call(self, name: str, method: Any, *args: Any) -> Any:
-        overlay = self._overlay(name in _CHANGES)
+        overlay = None if self.is_closed else self._overlay(name in _CHANGES)
         if overlay is not None and name in _CHANGES and overlay not in self.twins:
             with overlay.lock, untracked():
                 self.twins[overlay] = self._twin(overlay)
@@ -91,7 +98,7 @@ class _Switch:
             descriptor = native_os.open(overlay.writable(place, flags), flags)
         else:
             descriptor = overlay.create(place, lambda real: native_os.open(real, flags | os.O_CREAT, 0o666))
-        twin = FileIO(descriptor, "r+" if raw.readable() else "w")
+        twin = FileIO(descriptor, "r+" if raw.readable() else "w", closefd=False)
         twin.seek(FileIO.tell(raw))
         return twin
 
@@ -104,21 +111,29 @@ def find_older() -> None:
 
 
 def opened_log(file: Any, overlay: Overlay, path: str) -> None:
-    """Note a log that a replay has opened. If its handler outlives the replay, it goes on in the real file."""
-    _logs[file] = overlay, path
+    """Note a log that a replay has opened. A handler that outlives the replay goes on in the real file."""
+    with _lock:
+        _logs[file] = overlay, path
 
 
 def _path(file: Any) -> str:
-    """Return the path of the ordinary file that `file` writes to, or "" if it does no such thing."""
-    with suppress(OSError, ValueError, AttributeError):
+    """Return the path of the real, ordinary file that `file` writes to, or "" if it does no such thing."""
+    with suppress(OSError, TypeError, ValueError, AttributeError):
         raw = raw_of(file)
-        # One that was made from a descriptor is a standard stream, or its copy, more often than not.
-        if type(raw) is FileIO and raw.writable() and not isinstance(raw.name, int):
+        if type(raw) is FileIO and raw.writable():
             status = native_os.fstat(raw.fileno())
-            if stat.S_ISREG(status.st_mode) and status.st_nlink and not is_kernels(os.fsdecode(raw.name)):
+            if stat.S_ISREG(status.st_mode) and status.st_nlink and not _is_standard_stream(status):
                 path = os.path.abspath(raw.name) if os.name == "nt" else descriptor_path(raw.fileno())
                 return "" if scratch.holds(os.fsdecode(path)) else os.fsdecode(path)
     return ""
+
+
+def _is_standard_stream(status: os.stat_result) -> bool:
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(status, native_os.fstat(descriptor)):
+                return True
+    return False
 
 
 def _flush(file: Any) -> None:
@@ -128,34 +143,43 @@ def _flush(file: Any) -> None:
 
 def begin() -> None:
     """Put a switch on each open file as a replay begins, and write out what came before the replay."""
-    for file in list(known):
-        known.discard(file)
-        if path := _path(file):
-            _switches[file] = _Switch(raw_of(file), path)
-    for file in list(_switches):
-        _flush(file)
+    with _lock:
+        with suppress(KeyError):
+            while file := known.pop():
+                if path := _path(file):
+                    _switches[file] = _Switch(raw_of(file), path)
+        for file in list(_switches):
+            if _switches[file].is_closed:
+                _switches.pop(file).take_off()
+            else:
+                _flush(file)
 
 
 def end(overlay: Overlay, discarded: bool) -> None:
     """Send to the overlay what an ending replay has left in buffers. If that is `discarded`, let go of it."""
-    logs = {file: path for file, (holder, path) in list(_logs.items()) if holder is overlay}
-    _flushing.overlay = overlay
-    try:
-        for file in [*_switches, *logs]:
-            _flush(file)
-    finally:
-        _flushing.overlay = None
-    if not discarded:
-        return
+    with _lock:
+        logs = {file: path for file, (holder, path) in list(_logs.items()) if holder is overlay}
+        _flushing.overlay = overlay
+        try:
+            for file in [*_switches, *logs]:
+                _flush(file)
+        finally:
+            _flushing.overlay = None
+        if discarded:
+            _let_go(overlay, logs)
+
+
+def _let_go(overlay: Overlay, logs: dict[Any, str]) -> None:
     for file, switch in list(_switches.items()):
         if (twin := switch.twins.pop(overlay, None)) is not None:
-            twin.close()
+            native_os.close(twin.fileno())
             with suppress(OSError, ValueError):
                 file.tell()  # a buffer remembers its position, which was the copy's
     for file, path in logs.items():
         del _logs[file]
-        if not file.closed:
-            _switches[file] = _Switch(raw_of(file), path, is_real=False)
+        with suppress(ValueError):  # it has been detached
+            if not file.closed:
+                _switches[file] = _Switch(raw_of(file), path, is_real=False)
 
 
 def take_off() -> None:
