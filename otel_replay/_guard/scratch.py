@@ -26,7 +26,10 @@ def folder() -> str:
     if not _folder:
         with _lock, untracked():
             if not _folder:
-                use(tempfile.mkdtemp(prefix="otel-replay-", dir=temporary_folder()))
+                # Not by `tempfile`, which holds its lock while it probes the temporary folder by writing.
+                path = os.path.join(temporary_folder(), f"otel-replay-{native_os.urandom(8).hex()}")
+                native_os.mkdir(path, 0o700)
+                use(path)
                 atexit.register(_remove, _folder, os.getpid())
     return _folder
 

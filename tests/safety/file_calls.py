@@ -52,7 +52,7 @@ CALLS = [
     lambda path, _: os.rmdir(path),
     lambda path, _: os.truncate(path, 2),
     lambda path, _: os.chmod(path, 0o711),
-    lambda path, _: (os.utime(path, (5, 5)), os.path.getmtime(path)),
+    lambda path, _: os.stat(path) and (os.utime(path, (5, 5)), os.path.getmtime(path)),
     lambda path, _: sorted(os.listdir(os.fsencode(path))),
     lambda path, _: os.readlink(path),
     lambda path, _: (os.access(path, os.R_OK), os.path.isdir(path), os.path.lexists(path)),

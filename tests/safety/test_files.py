@@ -295,7 +295,7 @@ def test_a_test_runners_own_files_are_real(project):
         "test_agent.py",
         EMPTY + "def test_it(cache):\n    with replay():\n        cache.set('agent/key', 'real')\n",
     )
-    project.python("-m", "pytest", "-q", "test_agent.py")
+    project.python("-m", "pytest", "-p", "no:asyncio", "test_agent.py")
     assert (project.folder / ".pytest_cache/v/agent/key").read_text() == '"real"'
 
 

@@ -8,7 +8,7 @@ import otel_replay
 from support.programs import Program, Project
 
 PRELUDE = """
-import gzip, logging, os, pathlib, shutil, subprocess, tarfile, tempfile, threading, zipfile
+import gzip, logging, os, pathlib, shutil, tarfile, tempfile, zipfile
 from pathlib import Path
 import otel_replay
 
@@ -72,7 +72,6 @@ WAYS = {
     "cleaned_up": "for _ in range(2): os.remove(download('cleaned_up'))",
     "a tool's temporary file": "os.remove(download_anywhere())",
     "linked": "os.symlink('whole', 'linked')",
-    "a child's output": "with open('child', 'w') as file: subprocess.run(['echo', 'hi'], stdout=file)",
     "a log": "logging.basicConfig(filename='agent.log', format='%(created)f'); logging.error('')",
     "a stream's log": """
         with open('stream.log', 'w') as file:

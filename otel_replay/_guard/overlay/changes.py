@@ -105,6 +105,8 @@ class Overlay(Tree):
             return
         if target.path.startswith(source.path + os.sep):
             raise error(errno.EINVAL)
+        if source.path.startswith(target.path + os.sep):
+            raise error(errno.ENOTEMPTY)
         _check_entry(source)
         _check_entry(target)
         if scratch.holds(source.path) and scratch.holds(target.path):

@@ -7,7 +7,7 @@ import shutil
 import stat
 import types
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from otel_replay._boundary import Original, Patcher, current
 from otel_replay._guard.files import database_path
@@ -29,6 +29,10 @@ def _own_copy(view: View, path: str) -> str:
     return copy
 
 
+def _to_read(view: View, path: str) -> str:
+    return view.readable(view.find(path))
+
+
 def _connect(wrapped: Original, _instance: None, args: Any, kwargs: Any) -> Any:
     scope = current()
     given = args[0] if args else kwargs.get("database")
@@ -36,9 +40,11 @@ def _connect(wrapped: Original, _instance: None, args: Any, kwargs: Any) -> Any:
     if not (is_native and scope and scope.session.replaying and isinstance(given, str | bytes | os.PathLike)):
         return wrapped(*args, **kwargs)
     name = os.fsdecode(given)
-    if path := database_path(name):
+    writes = bool(database_path(name))
+    path = unquote(urlsplit(name).path) if name.startswith("file:") else name
+    if writes or (path not in ("", ":memory:") and "mode=memory" not in name):
         try:
-            copy = perform(scope, _own_copy, True, str, path)
+            copy = perform(scope, _own_copy if writes else _to_read, writes, str, path)
         except OSError:  # SQLite fails in its own words, or else the guard refuses
             copy = path
         name = f"file:{quote(copy)}?{urlsplit(name).query}" if name.startswith("file:") else copy

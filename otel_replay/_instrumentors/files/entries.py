@@ -47,7 +47,7 @@ def _delete(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None:
         wrapped(*args, **kwargs)
         return
     name, known = ledger.name(path, author), ledger.files.get(path)
-    recorded = ledger.history.next_removal(name) if known is None or known.existed else None
+    recorded = ledger.history.next_removal(name, path) if known is None or known.existed else None
     if recorded == Fact.MISSED and known is None:  # it was made later, by a tool of the recorded run
         raise wrapped.raises(_not_found(_argument(args, kwargs, 0, "path")))
     try:
@@ -65,7 +65,7 @@ def _rename(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None:
     source, target = _path(ledger, args, kwargs, 0, "src"), _path(ledger, args, kwargs, 1, "dst")
     author, replaced = authors.author(), bool(ledger.mode(target))
     known = ledger.files.get(source)
-    recorded = ledger.history.next_removal(ledger.name(source, author)) if known is None else None
+    recorded = ledger.history.next_removal(ledger.name(source, author), source) if known is None else None
     try:
         if recorded not in (Fact.DELETED, Fact.REMOVED) or ledger.mode(source):
             wrapped(*args, **kwargs)
@@ -105,7 +105,7 @@ def delete_tree(wrapped: Original, /, *args: Any, **kwargs: Any) -> Any:
     if scope is not None and scope.session.replaying and not scope.root:
         ledger = ledger_of(scope)
         path = _path(ledger, args, kwargs)
-        if not ledger.mode(path) and ledger.history.next_removal(ledger.name(path, authors.author())):
+        if not ledger.mode(path) and ledger.history.next_removal(ledger.name(path, authors.author()), path):
             return None
     return wrapped(*args, **kwargs)
 

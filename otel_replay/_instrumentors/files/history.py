@@ -23,7 +23,7 @@ class Fact(StrEnum):
     ADDED = "added"  # the run opened it to append to it
     MADE = "made"  # the run made this folder
     DELETED = "deleted"  # the run deleted or moved it, and that is compared
-    REMOVED = "removed"  # the same, but it is not compared
+    REMOVED = "removed"  # the same for a random path, which a tool has returned. It is kept in full.
     MISSED = "missed"  # the run tried to delete it, and it was not there
     SHARED = "shared"  # a tool or another run wrote to it too, so its content is not compared
 
@@ -55,9 +55,9 @@ class History:
             self.names[fact].add(name)
             self._session.note(f"file.{number}", json.dumps([fact, name]).encode())
 
-    def next_removal(self, name: str) -> str | None:
-        """On replay, return how the recording's next attempt to delete or move `name` ended."""
-        waiting = self._removals.get(name)
+    def next_removal(self, name: str, path: str) -> str | None:
+        """On replay, return how the recording's next attempt to delete or move a file ended."""
+        waiting = self._removals.get(name) or self._removals.get(path)
         return waiting.popleft() if waiting else None
 
     def makes(self, name: str) -> bool:

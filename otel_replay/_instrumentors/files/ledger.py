@@ -144,7 +144,7 @@ class Ledger:
         written = self.entry(path, author, True)
         self.temporary.discard(path)
         if written.name and written.existed:
-            self.history.add(Fact.DELETED if written.compared else Fact.REMOVED, written.name)
+            self.history.add(*(Fact.DELETED, written.name) if written.compared else (Fact.REMOVED, path))
         if written.compared and written.existed:
             self.files[path] = Written(path, written.name, True, True, written.site, DELETED)
         else:

@@ -36,14 +36,18 @@ class View:
         self.overlay, self.scope, self.native, self.real = overlay, scope, native, real
         self._given: list[Any] = []
 
-    def find(self, path: Any, folder: int | None = None, *, follow: bool = True) -> Place:
-        """Return the place that an argument names. A descriptor or a wrong argument is left to `native`."""
+    def is_about(self, *paths: Any) -> None:
+        """Name the paths for the call's errors. A descriptor or a wrong argument is left to `native`."""
         try:
-            given = os.fspath(path)
+            self._given = [os.fspath(path) for path in paths]
         except TypeError:
             raise Unchanged from None
-        self._given.append(given)
-        place = self.overlay.find(os.fsdecode(given), folder, follow=follow)
+
+    def find(self, path: Any, folder: int | None = None, *, follow: bool = True) -> Place:
+        """Return the place that an argument names."""
+        if not self._given:
+            self.is_about(path)
+        place = self.overlay.find(os.fsdecode(path), folder, follow=follow)
         if is_kernels(place.path):
             raise Unchanged
         return place

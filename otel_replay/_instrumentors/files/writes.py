@@ -13,7 +13,7 @@ from otel_replay._guard import scratch
 from otel_replay._guard.files import WRITING
 from otel_replay._guard.overlay.changes import check_writable
 from otel_replay._guard.overlay.tree import Node, Place, error
-from otel_replay._instrumentors.files.view import Operation, Unlocked, View
+from otel_replay._instrumentors.files.view import Operation, Unchanged, Unlocked, View
 
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 _UNNAMED = getattr(os, "O_TMPFILE", -1)
@@ -33,8 +33,12 @@ def open_descriptor(
         if view.real and not place.mode:
             return _open_for_real(view, place, flags & ~os.O_EXCL | os.O_TRUNC, mode)
         return view.overlay.create(place, lambda real: view.native(real, flags, mode))
-    if not (flags & WRITING and stat.S_ISREG(place.mode)):
+    if not flags & (WRITING | os.O_CREAT):
         return Unlocked(partial(view.native, view.readable(place), flags, mode))
+    if not (flags & WRITING and stat.S_ISREG(place.mode)):  # it fails, or keeps nothing, as a pipe does
+        if stat.S_ISBLK(place.mode):
+            raise Unchanged
+        return Unlocked(partial(view.native, view.overlay.readable(place), flags, mode))
     view.will_change(place)
     check_writable(place)
     if view.real and flags & (os.O_TRUNC | os.O_APPEND):
@@ -59,6 +63,7 @@ def _make(view: View, path: Any, *args: Any, dir_fd: int | None = None, **option
 
 
 def _symlink(view: View, src: Any, dst: Any, *args: Any, dir_fd: int | None = None, **options: Any) -> None:
+    view.is_about(src, dst)
     view.native = partial(view.native, src)
     _make(view, dst, *args, dir_fd=dir_fd, **options)
 
@@ -72,6 +77,7 @@ def _link(
     dst_dir_fd: int | None = None,
     follow_symlinks: bool = True,
 ) -> None:
+    view.is_about(src, dst)
     source = view.find(src, src_dir_fd, follow=follow_symlinks)
     target = view.find(dst, dst_dir_fd, follow=False)
     view.will_change(source, target)
@@ -89,6 +95,7 @@ def _delete(folder: bool, view: View, path: Any, *, dir_fd: int | None = None) -
 def _rename(
     view: View, src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None
 ) -> None:
+    view.is_about(src, dst)
     source, target = view.find(src, src_dir_fd, follow=False), view.find(dst, dst_dir_fd, follow=False)
     view.will_change(source, target)
     if target.mode and os.name == "nt" and view.native is native_os.rename:
