@@ -76,7 +76,10 @@ def everything():
     for folder, folders, files in os.walk("."):
         for path in (Path(folder, name) for name in folders + files):
             mode = path.lstat().st_mode
-            found[path] = mode, path.read_text() if stat.S_ISREG(mode) else path.is_symlink() and path.readlink()
+            found[path] = (
+                mode,
+                path.read_text() if stat.S_ISREG(mode) else path.is_symlink() and path.readlink(),
+            )
     return found
 
 

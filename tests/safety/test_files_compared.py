@@ -113,7 +113,9 @@ def outputs(program):
 
 def test_the_tape_says_what_became_of_each_file_and_holds_no_content(recorded):
     found = outputs(recorded)
-    assert found["whole"].content.startswith("9 bytes, digest ") and found["whole"].site.startswith("agent.py:")
+    assert found["whole"].content.startswith("9 bytes, digest ") and found["whole"].site.startswith(
+        "agent.py:"
+    )
     assert found["old_appended"].content == f"added {found['whole'].content}"
     assert [found[name].content for name in ("old_deleted", "moved")] == ["deleted", "moved from old_moved"]
     assert not found.keys() & {"agent.log", "stream.log", ".cache", "source"}

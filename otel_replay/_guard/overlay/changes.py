@@ -101,7 +101,7 @@ class Overlay(Tree):
         """Move what is at `source` to `target`, in the place of anything that is there."""
         if not source.mode:
             raise error(errno.ENOENT)
-        if source.path == target.path:
+        if target.mode and os.path.samestat(native_os.lstat(source.backing), native_os.lstat(target.backing)):
             return
         if target.path.startswith(source.path + os.sep):
             raise error(errno.EINVAL)

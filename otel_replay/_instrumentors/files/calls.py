@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import types
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from otel_replay._guard.files import WRITING
 from otel_replay._instrumentors.files import open_files
 from otel_replay._instrumentors.files.authors import Author, author
 from otel_replay._instrumentors.files.entries import FOLLOWERS
+from otel_replay._instrumentors.files.finalising import Lasting
 from otel_replay._instrumentors.files.ledger import ledger_of
 from otel_replay._instrumentors.files.opening import flags_of, follow_opening, watch
 from otel_replay._instrumentors.files.view import Operation, overlay_of, perform
@@ -22,8 +24,15 @@ from otel_replay._instrumentors.files.writes import open_descriptor
 _CHANGING = WRITING | os.O_CREAT
 
 
-class BuiltIn(Replacement):
-    """A replacement that `inspect`, mocks and pyfakefs take for the built-in function itself."""
+class BuiltIn(Replacement, Lasting):
+    """A replacement that `inspect`, mocks and pyfakefs take for the built-in function itself.
+
+    A call that only reads goes straight to the original, unless it is replayed.
+    """
+
+    _too_late = staticmethod(
+        partial(PermissionError, errno.EACCES, "A replayed process has ended, and can change no file")
+    )
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -32,103 +41,127 @@ class BuiltIn(Replacement):
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        writes = self._writes(args, kwargs)
+        if self.is_finalizing() and self.stands_aside():
+            if writes and self.was_replayed():
+                raise self._too_late()
+            return self.__wrapped__(*args, **kwargs)
+        scope = current()
+        replaying = scope is not None and scope.session.replaying
+        call = self._replayed(scope, writes) if scope and replaying else self.__wrapped__
+        return fail_open(self._follow, call, scope, args, kwargs) if writes else call(*args, **kwargs)
 
-class Redirected(BuiltIn):
+    def _writes(self, args: Any, kwargs: Any) -> bool:
+        """Tell whether a call may change a file. It uses no global name, and accepts wrong arguments."""
+        raise NotImplementedError
+
+    def _replayed(self, scope: Scope, writes: bool) -> Callable[..., Any]:
+        """Return what does the original's work in a replay."""
+        raise NotImplementedError
+
+    def _follow(self, wrapped: Original, scope: Scope | None, args: Any, kwargs: Any) -> Any:
+        """Make a call that may change a file, and tell those who follow such changes."""
+        raise NotImplementedError
+
+
+class Function(BuiltIn):
     """A function of `os` that a replay does by `operation`. `writes` tells whether it changes anything."""
 
     def __init__(self, original: Callable[..., Any], module: str, operation: Operation, writes: bool) -> None:
         super().__init__(original, module)
-        self._operation, self._writes = operation, writes
+        self._operation, self._always_writes = operation, writes
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        scope = current()
-        if scope is None or not scope.session.replaying:
-            return self.__wrapped__(*args, **kwargs)
-        return _replayed(scope, self._operation, self._writes, self.__wrapped__, *args, **kwargs)
+    def _writes(self, args: Any, kwargs: Any) -> bool:
+        return self._always_writes
+
+    def _replayed(self, scope: Scope, writes: bool) -> Callable[..., Any]:
+        return partial(_on_overlay, scope, self._operation, writes, self.__wrapped__)
+
+    def _follow(self, wrapped: Original, scope: Scope | None, args: Any, kwargs: Any) -> Any:
+        if scope is not None and (follower := FOLLOWERS.get(self.__name__)):
+            ledger = ledger_of(scope)
+            if not scope.root:
+                return follower(ledger, wrapped, args, kwargs)
+            for path in args[:2] if ledger.files else ():
+                ledger.share(ledger.absolute(path))
+        return wrapped(*args, **kwargs)
 
 
-class Followed(Redirected):
-    """A function of `os` whose changes are also compared, when the run's own code makes them."""
+class ChangeFolder(Function):
+    """`os.chdir`, before which a run's ledger has to take the folder that names are relative to."""
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        scope = current()
-        if scope is None:
-            return self.__wrapped__(*args, **kwargs)
-        call = self.__wrapped__
-        if scope.session.replaying:
-            call = partial(_replayed, scope, self._operation, self._writes, call)
-        return fail_open(self._follow, call, scope, args, kwargs)
+    def _writes(self, args: Any, kwargs: Any) -> bool:
+        return not self.is_finalizing()  # so that it is followed
 
-    def _follow(self, wrapped: Original, scope: Scope, args: Any, kwargs: Any) -> Any:
-        ledger = ledger_of(scope)
-        if not scope.root:
-            return FOLLOWERS[self.__name__](ledger, wrapped, args, kwargs)
-        for path in args[:2] if ledger.files else ():
-            ledger.share(ledger.absolute(path))
+    def _replayed(self, scope: Scope, writes: bool) -> Callable[..., Any]:
+        return super()._replayed(scope, False)
+
+    def _follow(self, wrapped: Original, scope: Scope | None, args: Any, kwargs: Any) -> Any:
+        if scope is not None:
+            ledger_of(scope)
         return wrapped(*args, **kwargs)
 
 
 class OpenDescriptor(BuiltIn):
     """`os.open`."""
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        scope = current()
-        flags = args[1] if len(args) > 1 else kwargs.get("flags")
-        if scope is None or not isinstance(flags, int) or not (flags & _CHANGING or scope.session.replaying):
-            return self.__wrapped__(*args, **kwargs)
-        call = self.__wrapped__
-        if scope.session.replaying:
-            call = partial(_replayed, scope, open_descriptor, bool(flags & _CHANGING), call)
-        if not flags & _CHANGING:
-            return call(*args, **kwargs)
-        return fail_open(_open_descriptor_followed, call, scope, args, kwargs)
+    _changing = _CHANGING
+    _is_number = staticmethod(partial(type.__instancecheck__, int))
+
+    def _writes(self, args: Any, kwargs: Any) -> bool:
+        flags = args[1] if args[1:] else kwargs.get("flags")
+        return self._is_number(flags) and flags & self._changing != 0
+
+    def _replayed(self, scope: Scope, writes: bool) -> Callable[..., Any]:
+        return partial(_on_overlay, scope, open_descriptor, writes, self.__wrapped__)
+
+    def _follow(self, wrapped: Original, scope: Scope | None, args: Any, kwargs: Any) -> Any:
+        given = dict(zip(("path", "flags"), args, strict=False)) | kwargs
+        call = partial(wrapped, *args, **kwargs)
+        if scope is None:
+            return call()
+        return follow_opening(scope, given.get("path"), given["flags"], given.get("dir_fd"), call)
 
 
 class Open(BuiltIn):
     """The built-in `open`, which is also `io.open`. It returns the built-in's own file objects."""
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        scope = current()
-        mode = args[1] if len(args) > 1 else kwargs.get("mode", "r")
-        replaying = scope is not None and scope.session.replaying
-        if not isinstance(mode, str) or not (replaying or mode.strip("rbt")):
-            return self.__wrapped__(*args, **kwargs)
-        call = partial(_open_on_overlay, scope, self.__wrapped__) if scope and replaying else self.__wrapped__
-        return (
-            fail_open(_open_followed, call, scope, args, kwargs)
-            if mode.strip("rbt")
-            else call(*args, **kwargs)
-        )
+    _is_text = staticmethod(partial(type.__instancecheck__, str))
+
+    def _writes(self, args: Any, kwargs: Any) -> bool:
+        mode = args[1] if args[1:] else kwargs.get("mode", "")
+        return self._is_text(mode) and mode.strip("rbt") != ""
+
+    def _replayed(self, scope: Scope, writes: bool) -> Callable[..., Any]:
+        return partial(_open_on_overlay, scope, self.__wrapped__)
+
+    def _follow(self, wrapped: Original, scope: Scope | None, args: Any, kwargs: Any) -> Any:
+        path = args[0] if args else kwargs.get("file")
+        opener = args[7] if len(args) > 7 else kwargs.get("opener")
+        if scope is None or opener is not None:  # an opener calls `os.open`, which is followed
+            file = wrapped(*args, **kwargs)
+        else:
+            flags = flags_of(args[1] if len(args) > 1 else kwargs["mode"])
+            file = follow_opening(scope, path, flags, None, partial(wrapped, *args, **kwargs))
+        open_files.known.add(file)
+        if scope is not None:
+            ledger = ledger_of(scope)
+            watch(ledger, file)
+            if (
+                ledger.overlay
+                and not scope.live
+                and author() is Author.LOGGER
+                and (at := ledger.absolute(path))
+            ):
+                open_files.opened_log(file, ledger.overlay, at)
+        return file
 
 
-def _replayed(scope: Scope, /, *args: Any, **kwargs: Any) -> Any:
+def _on_overlay(scope: Scope, /, *args: Any, **kwargs: Any) -> Any:
     """Do as `perform` does, once the run's ledger has hidden the files that the recorded run made."""
     ledger_of(scope)
     return perform(scope, *args, **kwargs)
-
-
-def _open_descriptor_followed(wrapped: Original, scope: Scope, args: Any, kwargs: Any) -> Any:
-    given = dict(zip(("path", "flags"), args, strict=False)) | kwargs
-    call = partial(wrapped, *args, **kwargs)
-    return follow_opening(scope, given.get("path"), given["flags"], given.get("dir_fd"), call)
-
-
-def _open_followed(wrapped: Original, scope: Scope | None, args: Any, kwargs: Any) -> Any:
-    """Open a file for writing, and tell those who follow such files."""
-    path = args[0] if args else kwargs.get("file")
-    opener = args[7] if len(args) > 7 else kwargs.get("opener")
-    if scope is None or opener is not None:  # an opener calls `os.open`, which is followed
-        file = wrapped(*args, **kwargs)
-    else:
-        flags = flags_of(args[1] if len(args) > 1 else kwargs["mode"])
-        file = follow_opening(scope, path, flags, None, partial(wrapped, *args, **kwargs))
-    open_files.known.add(file)
-    if scope is not None:
-        watch(scope, file)
-        ledger = ledger_of(scope)
-        if ledger.overlay is not None and author() is Author.LOGGER and not scope.live:
-            open_files.opened_log(file, ledger.overlay, ledger.absolute(path))
-    return file
 
 
 def _open_on_overlay(scope: Scope, native: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -153,4 +186,4 @@ def _open_on_overlay(scope: Scope, native: Callable[..., Any], /, *args: Any, **
 
 
 def _open_descriptor(scope: Scope, path: Any, flags: int) -> Any:
-    return _replayed(scope, open_descriptor, bool(flags & _CHANGING), native_os.open, path, flags, 0o666)
+    return _on_overlay(scope, open_descriptor, bool(flags & _CHANGING), native_os.open, path, flags, 0o666)

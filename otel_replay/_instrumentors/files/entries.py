@@ -94,11 +94,6 @@ def _truncate(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None
             ledger.measure(written)
 
 
-def _change_folder(_ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None:
-    """Only make the call. By now the ledger has taken the working folder that the run began in."""
-    wrapped(*args, **kwargs)
-
-
 def delete_tree(wrapped: Original, /, *args: Any, **kwargs: Any) -> Any:
     """Stand in for `shutil.rmtree` in a replay, where the recorded run may have deleted the folder."""
     scope = current()
@@ -120,5 +115,4 @@ FOLLOWERS: dict[str, Follower] = {
     **dict.fromkeys(("symlink", "link"), _link),
     "mkdir": _make_folder,
     "truncate": _truncate,
-    "chdir": _change_folder,
 }

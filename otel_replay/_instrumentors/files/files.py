@@ -17,11 +17,12 @@ from otel_replay._boundary.rebinding import builtin
 from otel_replay._data.system import native_os
 from otel_replay._guard import paths
 from otel_replay._instrumentors.files import databases, imports, open_files, temporary
-from otel_replay._instrumentors.files.calls import Followed, Open, OpenDescriptor, Redirected
+from otel_replay._instrumentors.files.calls import ChangeFolder, Function, Open, OpenDescriptor
 from otel_replay._instrumentors.files.entries import FOLLOWERS, delete_tree
 from otel_replay._instrumentors.files.reads import PATH_TESTS, READS
 from otel_replay._instrumentors.files.writes import WRITES
 
+_FOLLOWED = (*FOLLOWERS, "chdir")  # the other functions of `os` are replaced only once there is a replay
 # The standard library's private names for `open`, which rebinding leaves alone.
 _ALIASES = {"builtins": "open", "bz2": "_builtin_open", "tarfile": "bltn_open", "tokenize": "_builtin_open"}
 
@@ -29,7 +30,7 @@ _ALIASES = {"builtins": "open", "bz2": "_builtin_open", "tarfile": "bltn_open", 
 def install(module: types.ModuleType, patch: Patcher) -> None:
     """Take the place of `open` and of the functions of `os` that deal with files, wherever they are held."""
     opener = Open(builtin(sys.modules["_io"], "open"), "io")
-    followed = [_replacement(Followed, name) for name in FOLLOWERS]
+    followed = map(_replacement, _FOLLOWED)
     patch.rebind(opener, OpenDescriptor(native_os.open, "os"), *followed)
     for holder, name in _ALIASES.items():
         patch.later(holder, partial(_set_alias, name, opener))
@@ -37,7 +38,8 @@ def install(module: types.ModuleType, patch: Patcher) -> None:
     patch.for_replay(imports.install)
 
 
-def _replacement(kind: type[Redirected], name: str) -> Redirected:
+def _replacement(name: str) -> Function:
+    kind = ChangeFolder if name == "chdir" else Function
     return kind(builtin(native_os, name), "os", (READS | WRITES)[name], name in WRITES)
 
 
@@ -47,11 +49,11 @@ def _set_alias(name: str, opener: Open, module: types.ModuleType, patch: Patcher
 
 
 def _install_for_replay(patch: Patcher) -> None:
-    names = [name for name in READS | WRITES if name not in FOLLOWERS and hasattr(native_os, name)]
-    patch.rebind(*(_replacement(Redirected, name) for name in names))
+    names = [name for name in READS | WRITES if name not in _FOLLOWED and hasattr(native_os, name)]
+    patch.rebind(*map(_replacement, names))
     for name, operation in PATH_TESTS.items():
         if type(test := getattr(os.path, name)) is types.BuiltinFunctionType:
-            patch.set(os.path, name, Redirected(test, os.path.__name__, operation, False))
+            patch.set(os.path, name, Function(test, os.path.__name__, operation, False))
     patch.later("tempfile", temporary.install)
     patch.later("sqlite3", databases.install)
     patch.intercept(shutil.rmtree, delete_tree)

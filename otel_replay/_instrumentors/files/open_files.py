@@ -24,6 +24,7 @@ from otel_replay._guard import files as guarded
 from otel_replay._guard import paths, scratch
 from otel_replay._guard.overlay.changes import Overlay
 from otel_replay._guard.overlay.tree import descriptor_path
+from otel_replay._instrumentors.files.finalising import Lasting
 from otel_replay._instrumentors.files.opening import raw_of
 
 _CHANGES = ("write", "truncate")
@@ -39,7 +40,7 @@ _lock = threading.RLock()
 _flushing = threading.local()  # its `overlay` is that of a replay which is ending in this thread
 
 
-class _Switch:
+class _Switch(Lasting):
     """Sends each call of a `FileIO` to the real file at `path`, or to the calling replay's copy of it."""
 
     def __init__(self, raw: Any, path: str, is_real: bool = True) -> None:
@@ -65,13 +66,17 @@ class _Switch:
                     vars(self._raw)[name] = self._before[name]
 
     def _call(self, name: str, method: Any, *args: Any) -> Any:
-        overlay = None if self.is_closed else self._overlay(name in _CHANGES)
+        if self.stands_aside() and self.was_replayed() and name == "write":
+            return args[0].__len__()  # what is left in its buffer goes nowhere
+        if self.stands_aside() or self.is_closed:
+            return method(*args)
+        overlay = self._overlay(name in _CHANGES)
         if overlay is not None and name in _CHANGES and overlay not in self.twins:
             with overlay.lock, untracked():
                 self.twins[overlay] = self._twin(overlay)
         if overlay is not None and overlay in self.twins:
             return getattr(self.twins[overlay], name)(*args)
-        if name in _CHANGES and not self._is_real:
+        if overlay is None and not self._is_real and (name in _CHANGES or os.path.exists(self._path)):
             real = native_os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | _BINARY, 0o666)
             native_os.dup2(real, self._raw.fileno(), inheritable=False)
             native_os.close(real)

@@ -15,6 +15,7 @@ from otel_replay._guard.overlay.tree import is_kernels
 from otel_replay._instrumentors.files import authors
 from otel_replay._instrumentors.files.authors import Author
 from otel_replay._instrumentors.files.digests import Digest
+from otel_replay._instrumentors.files.finalising import Lasting
 from otel_replay._instrumentors.files.history import Fact
 from otel_replay._instrumentors.files.ledger import Ledger, ledger_of
 from otel_replay._instrumentors.files.written import DELETED, Written
@@ -70,11 +71,10 @@ def _opened(ledger: Ledger, path: str, existed: bool, flags: int, descriptor: in
             ledger.history.add(Fact.ADDED, written.name)
 
 
-def watch(scope: Scope, file: Any) -> None:
+def watch(ledger: Ledger, file: Any) -> None:
     """Follow the file object that `open` has made for a descriptor which the ledger knows."""
-    ledger: Ledger | None = scope.session.collectors.get(Ledger)
-    written = ledger.descriptors.pop(file.fileno(), None) if ledger else None
-    if ledger is None or written is None or not written.is_open:
+    written = ledger.descriptors.pop(file.fileno(), None)
+    if written is None or not written.is_open:
         return
     written.file = weakref.ref(file)
     raw = raw_of(file)
@@ -82,7 +82,7 @@ def watch(scope: Scope, file: Any) -> None:
         _Watcher(ledger, written, raw)
 
 
-class _Watcher:
+class _Watcher(Lasting):
     """Sees a file being closed, and the bytes that are appended to it.
 
     A buffer looks up `write` and `close` by name on the `FileIO` beneath it, so two attributes of that
@@ -100,7 +100,7 @@ class _Watcher:
 
     def write(self, data: Any) -> Any:
         count = self._write(data)
-        if count and not (self._ledger.ended or self._session.ended):
+        if count and not (self._ledger.ended or self._session.ended or self.is_finalizing()):
             with failsafe(_WHAT, self._session):
                 self._added(memoryview(data).cast("B")[:count])
         return count
@@ -116,7 +116,7 @@ class _Watcher:
         try:
             self._attributes.pop("close", None)
             self._attributes.pop("write", None)
-            if self._written.readers or not (self._ledger.ended or self._session.ended):
+            if not self.is_finalizing():
                 with failsafe(_WHAT, self._session):
                     self._closing()
         finally:

@@ -1,0 +1,51 @@
+"""A fault while the files that a run writes are being followed changes nothing."""
+
+from support.injection import assert_unchanged
+from support.programs import Program
+
+SOURCE = """
+import gzip, os, pathlib, shutil, tempfile
+import otel_replay
+from support.injection import check
+
+@otel_replay.tool
+def sign(path):
+    with open(path, "a") as file:
+        file.write("signed")
+
+def scenario():
+    shutil.rmtree("work", ignore_errors=True)
+    os.mkdir("work")
+    pathlib.Path("work/old").write_text("old")
+    with otel_replay.record():
+        os.chdir(".")
+        os.mkdir("work/made")
+        for _ in range(2):
+            with open("work/added", "a") as file:
+                file.write("once")
+        with tempfile.NamedTemporaryFile("w", dir="work", delete=False) as file:
+            file.write("whole")
+        os.replace(file.name, "work/report")
+        sign("work/report")
+        with gzip.open("work/packed", "wt") as file:
+            file.write("packed")
+        os.symlink("report", "work/link"), os.truncate("work/old", 1), os.rename("work/old", "work/moved")
+        pathlib.Path("work/missing").unlink(missing_ok=True), os.rmdir("work/made")
+        kept = open("work/open", "w")
+        kept.write("unflushed")
+    kept.close()
+    texts = {path.name: path.read_text() for path in pathlib.Path("work").iterdir() if path.name != "packed"}
+    return sorted(texts.items()), gzip.decompress(pathlib.Path("work/packed").read_bytes())
+
+# Each of these says in one line whether a call writes, and is part of the replaced function itself.
+carriers = [f"{name}._writes" for name in ("Open", "OpenDescriptor", "Function", "ChangeFolder")]
+check(scenario, only="otel_replay._instrumentors.files", carriers=carriers)
+"""
+
+
+def test_no_fault_changes_a_file(tmp_path):
+    found = assert_unchanged(Program(tmp_path, SOURCE).python("agent.py"))
+    assert "('added', 'onceonce')" in found["expected"] and "('report', 'wholesigned')" in found["expected"]
+    assert {"Ledger.moved", "_Watcher._added", "describe"} <= {
+        name.partition(":")[2] for name in found["broken"]
+    }
