@@ -134,11 +134,12 @@ def test_logs_their_rotation_and_an_imports_cache_go_to_the_overlay(project):
 
 OLDER = {
     "a handler": "logging.basicConfig(filename='out', format='%(message)s'); write = logging.error",
-    "a rotating handler": "logging.root.addHandler(RotatingFileHandler('out', 'a', 20, 1)); write = logging.error",
+    "a rotating handler": "logging.root.addHandler(Rotating('out', 'a', 22, 1)); write = logging.error",
     "a file": "file = open('out', 'w'); write = lambda text: print(text, file=file)",
-    "a file to update": "file = open('out', 'w+'); write = lambda text: (print(text, file=file), file.flush())",
+    "a file to update": "file = open('out', 'w+'); write = lambda text: print(text, file=file, flush=True)",
     "a csv writer": "file = open('out', 'a'); rows = csv.writer(file); write = lambda x: rows.writerow([x])",
-    "a descriptor's file": "file = os.fdopen(os.open('out', 65), 'wb', 0); write = lambda x: file.write(b'%s\\n' % x.encode())",
+    "a descriptor's file": "file = open(os.open('out', os.O_WRONLY | os.O_CREAT), 'wb', 0)\n"
+    "write = lambda text: file.write(f'{text} '.encode())",
 }
 
 
@@ -146,7 +147,8 @@ OLDER = {
 def test_what_was_open_before_a_block_gets_only_the_real_writes(project, opening):
     project.write(
         "agent.py",
-        f"import csv, logging, os\nfrom logging.handlers import RotatingFileHandler\n{opening}\n{EMPTY}"
+        f"import csv, logging, os\nfrom logging.handlers import RotatingFileHandler as Rotating\n"
+        f"{opening}\n{EMPTY}"
         "write('before')\n"
         "for _ in range(2):\n"
         "    with replay():\n"
@@ -205,7 +207,7 @@ def test_sqlite_without_its_instrumentor_works_on_copies(project):
         import contextlib, sqlite3
         otel_replay.instrument(exclude=["sqlite3"])
         with replay():
-            for name in ("data/shop.db", "data/new.db", "file:data/new.db?mode=rw", "file:data/new.db?mode=ro"):
+            for name in ("data/shop.db", "data/new.db", *(f"file:data/new.db?mode=r{x}" for x in "wo")):
                 with contextlib.closing(sqlite3.connect(name, uri=True)) as db:
                     if "=ro" not in name:
                         db.executescript("create table if not exists t (a); insert into t values (2)")

@@ -38,7 +38,8 @@ WAYS = {
         if not os.path.exists('header'): Path('header').write_text('header')
         with open('header', 'a') as file: file.write(TEXT)""",
     "unflushed": "global kept; kept = open('unflushed', 'w'); kept.write(TEXT)",
-    "descriptor": "fd = os.open('descriptor', os.O_WRONLY | os.O_CREAT); os.write(fd, TEXT.encode()); os.close(fd)",
+    "descriptor": """
+        fd = os.open('descriptor', os.O_WRONLY | os.O_CREAT); os.write(fd, TEXT.encode()); os.close(fd)""",
     "old_updated": "with open('old_updated', 'r+') as file: file.write(TEXT)",
     "atomic": """
         with tempfile.NamedTemporaryFile('w', dir='.', delete=False) as file: file.write(TEXT)
@@ -46,7 +47,7 @@ WAYS = {
     "renamed_open": """
         with os.fdopen((made := tempfile.mkstemp())[0], 'w') as file:
             shutil.move(made[1], 'renamed_open'); file.write(TEXT)""",
-    "staged/a": "folder = tempfile.mkdtemp(); Path(folder, 'a').write_text(TEXT); os.rename(folder, 'staged')",
+    "staged/a": "at = tempfile.mkdtemp(); Path(at, 'a').write_text(TEXT); os.rename(at, 'staged')",
     "made/a": "os.mkdir('made'); Path('made/a').write_text(TEXT)",
     "copied": "Path('source').write_text(TEXT); shutil.copy('source', 'copied'); os.remove('source')",
     "signed": "Path('signed').write_text(TEXT); sign('signed')",
@@ -66,7 +67,7 @@ WAYS = {
     "old_deleted_if_there": "if os.path.exists('old_deleted_if_there'): os.remove('old_deleted_if_there')",
     "old_folder": "shutil.rmtree('old_folder')",
     "old_moved": "os.rename('old_moved', 'moved')",
-    "old_read_first": "Path('old_read_first').read_text(); os.remove('old_read_first'); Path('old_read_first').touch()",
+    "old_read_first": "at = Path('old_read_first'); at.read_text(); at.unlink(); at.touch()",
     "cleared_first": "Path('cleared_first').unlink(missing_ok=True); download('cleared_first')",
     "rebuilt": "shutil.rmtree('rebuilt', ignore_errors=True); os.mkdir('rebuilt'); download('rebuilt/a')",
     "cleaned_up": "for _ in range(2): os.remove(download('cleaned_up'))",
@@ -231,7 +232,8 @@ def test_open_looks_and_can_be_mocked_as_before(tmp_path):
             with mock.patch("os.remove", autospec=True), open("a", "a") as file:
                 os.remove("nowhere")
             same = builtins.open is io.open is pickle.loads(pickle.dumps(open))
-            looks = inspect.isbuiltin(open), repr(open), str(inspect.signature(open)), os.rename in os.supports_dir_fd
+            looks = inspect.isbuiltin(open), repr(open), str(inspect.signature(open))
+            same = same and os.rename in os.supports_dir_fd
             return text, same, looks, type(file), vars(file), type(file.buffer.raw), vars(file.buffer.raw)
     """
     program = Program(tmp_path, source)

@@ -167,7 +167,7 @@ class Tree:
         return self._homes[head].path + tail if head in self._homes else real
 
     def reaches(self, name: str) -> bool:
-        """Tell quickly whether a path is changed or has a change in it, for one that leads through no link."""
+        """Tell quickly whether a path is changed or has a change in it. Links are not followed."""
         place, parts = self._root(self.seen_as(os.path.abspath(name)))
         node = place.node
         while node and parts and node.contents == node.path:

@@ -12,7 +12,7 @@ class Lasting:
 
     __slots__ = ()
 
-    is_finalizing = sys.is_finalizing
+    is_finalizing = staticmethod(sys.is_finalizing)
     _patcher = Patcher
 
     def stands_aside(self) -> bool:
