@@ -43,7 +43,7 @@ class Aftermath(Session):
         self.trace_id, self.format = replay.trace_id, replay.format
         self._guard = replay.guard(root)
         self._teardown.file = verdicts.open_late_calls(self._folder)
-        self._guard.refuse = self.abort
+        self._guard.refuse, self._guard.mark_inexact = self.abort, self._allowed
         set_process_scope(self.background)
         replay.ended = True
         # Python empties its modules from the last to the first.
@@ -60,6 +60,9 @@ class Aftermath(Session):
 
     def guard(self, scope: Scope) -> Any:
         return self._guard
+
+    def _allowed(self, clause: str) -> None:
+        self._teardown.tell(verdicts.ALLOWED + line(clause, 300))
 
     def abort(self, error: OtelReplayError) -> NoReturn:
         self._teardown.tell(line(str(error).partition("\n")[0], 300))
@@ -86,7 +89,7 @@ class _Teardown:
         sys.addaudithook(audit)
 
     def tell(self, text: str) -> None:
-        """Give the command one line about a call that was stopped."""
+        """Give the command one line about a late call."""
         self._write(self.file, f"{text}\n".encode(errors="replace"))
 
     def _check(self, event: str, arguments: tuple[Any, ...]) -> None:

@@ -15,8 +15,8 @@ from otel_replay.errors import Refused
 class Findings:
     """The side effects that Python's guard could not see, by the id of the process that had them."""
 
-    def __init__(self, folder: Path, trace_id: str) -> None:
-        self._folder, self._trace_id = folder, trace_id
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._refused: dict[int, str] = {}
         self._allowed: dict[int, list[str]] = {}
 
@@ -31,11 +31,7 @@ class Findings:
 
     def amend(self, judged: dict[int, Verdict]) -> dict[int, Verdict]:
         """Return the processes' verdicts, corrected by what they may not know."""
-        amended = dict(judged)
-        for pid in judged.keys() & self._allowed.keys():
-            head = [f"Replayed {self._trace_id}, not exact:"] if judged[pid].exact else []
-            lines = [f"  - {clause}" for clause in self._allowed[pid]]
-            amended[pid] = judged[pid].followed_by("\n".join(head + lines))
+        amended = {pid: verdict.despite(self._allowed.get(pid, [])) for pid, verdict in judged.items()}
         for pid, text in list(self._refused.items()):
             # However else the program went on to fail, the refusal is the cause.
             if pid not in judged or not judged[pid].text.startswith(text):

@@ -92,7 +92,7 @@ def command(
         plan = {"mode": "replay", "folder": folder, "options": options, "pdb": pdb, "break_at": break_at}
         os.mkdir(scratch := os.path.join(folder, "scratch"))
         plan |= {"scratch": scratch, "sealed": sealed}
-        findings = Findings(Path(folder), tape.trace_id)
+        findings = Findings(Path(folder))
         with findings.gathered(scratch, options["allow"]):
             status = launch.supervise(chosen, launch.environment(plan, tape.hash_seed))
         status = _conclude(Path(folder), tape, chosen, status, findings)

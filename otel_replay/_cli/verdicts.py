@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from otel_replay.errors import Diverged, Refused
 
 _LATE_CALLS = "late-calls"
 _MOST_LINES = 8
+ALLOWED = "+"  # starts the line about a late call that was not stopped
 
 
 class Verdict(NamedTuple):
@@ -28,10 +30,15 @@ class Verdict(NamedTuple):
         draft.write_text(json.dumps(self._asdict()))
         draft.replace(folder / f"{pid}.verdict")
 
-    def followed_by(self, text: str, status: int | None = None) -> Verdict:
-        """Return the verdict once `text` is known too, which says why the replay is not exact."""
-        said = "\n".join(filter(None, ["" if self.exact else self.text, text]))
-        return self._replace(text=said, status=self.status or status or self.status, exact=False)
+    def followed_by(self, *lines: str) -> Verdict:
+        """Return the verdict with more lines, which say why the replay is not exact."""
+        text = "\n".join(filter(None, ["" if self.exact else self.text, *lines]))
+        return self._replace(text=text, exact=False)
+
+    def despite(self, clauses: Sequence[str]) -> Verdict:
+        """Return the verdict, given further reasons why the replay is not exact."""
+        lines = [f"  - {clause}" for clause in clauses[:_MOST_LINES]]
+        return self.followed_by("The replay was not exact:", *lines) if clauses else self
 
 
 def read(folder: Path) -> dict[int, Verdict]:
@@ -41,21 +48,23 @@ def read(folder: Path) -> dict[int, Verdict]:
 
 
 def open_late_calls(folder: Path) -> int:
-    """Return the descriptor to which this process writes a line for each call stopped after its verdict."""
+    """Return the descriptor to which this process writes a line for each call after its verdict."""
     return os.open(folder / f"{os.getpid()}.{_LATE_CALLS}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
 
 def with_late_calls(verdict: Verdict, folder: Path, pid: int) -> Verdict:
-    """Return the verdict of the process `pid`, given what was stopped in it afterwards."""
+    """Return the verdict of the process `pid`, given what it tried afterwards."""
     path = folder / f"{pid}.{_LATE_CALLS}"
-    stopped = list(dict.fromkeys(path.read_text("utf-8").splitlines())) if path.exists() else []
+    lines = list(dict.fromkeys(path.read_text("utf-8").splitlines())) if path.exists() else []
+    verdict = verdict.despite([line.removeprefix(ALLOWED) for line in lines if line.startswith(ALLOWED)])
+    stopped = [line for line in lines if not line.startswith(ALLOWED)]
     if not stopped or verdict.status is not None:  # a failed replay has said all that matters
         return verdict
     why = (
         "  Not exact: this came as the process ended, from a finaliser, a daemon thread or an exit handler.\n"
         "No tape covers that time. Make the call before the program ends, as a `with` block does."
     )
-    return verdict.followed_by("\n".join([*stopped[:_MOST_LINES], why]), Refused.exit_status)
+    return verdict.followed_by(*stopped[:_MOST_LINES], why)._replace(status=Refused.exit_status)
 
 
 def check_assumed_status(folder: Path, child_pid: int, child_status: int) -> None:

@@ -31,7 +31,8 @@ PORT, DATABASE = int(os.environ["PORT"]), os.environ["DATABASE"]
 URL = f"http://127.0.0.1:{PORT}/refund"
 
 def call():
-    with socket.create_connection(("127.0.0.1", PORT)) as connection:
+    with socket.socket() as connection:
+        connection.connect(("127.0.0.1", PORT))
         connection.sendall(b"refund\\r\\n\\r\\n")
         connection.recv(100)
 
@@ -45,10 +46,11 @@ def look():
 """
 MCP = f"""
 import asyncio, sys
+from otel_replay._instrumentors.frameworks import mcp as instrumentor
+
+instrumentor.install = lambda module, patch: module.a_name_that_has_moved
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
-# As in a release that has renamed it.
-ClientSession._on_notify = lambda self, *arguments, method=ClientSession._on_notify: method(self, *arguments)
 SERVER = {str(Path(__file__).parents[1] / "frameworks" / "small" / "server.py")!r}
 
 async def order():
@@ -84,7 +86,7 @@ WAYS = {
     "psycopg2": ("import psycopg2", f"c = psycopg2.connect(DATABASE); {INSERT}", REFUSED, ALONE),
     "psycopg2's C module": (
         "from psycopg2 import extensions",
-        f"c = extensions.connection(DATABASE); {INSERT}",
+        "c = extensions.connection(DATABASE); c.lobject(0, 'w'); c.commit()",
         KERNEL,
         NOT_ALONE,
     ),
@@ -94,7 +96,8 @@ WAYS = {
         REFUSED,
         ALONE,
     ),
-    "duckdb's COPY": ("import duckdb", "duckdb.sql(\"copy (select 1) to 'new.csv'\")", KERNEL, NOT_ALONE),
+    "duckdb's COPY": ("import duckdb", "duckdb.sql(\"copy (select 1) to 'new.csv'\")", REFUSED, ALONE),
+    "duckdb's log": ("import duckdb", "duckdb.sql(\"set log_query_path = 'new.log'\")", KERNEL, NOT_ALONE),
     "pyarrow": (
         "import pyarrow as pa, pyarrow.parquet as pq",
         "pq.write_table(pa.table({'a': [1]}), 'kept.txt')",
@@ -182,7 +185,8 @@ def servers(postgres):
             with suppress(BlockingIOError):
                 while datagrams.recv(1, socket.MSG_DONTWAIT):
                     shop.calls += 1
-            return shop.calls + database.execute("select count(*) from refunds").fetchone()[0]
+            tables = ("refunds", "pg_largeobject_metadata")
+            return shop.calls, [database.execute(f"select count(*) from {t}").fetchone() for t in tables]
 
         yield {"PORT": shop.server_address[1], "DATABASE": url, **proxy}, reached
         shop.shutdown()

@@ -60,6 +60,16 @@ def test_a_call_after_the_verdict_is_stopped_and_named(tmp_path, code, named):
     assert "exactly" not in said and "Traceback" not in said
 
 
+def test_a_late_effect_that_is_allowed_makes_the_replay_inexact(tmp_path):
+    project = Project(tmp_path)
+    project.write("agent.py", f"{PRELUDE}box = Sandbox(lambda: os.posix_spawnp('true', ['true'], {{}}))")
+    project.cli("run", "--", "python", "agent.py")
+
+    said = project.cli("replay", "last", "--allow", "processes").stderr
+
+    assert "not exact" in said and "run 'true'" in said and "exactly" not in said
+
+
 @pytest.mark.parametrize("ending", ["", "sys.exit(0)", "try: 1 / 0\nexcept Exception: sys.exit(0)"])
 def test_recording_leaves_a_finaliser_the_modules_that_it_needs(tmp_path, ending):
     project = Project(tmp_path)

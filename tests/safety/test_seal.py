@@ -245,6 +245,24 @@ def test_what_is_typed_in_the_debugger_passes(project):
     assert "(Pdb) True" in done.stdout and "exactly" in done.stderr and SEALED in done.stderr
 
 
+def test_pytest_as_the_command_keeps_its_cache_and_its_temporary_folders(project, tmp_path):
+    test = tmp_path / "test_it.py"
+    test.write_text("import agent\ndef test(tmp_path): assert agent.write(bytes(tmp_path / 'table'))")
+
+    said = replay(
+        project,
+        "--",
+        "python",
+        "-m",
+        "pytest",
+        f"--rootdir={tmp_path}",
+        test,
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD=1,
+    ).stderr
+
+    assert "exactly" in said and (tmp_path / ".pytest_cache").exists()
+
+
 # A container's filter, which answers `seccomp` with EPERM.
 CONTAINER = """
 import ctypes, os, struct, sys

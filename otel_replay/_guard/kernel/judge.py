@@ -133,7 +133,7 @@ class Judge:
         who = self._who(call.thread)
         if allowed:
             self._allowed.add(attempt.action)
-            clause = f"--allow {attempt.effect} let {who} {attempt.action}, for real"
+            clause = f"--allow {attempt.effect} let {who} {attempt.action} for real"
             self._terms.on_allowed(self._process, f"{clause} ({site})" if site else clause)
             return
         self._refused, text = True, _refusal(attempt, who, site)
