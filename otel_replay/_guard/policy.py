@@ -37,7 +37,7 @@ class Guard:
         self.mark_inexact = mark_inexact
         self.allow = allow
         self.refuse = refuse
-        self.paths = ProtectedPaths()
+        self.paths = ProtectedPaths(Effect.FILES in allow)
         self._allowed: dict[tuple[Effect, str], str] = {}  # by call site, the first that was let through
         self._tape = tape
         if refusal := self._unskippable_tools():

@@ -31,7 +31,6 @@ import pycurl
 
 import otel_replay
 
-tempfile.gettempdir()
 PORT = int(os.environ["PORT"])
 URL = f"http://127.0.0.1:{PORT}/refund"
 ROWS = [{"a": 1}]
