@@ -74,7 +74,7 @@ class Replay(Session):
         self._record = record
         self._steps, self._levels = _reachable(tape, options)
         self.status = Status(tape, len(self._steps), self._wake)
-        self._guard = Guard(options.allow, self.status.abort, self.mark_inexact)
+        self._guard = Guard(options.allow, self.status.abort, self.mark_inexact, tape)
         self._background = _BackgroundSession(self)
         self.background = self._background.background
         self._lock = threading.RLock()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from otel_replay._boundary import untracked
+from otel_replay._boundary.gaps import same_site
 from otel_replay._report import divergence
 from otel_replay._report.divergence import Reason
 from otel_replay._report.report import Report
@@ -58,7 +59,9 @@ class Status:
         if isinstance(error, Diverged) and error.divergence is not None:
             self.report.divergences.append(error.divergence)
         else:
-            self.report.inexact.append(str(error).partition("\n")[0])
+            said = str(error).partition("\n")[0]
+            repeated = [gap for gap in self.tape.gaps if same_site(said, gap)]
+            self.report.inexact[:] = [*(what for what in self.report.inexact if what not in repeated), said]
         self._wake()
         return True
 
