@@ -66,8 +66,6 @@ def uninstrument() -> None:
             run_patchers.pop().undo()
         delivery.shut_down()
         registry.uninstall()
-        if guard := sys.modules.get("otel_replay._guard.guard"):
-            guard.uninstall()
 
 
 def current_trace_id() -> str | None:
