@@ -216,3 +216,26 @@ print(len(tape), tape.gaps, len(otel_replay.load(own[0])))
 """
     done = Program(tmp_path, PRELUDE + source).python("agent.py")
     assert done.stdout == "0 [] 1\n", done.stderr
+
+
+def test_a_librarys_older_worker_calls_the_users_function_in_the_run(tmp_path):
+    library = """
+        import queue, threading
+        jobs = queue.Queue()
+
+        def serve():
+            while True:
+                function, argument, answers = jobs.get()
+                answers.put(function(argument))
+
+        def call(function, argument):
+            answers = queue.Queue()
+            jobs.put((function, argument, answers))
+            return answers.get()
+
+        threading.Thread(target=serve, daemon=True).start()
+    """
+    source = "import sys\nsys.path.append('site-packages')\nimport workers\n"
+    program = Program(tmp_path, PRELUDE + source + "main = lambda: workers.call(work, 0)")
+    program.project.write("site-packages/workers.py", library)
+    assert program.record() == program.replay()

@@ -5,12 +5,13 @@ The worker is a task of the run from when it takes the item until it asks that q
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
 from collections import deque
 from contextvars import ContextVar
 from functools import partial
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from otel_replay._boundary import Patcher, Role, Scope, current, enter, require
@@ -115,7 +116,7 @@ def _receive(source: Any, item: object, newest_first: bool) -> None:
         # A script that is run again starts its worker inside the replay. The tape knows that it is older.
         if not scope.session.will_reach(point):
             return
-    elif not _is_worker(own, scope):
+    elif not _is_worker(own, scope, item):
         return
     SyncPoint(scope, point).reach()
     earlier = _visit.get()
@@ -123,12 +124,16 @@ def _receive(source: Any, item: object, newest_first: bool) -> None:
     enter(scope)
 
 
-def _is_worker(own: Scope | None, sender: Scope) -> bool:
-    """Tell whether the caller is the user's worker. Other code only takes what a run has produced."""
+def _is_worker(own: Scope | None, sender: Scope, item: object) -> bool:
+    """Tell whether the caller is the user's worker, or a library's that is to call the user's function.
+
+    Other code only takes what a run has produced: the main thread or task, a server, an exporter.
+    """
     if own is not None and not (is_the_process(own) or (own.session.replaying and sender.session.replaying)):
         return False
     owner, frame = _caller(sys._getframe(2))
-    if owner.role is not Role.USER or errand(frame) is not Errand.PROGRAM:
+    is_users = owner.role is Role.USER or (owner.role is Role.LIBRARY and _holds_users_function(item))
+    if not is_users or errand(frame) is Errand.OTHER:
         return False
     asyncio = sys.modules.get("asyncio")
     if asyncio and asyncio._get_running_loop() and (task := asyncio.current_task()):
@@ -136,6 +141,18 @@ def _is_worker(own: Scope | None, sender: Scope) -> bool:
             getattr(done, "__name__", "") == "_run_until_complete_cb" for done, _ in task._callbacks or ()
         )
     return threading.current_thread() is not threading.main_thread()
+
+
+def _holds_users_function(item: Any) -> bool:
+    """Tell whether an item is a function of the user's, or a tuple that holds one."""
+    for part in item if type(item) is tuple else (item,):
+        function = part.func if type(part) is partial else part
+        function = function.__func__ if type(function) is MethodType else function
+        if type(function) is FunctionType and type(function := inspect.unwrap(function)) is FunctionType:
+            running: Any = SimpleNamespace(f_code=function.__code__, f_globals=function.__globals__)
+            if origin(running).role is Role.USER:
+                return True
+    return False
 
 
 def _go_home(source: object) -> None:
