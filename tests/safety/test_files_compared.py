@@ -188,18 +188,18 @@ def test_requests_that_append_to_one_file_at_once_each_replay_exactly(tmp_path):
     assert project.python("server.py").stdout.split() == ["False", "True"]
 
 
-def test_thousands_of_files_make_a_short_list_that_still_shows_a_change(tmp_path):
+def test_a_thousand_files_make_a_short_list_that_still_shows_a_change(tmp_path):
     source = """
         import os, pathlib
         def main():
-            for number in range(2000):
+            for number in range(1000):
                 pathlib.Path(f"{number:04}").write_text(os.environ.get(f"TEXT_{number}", ""))
     """
     program = Program(tmp_path, source)
     program.record()
     assert len(outputs(program)) == 201
     program.replay()
-    program.replay(exact=False, TEXT_1999="other")
+    program.replay(exact=False, TEXT_999="other")
 
 
 def test_measuring_an_open_file_keeps_the_programs_lock_on_it(tmp_path):

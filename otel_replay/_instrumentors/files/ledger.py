@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from otel_replay._boundary import Scope, Session, callsite, untracked
+from otel_replay._data.signals import from_signal_handler
 from otel_replay._data.system import native_os
 from otel_replay._guard import scratch
 from otel_replay._guard.overlay.changes import Overlay
@@ -63,7 +64,9 @@ class Ledger:
             if not os.path.isabs(name):
                 start = native_os.getcwd() if folder is None else descriptor_path(folder)
                 name = os.path.join(self.overlay.seen_as(start) if self.overlay else start, name)
-        except (OSError, TypeError, ValueError, OverflowError):
+        except Exception as error:  # the call itself will raise it, also one from `__fspath__`
+            if from_signal_handler(error):
+                raise
             return ""
         return os.path.normpath(name)
 

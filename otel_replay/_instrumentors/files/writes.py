@@ -31,7 +31,7 @@ def open_descriptor(
     if flags & os.O_CREAT and (exclusive or not place.mode):
         view.will_change(place)
         if view.real and not place.mode:
-            return _open_for_real(view, place, flags & ~os.O_EXCL | os.O_TRUNC, mode)
+            return _open_for_real(view, place, flags, mode)
         return view.overlay.create(place, lambda real: view.native(real, flags, mode))
     if not flags & (WRITING | os.O_CREAT):
         return Unlocked(partial(view.native, view.readable(place), flags, mode))
