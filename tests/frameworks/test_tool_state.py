@@ -76,7 +76,8 @@ async def main():
     first, second, third = os.environ["USERS"].split()
     balance, deps = Balance(user=first), Deps(third, Notebook())
     asking = whose.invoke({}, {"configurable": {"user_id": second}})
-    return balance.invoke({}), balance.asked, asking, (await agent.run(deps=deps)).output, deps.notebook.lines
+    found = balance.invoke({}), balance.asked, asking
+    return found, (await agent.run("Take a note.", deps=deps)).output, deps.notebook.lines
 """
 
 

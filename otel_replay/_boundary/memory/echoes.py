@@ -20,7 +20,13 @@ from otel_replay._boundary.memory import bytecode
 from otel_replay._boundary.memory.callbacks import Callback
 from otel_replay._boundary.memory.holders import Lost
 from otel_replay._boundary.memory.iterators import Generator
-from otel_replay._boundary.memory.listening import Listener, listen_to_calls, listen_to_queue, listeners
+from otel_replay._boundary.memory.listening import (
+    Listener,
+    among_listeners,
+    listen_to_calls,
+    listen_to_queue,
+    listeners,
+)
 from otel_replay._boundary.memory.snapshot import Path, Queue, Snapshot, is_callback_name, shown
 from otel_replay._boundary.scope import current, enter, leave, untracked
 from otel_replay._boundary.session import OpenStep, Scope
@@ -100,8 +106,7 @@ class _Listening:
         """Start to listen, until `stops` is closed."""
         self._running = True
         stops.callback(setattr, self, "_running", False)
-        stops.callback(listeners.set, listeners.get())
-        listeners.set((*listeners.get(), self))
+        stops.enter_context(among_listeners(self))
         for _, queue in self._queues.values():
             stops.callback(listen_to_queue(queue, self))
         if codes := [*self._callbacks, *(id(each.code) for each in self._generators)]:
@@ -259,12 +264,8 @@ class _Repeating:
         if isinstance(holder, Callback) and holder.function and said["do"] == "call":
             return holder.value, args, kwargs, True
         if isinstance(holder, Queue):
-            return (
-                {"put": holder.value.put_nowait, "get": holder.value.get_nowait}[said["do"]],
-                args,
-                {},
-                False,
-            )
+            actions = {"put": holder.value.put_nowait, "get": holder.value.get_nowait}
+            return actions[said["do"]], args, {}, False
         raise Lost
 
     def _miss(self, what: str) -> None:

@@ -8,7 +8,8 @@ import stat
 from contextlib import suppress
 from typing import Any
 
-from otel_replay._boundary.memory.holders import Change, Holder, Lost, Probe
+from otel_replay._boundary.memory.holders import Change, Holder, Lost
+from otel_replay._boundary.memory.probes import Probe
 
 MOST_BYTES = 16 << 20  # of what one call writes to one file
 _COMPARED = 256 << 10  # of a larger file, only what lies after its position is taken to be written
@@ -49,7 +50,8 @@ class File(Holder):
         self.writable = value.writable()
         self.position = self._tell()
         self.size, self.stamp = self._measure()
-        self.start = min(self.position or 0, self.size)
+        appends = self.on_disk and "a" in bottom.mode
+        self.start = self.size if appends else min(self.position or 0, self.size)
         self.before = None
         if self.writable and self.size <= _COMPARED and value.readable():
             with suppress(Lost):

@@ -9,7 +9,8 @@ from __future__ import annotations
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any, Protocol
@@ -35,6 +36,17 @@ class Listener(Protocol):
 listeners: ContextVar[tuple[Listener, ...]] = ContextVar("otel_replay.listeners", default=())
 
 _BEGIN = id(begin.__code__)
+
+
+@contextmanager
+def among_listeners(listener: Listener) -> Iterator[None]:
+    """Return a block that is the body of one more call."""
+    token = listeners.set((*listeners.get(), listener))
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # the garbage collector is closing a coroutine, in some other context
+            listeners.reset(token)
 
 
 class _Thread(threading.local):

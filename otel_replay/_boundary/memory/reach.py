@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
@@ -11,9 +10,9 @@ from typing import Any
 from otel_replay import _codec as codec
 from otel_replay._boundary.calls import begin
 from otel_replay._boundary.descriptions import Call
-from otel_replay._boundary.faults import failsafe
+from otel_replay._boundary.faults import failsafe, fault
 from otel_replay._boundary.memory import receivers
-from otel_replay._boundary.memory.bytecode import attributes_used, functions_in
+from otel_replay._boundary.memory.bytecode import attributes_used, functions_in, outer
 from otel_replay._boundary.memory.echoes import echoing
 from otel_replay._boundary.memory.objects import SCALARS, shape_of
 from otel_replay._boundary.memory.snapshot import Root, Snapshot
@@ -24,6 +23,10 @@ from otel_replay._data import contexts
 
 # The entry of `Step.changed` that holds a snapshot's changes. No parameter can have this name.
 IN_MEMORY = "(in memory)"
+
+# A tool's closure may say whom it serves. What the tool does to it is left alone, as its globals are.
+_Variables = tuple[tuple[str, Any], ...]
+_NOT_DESCRIBED = frozenset((list, dict, set, FunctionType, bool, float, bytes, type(None)))
 
 
 @dataclass(slots=True)
@@ -44,15 +47,28 @@ def begin_tool(
     if scope.session.format < 2:
         return begin(call, scope)
     snapshot = None
-    is_plain = type(function) is FunctionType and not function.__closure__ and receiver is None
-    if not is_plain or shared or codec.has_omissions(call.body):
-        with failsafe("what a tool is called on", scope.session), untracked():
-            call, snapshot = _Reach(call, scope).of(function, receiver, shared or {})
+    try:
+        if receiver is not None or shared or codec.has_omissions(call.body) or not _is_simple(call, function):
+            with untracked():
+                call, snapshot = _Reach(call, scope).of(function, receiver, shared or {})
+    except Exception as error:
+        fault(error, "what a tool is called on", scope.session)
     step = begin(call, scope)
     if snapshot or scope.session.replaying:
         with failsafe("a tool's callbacks and queues", scope.session):
             return echoing(step, call.name, snapshot, scope)
     return step
+
+
+def _is_simple(call: Call, function: object) -> bool:
+    """Tell whether `function` is bound to no object. If so, give the call the context of its closure."""
+    if type(function) is not FunctionType:
+        return False
+    if function.__closure__ and (variables := _variables(function)):
+        if any(type(value) not in (str, int) for _, value in variables):
+            return False
+        call.context = _simple_context(call.name, variables) if is_users(function) else b""
+    return True
 
 
 class _Reach:
@@ -79,7 +95,7 @@ class _Reach:
                 if type(value) not in SCALARS and not lent and codec.has_omissions(codec.key(value)):
                     self._add(name, value, attributes_used(function, name, type(value)), handed=True)
         if type(function) is FunctionType and function.__closure__ and is_users(function):
-            self._add_closure(function)
+            self._describe(f"the closure of {call.name}", function, _closure(_variables(function)))
         call.context = contexts.dumps(self._context)
         if not self._roots:
             return call, None
@@ -96,20 +112,42 @@ class _Reach:
             found.add_value(label, label, value, 0, given=True, setting=True)
         else:
             found.add(label, value, used)
-            if label == "self" and not isinstance(value, type):
+            if label == "self" and not issubclass(type(value), type):
                 found.settings["the class of self"] = type(value).__name__
             if handed or is_users(type(value)) or type(value) in (dict, SimpleNamespace):
                 self._roots[label] = Root(value, handed, used)
-        self._context |= receivers.fields(self._session, label, value, found)
+        self._describe(label, value, found)
 
-    def _add_closure(self, function: FunctionType) -> None:
-        """Describe the variables with which a factory made the tool. What it does to them is not followed."""
-        found = receivers.Description()
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # it has not been assigned yet
-                if type(value := cell.cell_contents) not in (list, dict):
-                    found.add_value(name, name, value, 0, given=True)
-        self._context |= receivers.fields(self._session, f"the closure of {self._call.name}", function, found)
+    def _describe(self, label: str, value: object, found: receivers.Description) -> None:
+        found.traits = self._session.collector(receivers.FirstSights).keep(label, value, found.traits)
+        self._context |= receivers.fields(label, found)
+
+
+def _variables(function: FunctionType) -> _Variables:
+    """Return the variables with which a factory made the tool, but for those that the tool keeps up itself."""
+    code, found = function.__code__, []
+    assigned = outer(code).assigned
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            value = cell.cell_contents
+        except ValueError:  # it has not been assigned yet
+            continue
+        if type(value) not in _NOT_DESCRIBED and name not in assigned:
+            found.append((name, value[:1000] if type(value) is str else value))
+    return tuple(found)
+
+
+def _closure(variables: _Variables) -> receivers.Description:
+    found = receivers.Description()
+    for name, value in variables:
+        found.add_value(name, name, value, 0, given=True)
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def _simple_context(tool: str, variables: _Variables) -> bytes:
+    """Return the context of a tool that has nothing but text and numbers in its closure."""
+    return contexts.dumps(receivers.fields(f"the closure of {tool}", _closure(variables)))
 
 
 def _unbound(function: Any, receiver: object) -> tuple[Any, object, dict[str, Any]]:

@@ -3,11 +3,12 @@
 Nothing says which attributes make an object what it is, so each is sorted by its name, its value and
 where its class assigns it.
 
-- An **id**, such as `self.user`, has to be equal. It is the only sort that a tape holds as it is.
+- An **id**, such as `self.user`, has to be equal. A tape holds it as it is if it is a plain word or
+  number. Of all else it holds only a short checksum.
 - A **setting** is any other word or number that the constructor was given and that the tool reads.
   A call with another one is served, and the replay is not exact.
 - A **trait**, such as a folder or an address, may differ. It only pairs each object with a recorded one.
-- Credentials, counters, times, caches and histories are left out.
+- Credentials, caches, histories and what the object's own methods assign are left out.
 """
 
 from __future__ import annotations
@@ -29,7 +30,6 @@ from uuid import UUID
 
 from otel_replay._boundary.memory.holders import checksum
 from otel_replay._boundary.memory.objects import SCALARS, attributes, shape_of
-from otel_replay._boundary.session import Session
 from otel_replay._codec.classes import is_users
 from otel_replay._data import contexts
 from otel_replay._redaction import has_placeholder, is_secret_variable
@@ -70,8 +70,12 @@ class _Name(Enum):
     PERSON = auto()
     ID = auto()
     MACHINE = auto()
-    NOTHING_LASTING = auto()
+    SECRET = auto()
+    PASSING = auto()
     UNKNOWN = auto()
+
+
+_NAMING = (_Name.PERSON, _Name.ID)
 
 
 @lru_cache(maxsize=4096)
@@ -79,8 +83,10 @@ def _sort(name: str) -> _Name:
     words = [word.lower() for word in _WORDS.findall(name)]
     if not words:
         return _Name.UNKNOWN
-    if is_secret_variable(name) or words[-1] in _CREDENTIALS or not _PASSING.isdisjoint(words):
-        return _Name.NOTHING_LASTING
+    if is_secret_variable(name) or words[-1] in _CREDENTIALS:
+        return _Name.SECRET
+    if not _PASSING.isdisjoint(words):
+        return _Name.PASSING
     if not _OF_THE_MACHINE.isdisjoint(words) or words[0] in ("db", "max", "min", "smtp"):
         return _Name.MACHINE
     if words[-1] in _PEOPLE or (words[-1] in (*_IDS, "name") and not _PEOPLE.isdisjoint(words)):
@@ -139,37 +145,30 @@ class Description:
         It was `given` to a constructor, is `fixed` if no method assigns it, and may be a `setting`.
         """
         self.room -= 1
-        sort = _sort(name)
-        if (
-            sort is _Name.NOTHING_LASTING
-            or len(self.ids) + len(self.settings) + len(self.traits) >= _MOST_FIELDS
-        ):
+        sort, plain = _sort(name), _plain(value)
+        if sort is _Name.SECRET or len(self.ids) + len(self.settings) + len(self.traits) >= _MOST_FIELDS:
             return
-        plain = _plain(value)
+        if sort is _Name.PASSING and not (setting and fixed and type(value) in (str, int, date)):
+            return
         if plain is None:
             if fixed and type(value) not in SCALARS and not callable(value):
                 self._add_part(path, value, depth + 1, given and sort is not _Name.MACHINE)
             return
         text = str(plain)
-        if has_placeholder(text.encode(errors="replace")):
+        if has_placeholder(text.encode(errors="replace")) or ("://" in text and "@" in text):
             return
-        portable = (
-            type(value) not in (bool, float) and not _PLACE.search(text) and text not in _this_machine()
-        )
-        portable = portable and len(text) <= _LONGEST_ID and text.isprintable()
-        made_up = not given and type(plain) is str and contexts.looks_generated(text)
-        if portable and not made_up and (sort is _Name.PERSON or (sort is _Name.ID and given)):
-            self.ids[path] = plain
+        portable = type(value) not in (bool, float) and _is_portable(text)
+        generated = type(plain) is str and contexts.looks_generated(text)
+        if portable and ((sort is _Name.PERSON and not generated) or (sort in _NAMING and given)):
+            self.ids[path] = _digest(text) if generated else plain  # a session's id may be a credential
             if given and fixed:
                 self.traits[path] = _digest(text)
+        elif fixed and setting and portable and not generated and sort is _Name.UNKNOWN:
+            self.settings[path] = _digest(text)
         elif fixed and (given or type(plain) is str):
-            is_word = type(plain) is int or not contexts.looks_generated(text)
-            if setting and portable and is_word and sort is _Name.UNKNOWN:
-                self.settings[path] = _digest(text)
-            elif "@" not in text or "://" not in text:  # such an address holds a password
-                self.traits[path] = _digest(text)
-                if "/" in text or os.sep in text:  # a folder that has moved keeps its name
-                    self.traits[f"{path} name"] = _digest(PurePath(text).name)
+            self.traits[path] = _digest(text)
+            if "/" in text or os.sep in text:  # a folder that has moved keeps its name
+                self.traits[f"{path} name"] = _digest(PurePath(text).name)
 
     def _add_part(self, path: str, value: Any, depth: int, given: bool) -> None:
         """Describe what an object holds. If the object made that itself, it is nothing but traits."""
@@ -191,6 +190,12 @@ def _plain(value: Any) -> str | int | None:
     return str(value._name_) if issubclass(cls, Enum) else None
 
 
+def _is_portable(text: str) -> bool:
+    """Tell whether `text` is short, and neither a place nor a name that another machine would change."""
+    is_short = len(text) <= _LONGEST_ID and text.isprintable()
+    return is_short and not _PLACE.search(text) and text not in _this_machine()
+
+
 def _digest(value: object) -> str:
     return f"#{checksum(str(value)):06x}"
 
@@ -202,16 +207,17 @@ def _this_machine() -> frozenset[str]:
     return frozenset(names if sys.platform == "win32" else [*names, os.uname().nodename])
 
 
-class _FirstSights:
-    """How each object was when a run first called a tool on it, so that it stays one object to the tape."""
+class FirstSights:
+    """Each object's traits when a run first called a tool on it, so that it stays one object to the tape."""
 
     def __init__(self) -> None:
-        self.seen: dict[tuple[str, int], tuple[weakref.ref[Any], dict[str, Any]]] = {}
+        self.seen: dict[tuple[str, int], tuple[weakref.ref[Any], dict[str, str]]] = {}
 
     def outputs(self) -> Iterable[Output]:
         return ()
 
-    def keep(self, label: str, value: object, now: dict[str, Any]) -> dict[str, Any]:
+    def keep(self, label: str, value: object, now: dict[str, str]) -> dict[str, str]:
+        """Return the first traits of `value`, which are those of `now` unless it has been seen."""
         key, seen = (label, id(value)), self.seen
         if (known := seen.get(key)) and known[0]() is value:
             return known[1]
@@ -220,14 +226,11 @@ class _FirstSights:
         return now
 
 
-def fields(session: Session, label: str, value: object, found: Description) -> dict[str, Any]:
-    """Return the fields of a call's context for `value`, which the tool knows as `label`."""
+def fields(label: str, found: Description) -> dict[str, Any]:
+    """Return the fields of a call's context for the object that the tool knows as `label`."""
     made: dict[str, Any] = {contexts.OPTIONAL + path: each for path, each in found.ids.items()}
     if found.settings or found.traits:
-        now = {_SETTINGS: found.settings, _TRAITS: found.traits}
-        made[f"{contexts.MOVABLE}{label} as a whole"] = session.collector(_FirstSights).keep(
-            label, value, now
-        )
+        made[f"{contexts.MOVABLE}{label} as a whole"] = {_SETTINGS: found.settings, _TRAITS: found.traits}
     return made
 
 

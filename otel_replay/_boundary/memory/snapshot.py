@@ -16,7 +16,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any, NamedTuple
 
 from otel_replay import _codec as codec
-from otel_replay._boundary.memory import callbacks, files, holders, iterators
+from otel_replay._boundary.memory import callbacks, files, holders, iterators, probes
 from otel_replay._boundary.memory.holders import ABSENT, Change, Holder, Lost
 from otel_replay._boundary.memory.objects import SCALARS, shape_of
 from otel_replay._codec.classes import is_users, layout_of
@@ -85,21 +85,21 @@ def _library_holder(value: Any, handed: bool) -> Holder | None:
     if cls.__module__ in ("builtins", "itertools", "_csv") and hasattr(cls, "__next__"):
         return iterators.Wrapping(value)
     if cls.__name__ == "Event" and cls.__module__ in ("threading", "asyncio.locks"):
-        return holders.Flag(value)
+        return probes.Flag(value)
     if _is_a(cls, "queue", "SimpleQueue") and handed:
-        return holders.Probe(value, cls.qsize)
+        return probes.Probe(value, cls.qsize)
     if cls.__name__ == "Future" and cls.__module__ in ("_asyncio", "concurrent.futures._base") and handed:
-        return holders.Probe(value, cls.done)
+        return probes.Probe(value, cls.done)
     kind = layout.kind.name if (layout := layout_of(cls)) else ""
     if kind in ("ndarray", "pandas.DataFrame", "array", "bytearray"):
         cells = len(value) if kind in ("array", "bytearray") else value.size
-        return holders.Whole(value) if cells <= _MOST_CELLS else None
+        return probes.Whole(value) if cells <= _MOST_CELLS else None
     if (shape := shape_of(cls)) and shape.layout.has_dict and not shape.client:
         inner = object.__getattribute__(value, "__dict__")
         if cls.__module__ == "tempfile" or cls.__name__ == "UploadFile":  # each wraps a file
             return holders.Attributes(value, shape, frozenset(("file", "_file")) & inner.keys())
         if handed and (issubclass(cls, io.IOBase) or hasattr(cls, "__next__")):
-            return holders.Probe(value, holders.scalars)
+            return probes.Probe(value, probes.scalars)
     return None
 
 
