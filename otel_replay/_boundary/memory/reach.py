@@ -124,7 +124,7 @@ class _Reach:
 
 
 def _variables(function: FunctionType) -> _Variables:
-    """Return the variables with which a factory made the tool, but for those that the tool keeps up itself."""
+    """Return the variables with which a factory made the tool, but for those that it assigns itself."""
     code, found = function.__code__, []
     assigned = outer(code).assigned
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
