@@ -32,7 +32,7 @@ class Guard:
         allow: frozenset[Effect],
         refuse: Callable[[Refused], NoReturn],
         mark_inexact: Callable[[str], None],
-        tape: Tape | None = None,
+        tape: Tape,
     ) -> None:
         self.mark_inexact = mark_inexact
         self.allow = allow
@@ -53,8 +53,8 @@ class Guard:
 
     def _unskippable_tools(self) -> Refused | None:
         tape = self._tape
-        name = next((name for name, gap in tools_off.items() if tape and gap not in tape.gaps), None)
-        if tape is None or name is None or not any(step.kind == "tool" for step in tape.steps):
+        name = next((name for name, gap in tools_off.items() if gap not in tape.gaps), None)
+        if name is None or not any(step.kind == "tool" for step in tape.steps):
             return None
         return Refused(
             f"Replay refused to go on without the instrumentor {name}, which does not support this release.\n"

@@ -11,7 +11,7 @@ from support.programs import Program, Project
 # Records one run for each action, and prints each tape's gaps. The server is its own.
 ACTIONS = """
     import asyncio, concurrent.futures, json, logging.handlers, multiprocessing.pool, os, platform, pty
-    import socket, subprocess, threading, urllib.request
+    import signal, socket, subprocess, threading, urllib.request
     import grpc, uvloop, zmq
     import otel_replay
 
@@ -81,6 +81,7 @@ ACTIONS = """
         "spawn": lambda: wait(os.posix_spawnp("true", ["true"], os.environ)),
         "fork": lambda: wait(os.fork()),
         "pty": lambda: pty.openpty(),
+        "signal": lambda: os.kill(pool._pool[0].pid, signal.SIGCONT),
         "multiprocessing": lambda: multiprocessing.get_context("spawn").Process(target=int).start(),
         "older process pool": lambda: workers.submit(int).result(),
         "older multiprocessing pool": lambda: pool.map(abs, [1]),
@@ -113,7 +114,7 @@ def recorded(tmp_path_factory):
 
 
 def test_each_way_around_the_steps_is_one_gap_with_its_site_and_cure(recorded):
-    gap = re.compile(r"no step covers the call to .+ \(<string>:\d+ in \S+\)\. .*@otel_replay\.tool\.")
+    gap = re.compile(r"no step covers the .+ \(<string>:\d+ in \S+\)\. .*@otel_replay\.tool\.")
     wrong = {name: gaps for name, gaps in recorded[0].items() if len(gaps) != 1 or not gap.fullmatch(gaps[0])}
     assert wrong == {}
     assert "Mark over_zmq() with @otel_replay.tool." in recorded[0]["ZeroMQ"][0]
@@ -187,3 +188,65 @@ def test_a_framework_that_lacks_its_instrumentors_module_is_warned_of(tmp_path):
         program.record()
         program.replay(exact)
         assert ("no module agents.run_internal.tool_actions" in program.stderr) is not exact
+
+
+def test_a_refusal_takes_the_place_of_its_gap_in_the_report(tmp_path):
+    source = """
+        import os, otel_replay
+
+        with otel_replay.record() as run:
+            (act := lambda: os.openpty())()
+        try:
+            with otel_replay.replay(run.trace_id) as player:
+                act()
+        except otel_replay.ReplayError:
+            print(player.report.inexact)
+    """
+    said = Program(tmp_path, source).python("agent.py").stdout
+    assert said == "['Replay refused to open a pseudo-terminal   (agent.py:5 in <lambda>)']\n"
+
+
+@pytest.mark.parametrize(
+    ("act", "what"),
+    [
+        ("db.serialize()", "sqlite3's Connection.serialize()"),
+        ("child.stdout.fileno()", "the file descriptor of 'true'"),
+    ],
+)
+def test_a_corner_of_a_covered_library_is_a_gap(tmp_path, act, what):
+    source = f"""
+        import contextlib, sqlite3, subprocess
+
+        def main():
+            with contextlib.closing(sqlite3.connect("shop.db")) as db:
+                db.execute("create table if not exists t (a)")
+                with subprocess.Popen("true", stdout=subprocess.PIPE) as child:
+                    {act}
+    """
+    said = Program(tmp_path, source).python("driver.py").stderr
+    assert what in said and "(agent.py:8 in main). Mark main() with @otel_replay.tool." in said
+
+
+TOOL = """
+    import os, otel_replay
+    if os.environ.get("BREAK") == "before":
+        otel_replay.instrument()
+        import smolagents
+
+    def main():
+        if os.environ.get("BREAK") == "during":
+            import smolagents
+        print("went on")
+        otel_replay.tool(int)()
+"""
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_a_replay_stops_if_an_instrumentor_that_may_have_recorded_its_tools_is_off(tmp_path, when):
+    program = Program(tmp_path, TOOL)
+    program.project.write("smolagents.py", "")  # a release that has none of what the instrumentor needs
+    program.record()
+    done = program.try_replay(BREAK=when)
+    assert "without the instrumentor smolagents" in done.stderr and "went on" not in done.stdout
+    program.record(BREAK=when)
+    assert program.replay(exact=False, BREAK=when).startswith("went on")
