@@ -51,7 +51,7 @@ _MODULES = {
         ddtrace.internal bugsnag rollbar""",
     Role.LOOKUP: """platform distro ctypes.util openai._utils._sync anthropic._utils._sync groq._utils._sync
         bdb pdb ipdb pudb debugpy pydevd _pydevd_bundle _pydev_bundle IPython.core.history
-        ipykernel.iostream ipykernel.heartbeat ipykernel.parentpoller""",
+        ipykernel.iostream ipykernel.heartbeat ipykernel.parentpoller coverage.sqlitedb coverage.sqldata""",
 }
 _ROLES = {module: role for role, modules in _MODULES.items() for module in modules.split()}
 # These read the clock or draw for whoever calls them: a deadline, an expiry, a stamp in a file. That is
