@@ -58,7 +58,8 @@ def scenario():
     with otel_replay.record():
         return plain(), asyncio.run(awaited())
 
-check(scenario, "otel_replay._instrumentors.sql", carriers=["_announced"])
+generators = ["_announced", "_until_statement", "Statement.run"]
+check(scenario, "otel_replay._instrumentors.sql", carriers=generators)
 """
 
 
