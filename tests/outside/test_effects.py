@@ -80,15 +80,15 @@ WAYS = {
         "file = open('kept.txt', 'a')",
         "file.write('!'); file.close()",
         ABSORBED,
-        NOT_ALONE,
+        ALONE,
     ),
     "sqlite3": ("", f"c = sqlite3.connect('shop.db'); {INSERT}", ABSORBED, ALONE),
     "psycopg2": ("import psycopg2", f"c = psycopg2.connect(DATABASE); {INSERT}", REFUSED, ALONE),
-    "psycopg2's C module": (
+    "psycopg2's C module": (  # `replay()` lets it log in, and stops its commit
         "from psycopg2 import extensions",
         "c = extensions.connection(DATABASE); c.lobject(0, 'w'); c.commit()",
         KERNEL,
-        NOT_ALONE,
+        ALONE,
     ),
     "duckdb": (
         "import duckdb",
@@ -150,7 +150,7 @@ WAYS = {
         "threading.Thread(target=work, daemon=True).start()",
         "jobs.put(call); done.wait(60)",
         REFUSED,
-        NOT_ALONE,
+        ALONE,
     ),
     "a greenlet": ("import greenlet", "greenlet.greenlet(call).switch()", REFUSED, ALONE),
     "gevent": ("import gevent", "gevent.spawn(call).join()", REFUSED, ALONE),

@@ -108,7 +108,10 @@ class Judge:
     def _signal(self, thread: int) -> bool:
         """Have one of the process's own threads write its stack. Return False if it won't."""
         with suppress(OSError):
-            if procfs.field(thread, "Tgid") == str(self._process) and procfs.handles(thread, stacks.SIGNAL):
+            caught, blocked = (
+                procfs.has_signal(thread, mask, stacks.SIGNAL) for mask in ("SigCgt", "SigBlk")
+            )
+            if caught and not blocked and procfs.field(thread, "Tgid") == str(self._process):
                 self._read_dump(0)
                 seccomp.signal_thread(self._process, thread, stacks.SIGNAL)
                 return True
@@ -122,24 +125,31 @@ class Judge:
         return dump
 
     def _report(self, call: Held, attempt: Attempt, site: str) -> None:
-        allowed = attempt.effect in self._terms.allow
         if self._refused:
             return
-        # A library's own thread and a child have no stack of ours, but the main thread mostly waits for them.
-        if not site and call.thread != self._process and self._signal(self._process):
-            select.select([self._dumps], [], [], _PATIENCE)
-            main = stacks.caller(self._read_dump(_PAUSE), self._library).site
-            site = main and f"the main thread was at {main}"
         who = self._who(call.thread)
-        if allowed:
+        if attempt.effect in self._terms.allow:
             self._allowed.add(attempt.action)
             clause = f"--allow {attempt.effect} let {who} {attempt.action} for real"
             self._terms.on_allowed(self._process, f"{clause} ({site})" if site else clause)
             return
+        if not site and call.thread != self._process:
+            site = self._main_threads_site()
         self._refused, text = True, _refusal(attempt, who, site)
         self._terms.on_refusal(self._process, text)
         with suppress(OSError):
             self._connection.send(os.fsencode(text))
+
+    def _main_threads_site(self) -> str:
+        """Return where the main thread is. It mostly waits for a child, or for a library's own thread."""
+        self._read_dump(0)
+        with suppress(OSError):
+            if procfs.has_signal(self._process, "SigCgt", stacks.SIGNAL):
+                # While it starts a child it blocks all signals, and takes this one just afterwards.
+                seccomp.signal_thread(self._process, self._process, stacks.SIGNAL)
+                select.select([self._dumps], [], [], _PATIENCE)
+        site = stacks.caller(self._read_dump(_PAUSE), self._library).site
+        return site and f"the main thread was at {site}"
 
     def _who(self, thread: int) -> str:
         with suppress(OSError):

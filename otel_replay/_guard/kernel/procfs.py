@@ -71,10 +71,9 @@ def descends(thread: int, ancestor: int) -> bool:
     return process == ancestor
 
 
-def handles(thread: int, signal: int) -> bool:
-    """Tell whether the thread would run a handler for that signal now."""
-    caught, blocked = (int(field(thread, name), 16) for name in ("SigCgt", "SigBlk"))
-    return bool((caught & ~blocked) >> (signal - 1) & 1)
+def has_signal(thread: int, mask: str, signal: int) -> bool:
+    """Tell whether a signal is in one of the thread's sets: "SigCgt" has a handler, "SigBlk" is blocked."""
+    return bool(int(field(thread, mask), 16) >> (signal - 1) & 1)
 
 
 def is_datagram(thread: int, descriptor: int) -> bool:
