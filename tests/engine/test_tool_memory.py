@@ -24,11 +24,15 @@ from support.programs import Program
 ran = []  # a tool's globals are left alone, so this counts its real runs
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def unpatched():
-    ran.clear()
     yield
     otel_replay.uninstrument()
+
+
+@pytest.fixture(autouse=True)
+def nothing_has_run():
+    ran.clear()
 
 
 def replayed(agent, **options):

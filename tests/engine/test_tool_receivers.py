@@ -16,7 +16,7 @@ from otel_replay._data.difference import same_json
 from support.programs import Program
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def unpatched():
     yield
     otel_replay.uninstrument()
