@@ -65,6 +65,11 @@ def is_queued_work(task: str) -> bool:
     return task.rpartition("#")[0].endswith((f".{Label.ITEM}", f".{Label.MESSAGE}"))
 
 
+def is_users_task(task: str) -> bool:
+    """Whether the user's own code has started an asyncio task."""
+    return task.rpartition("#")[0].endswith("/")
+
+
 def start_of(job: str) -> str:
     """The sync point at which a job starts to run."""
     return f"{job}/start"

@@ -2,15 +2,33 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from otel_replay._boundary import Scope, enter, failsafe, leave, scope_in, starter
-from otel_replay._data.tasks import Label, end_of, start_of
+from otel_replay._boundary.callsite import origin
+from otel_replay._data.tasks import Label, end_of, is_users_task, start_of
 from otel_replay._instrumentors.concurrency.points import SyncPoint
 
 T = TypeVar("T")
+
+
+def is_a_task_of_its_own(scope: Scope) -> bool:
+    """Tell whether the caller is an `asyncio.to_thread` that the user's code made a task of.
+
+    No frame of that code is on the stack then, so only the task's name says whose the job is.
+    """
+    if scope.session.format == 1 or not is_users_task(scope.task):
+        return False
+    frame = sys._getframe(1)
+    while (found := origin(frame)).relays_starts and frame.f_back:
+        frame = frame.f_back
+        if found.name == "asyncio.threads:to_thread":
+            return not frame.f_code.co_flags & inspect.CO_COROUTINE  # nothing awaits it
+    return False
 
 
 class Job:

@@ -25,7 +25,8 @@ from otel_replay._boundary.scope import UNPLACED
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency.choices import names
 from otel_replay._instrumentors.concurrency.handles import Reaching, credit_caller, crediting_caller
-from otel_replay._instrumentors.concurrency.points import sync_point, take_position
+from otel_replay._instrumentors.concurrency.jobs import is_a_task_of_its_own
+from otel_replay._instrumentors.concurrency.points import sync_point, take_position, users_point
 from otel_replay._instrumentors.concurrency.timers import set_expired_timer, set_timer
 
 TIMEOUT_CALLBACK = "Timeout._on_timeout"  # in `asyncio`
@@ -147,6 +148,8 @@ def _run_in_executor(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     job = wrapped(*args, **kwargs)
     point = scope and sync_point(scope, Label.EXECUTOR)
+    if scope and not point and is_a_task_of_its_own(scope):
+        point = users_point(scope, Label.EXECUTOR)
     if not point:
         return job
     heard = loop.create_future()

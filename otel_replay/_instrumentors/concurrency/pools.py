@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 from otel_replay._boundary import Patcher, Scope, current, replaying, require
 from otel_replay._instrumentors.concurrency.choices import names
-from otel_replay._instrumentors.concurrency.jobs import Job
+from otel_replay._instrumentors.concurrency.jobs import Job, is_a_task_of_its_own
 from otel_replay._instrumentors.concurrency.points import SyncPoint
 from otel_replay.errors import Refused
 
@@ -28,7 +28,7 @@ def _submit(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     if _uses_interpreters(pool):
         _leaving_the_interpreter(scope)
         return wrapped(*args, **kwargs)
-    job = Job(scope, has_future=True)
+    job = Job(scope, has_future=True, package="" if is_a_task_of_its_own(scope) else None)
     submit = functools.partial(wrapped, job.run, *args, **kwargs)
     if job.start is None:
         return submit()
