@@ -415,6 +415,28 @@ def test_a_consumer_gets_what_a_tool_put_in_a_queue_while_it_ran():
     assert replayed(lambda: (asyncio.run(main()), threads())) == (["a", "b"], (["x"], "y"))
 
 
+@pytest.mark.parametrize("waits", [True, False], ids=["waiting", "busy"])
+def test_an_older_worker_is_not_given_a_tools_item_again(waits):
+    outbox, sent, busy = queue.Queue(), [], threading.Event()
+
+    def work():
+        busy.wait()
+        sent.extend(iter(outbox.get, None))
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    if waits:
+        busy.set()
+        while not outbox.not_empty._waiters:
+            worker.join(0.001)
+    mail = otel_replay.tool(name="mail")(lambda out: out.put("hello"))
+    said = reasons(lambda: mail(outbox))
+    busy.set()
+    outbox.put(None)
+    worker.join()
+    assert sent == ["hello"] and bool(said) != waits
+
+
 def test_a_fresh_process_sees_all_of_it_and_a_secret_makes_the_replay_inexact(tmp_path):
     agent = Program(
         tmp_path,

@@ -28,6 +28,7 @@ from otel_replay._boundary.memory.listening import (
     listeners,
 )
 from otel_replay._boundary.memory.snapshot import Path, Queue, Snapshot, is_callback_name, shown
+from otel_replay._boundary.memory.workers import is_awaited_outside, is_held_outside
 from otel_replay._boundary.scope import current, enter, leave, untracked
 from otel_replay._boundary.session import OpenStep, Scope
 from otel_replay._codec.echo import Echo
@@ -65,7 +66,7 @@ class _Listening:
                     self._callbacks.setdefault(id(code), []).append((path, holder))
             elif isinstance(holder, Generator):
                 self._generators.append(holder)
-            elif isinstance(holder, Queue):
+            elif isinstance(holder, Queue) and not is_awaited_outside(holder.value, caller.session):
                 self._queues[id(holder.value)] = path, holder.value
         self.has_work = bool(self._callbacks or self._generators or self._queues)
         self._running = False
@@ -264,6 +265,10 @@ class _Repeating:
         if isinstance(holder, Callback) and holder.function and said["do"] == "call":
             return holder.value, args, kwargs, True
         if isinstance(holder, Queue):
+            if is_awaited_outside(holder.value, self._caller.session):  # it was busy when this was recorded
+                return (lambda *_: None), args, {}, False
+            if is_held_outside(holder.value, self._caller.session):
+                raise Lost
             actions = {"put": holder.value.put_nowait, "get": holder.value.get_nowait}
             return actions[said["do"]], args, {}, False
         raise Lost

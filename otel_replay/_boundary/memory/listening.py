@@ -104,11 +104,11 @@ def listen_to_queue(queue: Any, listener: Listener) -> Callable[[], None]:
                 each.hear_queue(queue, "put", item)
 
     def get() -> Any:
-        item = cls._get(queue)
+        # First, since a worker that takes the item may join the tool's run by that.
         with failsafe("what a tool took from a queue"):
             for each in reversed(hearing.copy()):
                 each.hear_queue(queue, "get", None)
-        return item
+        return cls._get(queue)
 
     def stop() -> None:
         with _lock:
