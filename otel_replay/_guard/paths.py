@@ -32,7 +32,7 @@ class ProtectedPaths:
     With `allowed`, the replay's writes are real and the overlay stays empty.
     """
 
-    def __init__(self, allowed: bool = False) -> None:
+    def __init__(self, allowed: bool) -> None:
         self.overlay = _overlay_of_process() or Overlay()
         self._allowed = allowed
         for listener in on_begin:

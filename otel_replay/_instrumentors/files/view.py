@@ -1,6 +1,6 @@
 """One call of a replayed program, as it is made on the overlay in the place of the disk.
 
-`View.find` turns every path into a place, and `View.readable` gives the real path of all that is read.
+`View.find` turns every path into a place, and so is where another source of files would be asked.
 """
 
 from __future__ import annotations

@@ -29,6 +29,8 @@ def open_descriptor(
         view.will_change(place)
         return view.native(scratch.folder(), flags, mode)
     if flags & os.O_CREAT and (exclusive or not place.mode):
+        if os.fsdecode(path).endswith(os.sep):
+            raise error(errno.EISDIR)
         view.will_change(place)
         if view.real and not place.mode:
             return _open_for_real(view, place, flags, mode)
