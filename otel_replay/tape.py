@@ -50,6 +50,9 @@ class OutputKind(StrEnum):
 # program before its end; still open when the run ended; or with a result that the tape lacks.
 Ending = Literal["done", "error", "cancelled", "left", "open", "lacking"]
 
+# The entry of `Step.changed` for what a tool changed beyond its plain arguments. No parameter has this name.
+IN_MEMORY = "(in memory)"
+
 # A position is a place in the run's order: a count, times CALLBACKS, plus how many of the run's callbacks
 # an event loop had called by then, modulo CALLBACKS.
 CALLBACKS = 1 << 16
@@ -87,7 +90,8 @@ class Step:
         read_only: Whether it has no side effect, so that a loose replay or a fork may run it for real.
         context: What else tells two calls apart, as a JSON object: the `self` of a tool, the working
             folder of a command, the database of a query. It is empty if there is nothing, and in format 1.
-        changed: The arguments that a tool changed, stored as they were afterwards.
+        changed: The arguments that a tool changed, stored as they were afterwards, and what else it
+            changed in memory.
         task: The name of the task or thread that made the call. The run's first task is "".
         inner: The name of the task in which a tool's body ran.
         parent: The number of the tool whose body made the call, or 0.

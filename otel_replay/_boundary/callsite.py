@@ -12,6 +12,8 @@ from enum import Enum, auto
 from types import CodeType, FrameType
 from typing import Any
 
+from otel_replay._boundary.imports import is_running
+
 
 class Role(Enum):
     """What a module's code is to a run, which decides how much of what it does goes on the tape."""
@@ -79,7 +81,7 @@ def _imports_under_way() -> Collection[object]:
 
 imports_under_way = _imports_under_way()  # while it is empty, a read is spared a walk up the stack
 # Whether importlib still marks the spec of a module that is being imported, as it must have this one's.
-_MARKS_IMPORTS = getattr(__spec__, "_initializing", False) is True
+_MARKS_IMPORTS = is_running(__spec__)
 
 
 @dataclass(slots=True, frozen=True)
@@ -215,7 +217,7 @@ def _being_imported(frame: FrameType) -> bool:
     """Tell whether `frame`, which runs the top level of a module, does so for an import."""
     spec = frame.f_globals.get("__spec__")
     if _MARKS_IMPORTS:
-        return getattr(spec, "_initializing", False) is True
+        return is_running(spec)
     return spec is not None and frame.f_globals.get("__name__") != "__main__"
 
 

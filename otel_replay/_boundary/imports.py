@@ -16,14 +16,15 @@ def when_imported(name: str, hook: Callable[[ModuleType], None]) -> None:
     If it is being imported, by this thread or by another, the importing thread calls it at the end.
     """
     spec = getattr(sys.modules.get(name), "__spec__", None)
-    if _is_running(spec):
+    if is_running(spec):
         # If the import fails, this waits for the next attempt.
         _when_finished(spec, lambda: wrapt.register_post_import_hook(hook, name))
     else:
         wrapt.register_post_import_hook(hook, name)
 
 
-def _is_running(spec: Any) -> bool:
+def is_running(spec: Any) -> bool:
+    """Tell whether importlib has marked `spec` as that of a module which is being imported."""
     return getattr(spec, "_initializing", False) is True
 
 
@@ -49,5 +50,5 @@ def _when_finished(spec: Any, action: Callable[[], None]) -> None:
             finish()
 
     spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": watch, "__slots__": ()})
-    if not _is_running(spec):
+    if not is_running(spec):
         finish()

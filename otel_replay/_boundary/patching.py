@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 import logging
 import sys
@@ -28,6 +29,7 @@ _ABSENT = object()
 _log = logging.getLogger("otel_replay")
 _for_replay: dict[Callable[[], object], None] = {}
 _replayed = False
+_kept_alive: list[object] = []
 
 
 class Patcher:
@@ -153,6 +155,27 @@ class Patcher:
         """Set an attribute. A function that is put in place this way handles its own faults."""
         self._set(target, name, value)
         self.patched.append(f"{_full_name(target)}.{name}")
+
+    def set_native(self, cls: type, name: str, method: Any) -> None:
+        """Replace a method of a native class that refuses `setattr`, in the way that an extension would.
+
+        It has to be called by name: the special methods in a class's slots stay as they are.
+        """
+        import ctypes
+
+        (members,) = gc.get_referents(vars(cls))
+        original = members[name]
+        # The interpreter's caches don't own what they point to, and another thread may be using one.
+        _kept_alive.extend((original, method))
+
+        def exchange(old: Any, new: Any) -> None:
+            if members[name] is old:
+                members[name] = new
+                ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(cls)
+
+        exchange(original, method)
+        self.on_undo(lambda: exchange(method, original))
+        self.patched.append(f"{_full_name(cls)}.{name}")
 
     def _set(self, target: Any, name: str, value: Any) -> None:
         previous = vars(target).get(name, _ABSENT)

@@ -20,6 +20,7 @@ from otel_replay._cli.aftermath import Aftermath
 from otel_replay._cli.launch import say
 from otel_replay._cli.stops import Stops
 from otel_replay._cli.verdicts import Verdict
+from otel_replay._data.programs import started_by_entry
 from otel_replay._exit import hooks
 from otel_replay._exit import status as exit_status
 from otel_replay._guard import scratch
@@ -184,7 +185,11 @@ class ReplayedProcess:
     def _explained(self, error: OtelReplayError) -> str:
         report, tape = self._report(), self.player.tape
         lines = [] if error is self._debugged else [str(error)]
-        if isinstance(error, Diverged) and tape.kind is RunKind.BLOCK and not (report.served or _by_entry()):
+        if (
+            isinstance(error, Diverged)
+            and tape.kind is RunKind.BLOCK
+            and not (report.served or started_by_entry())
+        ):
             lines.append("If the program makes other calls before this run, start at the run with --entry.")
         if report.saved_as:
             said = getattr(error, "divergence", None)
@@ -223,10 +228,6 @@ def _is_abort(error: BaseException | None) -> bool:
 def _run_is_over() -> bool:
     scope = process_scope()
     return scope is not None and isinstance(scope.session, Replay) and scope.session.status.run_ended
-
-
-def _by_entry() -> bool:
-    return "otel_replay._cli.entry" in sys.orig_argv
 
 
 def _exit(status: int) -> NoReturn:

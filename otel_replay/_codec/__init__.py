@@ -6,6 +6,17 @@ from otel_replay._codec.display import readable
 from otel_replay._codec.keys import has_omissions, key
 from otel_replay._codec.mutation import is_whole, restore
 from otel_replay._codec.reader import loads
+from otel_replay._codec.tags import SCALARS
 from otel_replay._codec.writer import dumps
 
-__all__ = ["dumps", "has_omissions", "is_whole", "key", "loads", "readable", "register_codec", "restore"]
+__all__ = [
+    "SCALARS",
+    "dumps",
+    "has_omissions",
+    "is_whole",
+    "key",
+    "loads",
+    "readable",
+    "register_codec",
+    "restore",
+]

@@ -72,3 +72,7 @@ class Missing:
         raise Unstorable(self._problem)
 
     __iter__ = __getitem__ = __len__ = __call__
+
+
+# Values of these types have no parts, and nothing can change them.
+SCALARS = frozenset((str, int, float, bool, bytes, type(None)))

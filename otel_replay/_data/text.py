@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 # Controls, which drive a terminal; characters that reorder or break a line; and lone surrogates.
 _ACTIVE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
@@ -27,3 +28,11 @@ def counted(count: int, noun: str) -> str:
 
 def _escape(found: re.Match[str]) -> str:
     return found[0].encode("unicode_escape").decode()
+
+
+def memory_path(path: Any) -> str:
+    """Return a path through attributes and keys as a person would write it, without odd keys."""
+    root, *rest = path or ["memory"]
+    return str(root) + "".join(
+        f".{key}" if type(key) is str and key.isidentifier() else "[...]" for key in rest
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import inspect
 import logging
 import sys
@@ -70,7 +69,7 @@ def watch(module: ModuleType, key: str, tell: Callable[[Any, Any], None], patch:
         raise AttributeError(patterns)
     for name in names:
         if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
-            _set_on_native_class(owner, name, _watched(getattr(owner, name), tell, patch), patch)
+            patch.set_native(owner, name, _watched(getattr(owner, name), tell, patch))
         elif module.__name__ in _READ_CALLERS_VARIABLES:
             patch.set(owner, name, _watched(getattr(owner, name), tell, patch, as_caller=True))
         else:
@@ -121,20 +120,3 @@ def _watched(function: Any, tell: Callable[[Any, Any], None], patch: Patcher, as
         return run(code, caller.f_globals, {**caller.f_locals, **call})
 
     return watched
-
-
-def _set_on_native_class(owner: type, name: str, method: Any, patch: Patcher) -> None:
-    """Replace a method of a class that refuses `setattr`, and tell Python of it as an extension would."""
-    import ctypes
-
-    members = gc.get_referents(vars(owner))[0]
-    original = members[name]
-
-    def exchange(old: Any, new: Any) -> None:
-        if members[name] is old:
-            members[name] = new
-            ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(owner)
-
-    exchange(original, method)
-    patch.on_undo(lambda: exchange(method, original))
-    patch.patched.append(f"{owner.__module__}.{owner.__qualname__}.{name}")

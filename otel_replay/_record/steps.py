@@ -8,16 +8,15 @@ from typing import Any, TypeVar
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import VALUE, Call, Form, Scope, enter, failsafe, fault, leave, outcomes, untracked
-from otel_replay._boundary.memory.reach import IN_MEMORY, ReachingCall
+from otel_replay._boundary.memory.reach import ReachingCall
 from otel_replay._record.journal import Journal
 from otel_replay.errors import Abort
-from otel_replay.tape import Ending, Step
+from otel_replay.tape import IN_MEMORY, Ending, Step
 
 T = TypeVar("T")
 
 MOST_BYTES = 96 << 20
 MOST_PARTS = 500_000
-_IMMUTABLE = (str, int, float, bool, bytes, type(None))
 
 
 class RecordedStep:
@@ -172,7 +171,7 @@ def _is_cancellation(error: BaseException) -> bool:
 def _changeable(arguments: dict[str, Any]) -> dict[str, bytes]:
     """Return the keys, before the call, of the arguments that it could change."""
     return {
-        name: codec.key(value, True) for name, value in arguments.items() if type(value) not in _IMMUTABLE
+        name: codec.key(value, True) for name, value in arguments.items() if type(value) not in codec.SCALARS
     }
 
 

@@ -9,7 +9,7 @@ from typing import NoReturn, TypeVar
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import VALUE, Call, Form, Scope, callsite, enter, leave, untracked
-from otel_replay._boundary.memory.reach import IN_MEMORY, ReachingCall
+from otel_replay._boundary.memory.reach import ReachingCall
 from otel_replay._boundary.memory.receivers import other_settings
 from otel_replay._data.modes import Effect
 from otel_replay._guard import scratch
@@ -20,7 +20,7 @@ from otel_replay._replay.status import Status
 from otel_replay._report.divergence import Reason
 from otel_replay._schedule.pacing import Pacer
 from otel_replay.errors import Abort, DamagedTape, OtelReplayError, Refused, Unstorable
-from otel_replay.tape import Step
+from otel_replay.tape import IN_MEMORY, Step
 
 _MOST_GAPS = 8  # that an error lists
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from otel_replay._data import http
 from otel_replay._data.aws_events import frames
+from otel_replay._viewer import memory
 from otel_replay._viewer.blocks import Block, blocks, finished
 from otel_replay._viewer.values import as_json, as_text, from_json, plain
 from otel_replay.tape import Step
@@ -42,15 +43,14 @@ def answer(step: Step) -> Answer:
         found.blocks.append(Block("", "error", str(step.error)))
     elif step.error and step.error.message:
         found.blocks.append(Block("", "value", step.error.message))  # what a generator returned
-    if step.changed:
-        found.blocks.append(Block("", "changed", as_text(plain(step.changed))))
+    found.blocks += memory.blocks(step)
     if step.ending in _ENDINGS and not (found.whole and step.ending == "left"):
         found.blocks.append(Block("", "stop", _ENDINGS[step.ending]))
     return found
 
 
 def _result(step: Step) -> Answer:
-    values = [plain(part) for part in step.parts]
+    values = [plain(part) for part in step.parts if not memory.is_echo(part)]
     found = Answer(data=values[0] if len(values) == 1 else values or None, streamed=len(values) > 1)
     if step.kind == "model":
         found.blocks = _said(values, found.streamed)

@@ -41,8 +41,12 @@ class TranscriptEntry:
     @property
     def context(self) -> list[Block]:
         """What else tells the call from others, such as its working folder or its database."""
-        fields = contexts.loads(self.step.context)
-        return [Block("", "context", as_text(field.value), name) for name, field in fields.items()]
+        fields = contexts.loads(self.step.context)  # a dict there holds only checksums
+        return [
+            Block("", "context", as_text(field.value), name)
+            for name, field in fields.items()
+            if not isinstance(field.value, dict)
+        ]
 
     @property
     def failed(self) -> bool:

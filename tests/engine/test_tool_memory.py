@@ -467,3 +467,26 @@ def test_a_fresh_process_sees_all_of_it_and_a_secret_makes_the_replay_inexact(tm
     assert agent.record() == agent.replay() == "a True\n(['a'], b'a', None)"
     agent.record(LOG_IN=1)
     assert "hunter" not in agent.replay(exact=False)
+
+
+def test_a_file_that_a_tool_writes_to_keeps_its_lock(tmp_path):
+    source = """
+    import fcntl, os, otel_replay
+
+    @otel_replay.tool
+    def note(file):
+        file.write("hello")
+
+    def main():
+        with open("notes.txt", "w") as file:
+            fcntl.lockf(file, fcntl.LOCK_EX)
+            note(file)
+            if (child := os.fork()) == 0:
+                try:
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except OSError:
+                    os._exit(1)
+                os._exit(0)
+            return "held" if os.waitpid(child, 0)[1] else "lost"
+    """
+    assert Program(tmp_path, source).record() == "'held'"

@@ -152,7 +152,7 @@ def test_no_secret_is_shown_or_on_the_page(scene):
     "settings", [{"SHOP_TOKEN": "another-token-42"}, {"SHOP_TOKEN": "short"}, {"key": False}], ids=str
 )
 def test_a_redacted_run_replays_with_another_key_or_none(scene, settings):
-    done, requests = scene.cli("replay", scene.trace_id, **settings)
+    done, requests = scene.cli("replay", scene.trace_id, "--allow", "files", **settings)  # for seen.json
     assert (done.returncode, requests) == (1, []), done.stderr
     assert "RuntimeError" in done.stderr
     assert "__REDACTED_PASSWORD__" in done.stderr  # The report says which values were redacted.

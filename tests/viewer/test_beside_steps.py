@@ -5,6 +5,7 @@ import json
 import pytest
 from viewer.test_page import browser, view  # noqa: F401
 
+import otel_replay
 from otel_replay import _wire as wire
 from otel_replay._data.spans import Span
 from otel_replay.tape import Output, OutputKind
@@ -55,3 +56,24 @@ def test_the_page_has_them(view):  # noqa: F811
     page.locator("#row-1").click()
     assert page.locator("#details .gap .text").text_content() == GAP
     assert "report.txt" in page.locator("#details .file").text_content()
+
+
+def test_what_a_tool_did_in_memory_is_shown_apart_from_its_result(cli):
+    class Notebook:
+        def __init__(self):
+            self.notes = []
+
+        @otel_replay.tool
+        def note(self, on_hit):
+            self.notes.append("hello")
+            on_hit("x")
+            return 7
+
+    hits = []
+    with otel_replay.record() as run:
+        Notebook().note(lambda word: hits.append(word))
+    otel_replay.uninstrument()
+
+    shown = " ".join(cli("show", run.trace_id).stdout.split())
+    assert "returned 7 " in shown and 'called on_hit(word="x")' in shown and 'self.notes: ["hello"]' in shown
+    assert "traits" not in shown

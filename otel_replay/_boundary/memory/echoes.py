@@ -27,11 +27,12 @@ from otel_replay._boundary.memory.listening import (
     listen_to_queue,
     listeners,
 )
-from otel_replay._boundary.memory.snapshot import Path, Queue, Snapshot, is_callback_name, shown
+from otel_replay._boundary.memory.snapshot import Path, Queue, Snapshot, is_callback_name
 from otel_replay._boundary.memory.workers import is_awaited_outside, is_held_outside
 from otel_replay._boundary.scope import current, enter, leave, untracked
 from otel_replay._boundary.session import OpenStep, Scope
 from otel_replay._codec.echo import Echo
+from otel_replay._data.text import memory_path
 
 T = TypeVar("T")
 
@@ -178,7 +179,7 @@ class _Listening:
         with untracked():
             codec.dumps(echo, omitted)
         if missed := bool(omitted) or self._count == _MOST_ECHOES:
-            echo = Echo({"lost": shown(path)})
+            echo = Echo({"lost": memory_path(path)})
         self._step.pull(lambda: echo)
         return not missed
 
@@ -243,7 +244,7 @@ class _Repeating:
                 target, args, kwargs, is_call = self._read(echo.content)
         except Exception:
             said = echo.content if type(echo.content) is dict else {}
-            self._miss(str(said.get("lost") or shown(said.get("at"))))
+            self._miss(str(said.get("lost") or memory_path(said.get("at"))))
             return None
         # A queue's sync points get names of their own, so that those of the caller stay as recorded.
         token = enter(self._caller if is_call else self._caller.child("tool.queue"))
@@ -251,7 +252,7 @@ class _Repeating:
             return target(*args, **kwargs)
         except Exception:  # the recorded tool saw what a callback raises
             if not is_call:
-                self._miss(shown(echo.content["at"]))
+                self._miss(memory_path(echo.content["at"]))
             return None
         finally:
             leave(token)

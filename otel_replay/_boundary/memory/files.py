@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import stat
+import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +23,8 @@ _LAYERS: dict[type, str] = {
 }
 COMPRESSING = ("bz2", "gzip", "lzma")  # the modules whose files have a position that can be read
 TYPES = frozenset((*_LAYERS, io.FileIO, io.BytesIO, io.StringIO))
+
+_readers: weakref.WeakKeyDictionary[io.FileIO, int] = weakref.WeakKeyDictionary()
 
 
 def open_file(file: Any) -> Holder | None:
@@ -90,11 +93,24 @@ class File(Holder):
             number = self.bottom.fileno()
             return os.pread(number, max(os.fstat(number).st_size - start, 0), start)
         try:
-            with io.FileIO(self._path()) as again:
+            with self._reader() as again:
                 again.seek(start)
                 return again.readall()
         except OSError:
             raise Lost from None
+
+    def _reader(self) -> io.FileIO:
+        """Open the file again, for reading.
+
+        Closing any descriptor of a file gives up the process's `lockf` locks on it. So while the program
+        has the file open, ours lasts as long as its object does.
+        """
+        if self.bottom.closed:
+            return io.FileIO(self._path())
+        if self.bottom not in _readers:
+            _readers[self.bottom] = os.open(self._path(), os.O_RDONLY)
+            weakref.finalize(self.bottom, os.close, _readers[self.bottom])
+        return io.FileIO(_readers[self.bottom], closefd=False)
 
     def change(self) -> Change | None:
         try:

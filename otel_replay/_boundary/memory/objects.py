@@ -12,10 +12,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from otel_replay._boundary.memory.bytecode import copies, functions_in, uses
+from otel_replay._codec import SCALARS
 from otel_replay._codec.classes import Layout, fields_of, is_record, is_users, layout_of, slots_of
 from otel_replay._codec.standard import OBJECT
-
-SCALARS = frozenset((str, int, float, bool, bytes, type(None)))
 
 # What a tool does to one of these, such as logging in or counting requests, belongs to the outside.
 _CLIENT = re.compile(r"(Client|Connection|Cursor|Engine|Executor|Logger|Pool|Thread|Tracer|Transport)$")

@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_replay import _codec as codec
 from otel_replay._boundary.memory.holders import Change, Holder, Lost
-from otel_replay._boundary.memory.objects import SCALARS
+from otel_replay._codec import SCALARS
 
 
 class Whole(Holder):

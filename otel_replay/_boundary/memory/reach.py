@@ -14,15 +14,13 @@ from otel_replay._boundary.faults import failsafe, fault
 from otel_replay._boundary.memory import receivers
 from otel_replay._boundary.memory.bytecode import attributes_used, functions_in, outer
 from otel_replay._boundary.memory.echoes import echoing
-from otel_replay._boundary.memory.objects import SCALARS, shape_of
+from otel_replay._boundary.memory.objects import shape_of
 from otel_replay._boundary.memory.snapshot import Root, Snapshot
 from otel_replay._boundary.scope import untracked
 from otel_replay._boundary.session import OpenStep, Scope
+from otel_replay._codec import SCALARS
 from otel_replay._codec.classes import is_users
 from otel_replay._data import contexts
-
-# The entry of `Step.changed` that holds a snapshot's changes. No parameter can have this name.
-IN_MEMORY = "(in memory)"
 
 # A tool's closure may say whom it serves. What the tool does to it is left alone, as its globals are.
 _Variables = tuple[tuple[str, Any], ...]

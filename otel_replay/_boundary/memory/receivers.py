@@ -29,7 +29,8 @@ from typing import Any
 from uuid import UUID
 
 from otel_replay._boundary.memory.holders import checksum
-from otel_replay._boundary.memory.objects import SCALARS, attributes, shape_of
+from otel_replay._boundary.memory.objects import attributes, shape_of
+from otel_replay._codec import SCALARS
 from otel_replay._codec.classes import is_users
 from otel_replay._data import contexts
 from otel_replay._redaction import has_placeholder, is_secret_variable

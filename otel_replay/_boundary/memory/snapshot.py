@@ -18,8 +18,10 @@ from typing import Any, NamedTuple
 from otel_replay import _codec as codec
 from otel_replay._boundary.memory import callbacks, files, holders, iterators, probes
 from otel_replay._boundary.memory.holders import ABSENT, Change, Holder, Lost
-from otel_replay._boundary.memory.objects import SCALARS, shape_of
+from otel_replay._boundary.memory.objects import shape_of
+from otel_replay._codec import SCALARS
 from otel_replay._codec.classes import is_users, layout_of
+from otel_replay._data.text import memory_path
 
 MOST_HOLDERS = 1000  # the nearest ones are followed
 _MOST_COPIED = 200_000  # items, in all of them
@@ -161,7 +163,7 @@ class Snapshot:
                     found.append(self._stored(path, change, type(holder) is files.File))
             except Lost:
                 if not any(path[: len(each)] == each for each in repeated):
-                    found.append({"lost": shown(path)})
+                    found.append({"lost": memory_path(path)})
         return found
 
     def _check_wrapper(self, path: Path) -> None:
@@ -231,7 +233,7 @@ class Snapshot:
                 elif holder := self.find(stored["at"]):
                     self._apply(holder, stored, may_write)
             except Exception:
-                lost.append(shown(stored.get("at", ())) if type(stored) is dict else "memory")
+                lost.append(memory_path(stored.get("at", ())) if type(stored) is dict else "memory")
         return lost
 
     def _apply(self, holder: Holder, stored: Change, may_write: Callable[[int], bool]) -> None:
@@ -246,11 +248,3 @@ class Snapshot:
                 raise Lost
         else:
             holder.apply(change)
-
-
-def shown(path: Any) -> str:
-    """Return a path as a person would write it. A key that is no plain word is left out."""
-    root, *rest = path or ["memory"]
-    return str(root) + "".join(
-        f".{key}" if type(key) is str and key.isidentifier() else "[...]" for key in rest
-    )

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import _thread
 import functools
-import gc
 import queue
 import sys
 from collections.abc import Callable
@@ -26,9 +25,6 @@ from otel_replay._instrumentors.concurrency.thread_waits import (
 
 _LOCK_CURE = "A threading.Semaphore's is."
 _QUEUE_CURE = "A queue.Queue's is."
-
-# The interpreter's caches don't own what they point to, and another thread may be using one as it goes stale.
-_kept_alive: list[object] = []
 
 
 def _watched(original: Any, name: str, cure: str, flag: str, wait: Callable[..., Any]) -> Any:
@@ -70,15 +66,6 @@ def _get(simple: Any, seconds: float) -> Any:
 
 def install(patch: Patcher) -> None:
     """Watch those methods, for a replay."""
-    import ctypes
-
-    modified = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))
-
-    def put(cls: type, name: str, method: Any) -> None:
-        (namespace,) = gc.get_referents(vars(cls))
-        namespace[name] = method
-        modified(cls)  # the interpreter caches what it has looked up
-
     for cls, name, shown, cure, flag, wait in (
         (_thread.LockType, "acquire", "Lock.acquire", _LOCK_CURE, "blocking", _acquire),
         (_thread.RLock, "acquire", "RLock.acquire", _LOCK_CURE, "blocking", _acquire),
@@ -87,8 +74,4 @@ def install(patch: Patcher) -> None:
     ):
         if cls.__module__ not in ("_thread", "_queue"):  # gevent has put its own in that place
             continue
-        original = vars(cls)[name]
-        method = _watched(original, shown, cure, flag, wait)
-        _kept_alive.append(method)
-        put(cls, name, method)
-        patch.on_undo(functools.partial(put, cls, name, original))
+        patch.set_native(cls, name, _watched(vars(cls)[name], shown, cure, flag, wait))

@@ -9,6 +9,7 @@ from typing import Any
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import OpenStep, Scope, begin, enter, fault, leave
+from otel_replay._codec import SCALARS
 from otel_replay._instrumentors.sql import statements
 
 _BATCH = 1024
@@ -106,7 +107,7 @@ class LazyParameters:
             row = self._convert(row)
         self._batch.append(statements.named(self._sql, row))
         kind = type(row)
-        can_wait = kind in (tuple, list, dict) and statements.IMMUTABLE.issuperset(
+        can_wait = kind in (tuple, list, dict) and SCALARS.issuperset(
             map(type, row.values() if kind is dict else row)
         )
         if not can_wait or len(self._batch) >= _BATCH:
@@ -132,7 +133,7 @@ def _copy_of_row(row: Any) -> Any:
 
 
 def _copy_of_value(value: Any) -> Any:
-    if type(value) in statements.IMMUTABLE:
+    if type(value) in SCALARS:
         return value
     try:
         return bytes(value) if isinstance(value, memoryview) else copy.deepcopy(value)

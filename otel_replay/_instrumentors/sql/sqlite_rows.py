@@ -19,8 +19,9 @@ from typing import Any, NoReturn
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import Call, OpenStep, Scope, begin
+from otel_replay._codec import SCALARS
 from otel_replay._instrumentors.common.uncaptured import refuse
-from otel_replay._instrumentors.sql.statements import IMMUTABLE, labelled, raising, unlabelled
+from otel_replay._instrumentors.sql.statements import labelled, raising, unlabelled
 from otel_replay._redaction import has_placeholder
 
 Part = dict[str, Any]
@@ -70,7 +71,7 @@ class LiveRows:
 
     def add_row(self, cursor: sqlite3.Cursor, row: tuple[Any, ...]) -> None:
         """Keep a row that was read singly."""
-        if self._room and IMMUTABLE.issuperset(map(type, row)):
+        if self._room and SCALARS.issuperset(map(type, row)):
             self._room -= 1
             if self._distinct:
                 self._gathered.append(dict(zip(self._names, row)))  # noqa: B905 - this runs for every row
@@ -80,7 +81,7 @@ class LiveRows:
             self._singles += 1
             part = {"more": True, "rows": labelled(self._names, [row]), "rowcount": driver_rowcount(cursor)}
             arguments = self._call.arguments
-            if arguments and self._singles >= _SINGLE_PARTS and IMMUTABLE.issuperset(map(type, row)):
+            if arguments and self._singles >= _SINGLE_PARTS and SCALARS.issuperset(map(type, row)):
                 part["rest"] = True
                 self._rest, self._gathered = arguments["rest"], []
                 self._rest["rows"] = self._gathered

@@ -11,9 +11,6 @@ from typing import Any, NoReturn
 from otel_replay import _codec as codec
 from otel_replay._boundary import Call
 
-# Values of these types can be held and written later, since nothing can change them meanwhile.
-IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
-
 _VERB = re.compile(r"(?:\s|\(|--.*|/\*(?s:.*?)\*/)*+([A-Za-z]+)")
 _INSERT = re.compile(r"(?is)\bINTO\s+[^\s(]+\s*\(([^()]*)\)\s*VALUES\s*(?=\()")
 _TOKEN = re.compile(r"""'[^']*'|(?:(\w++)["`\]]?\s*+(?:==?|<>|!=)\s*+)?(\?|%[sbt]|\$\d+)|\w+|[(),]""")
