@@ -215,7 +215,7 @@ class Tape:
         outputs: What the program put out beside its steps and its result. Format 1 has none.
         outcome: How the run ended, or None if the tape was never closed.
         command: The command line of the recorded process.
-        directory: The working folder of that process.
+        directory: The working folder of that process as the run started.
         entry: The decorated function that made the run, as "module:function", or "".
         python: The version of Python that recorded it.
         hash_seed: The value of PYTHONHASHSEED, if it was set.

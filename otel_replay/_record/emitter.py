@@ -205,8 +205,6 @@ def _describe_process(header: Tape, redactor: Redactor) -> None:
     """Put on the header what a replay needs to know of this process."""
     header.name = redactor.text(header.name)
     header.command = redactor.argv(header.command or [sys.executable, *sys.orig_argv[1:]])
-    with contextlib.suppress(OSError):
-        header.directory = os.getcwd()
     header.python = "{}.{}.{}".format(*sys.version_info)
     header.hash_seed = os.environ.get("PYTHONHASHSEED", "")
     header.time_zone, header.utc_offset = zones.local_zone(), zones.utc_offset(header.start_ns)

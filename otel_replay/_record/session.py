@@ -35,6 +35,7 @@ class Recording(Journal):
     ) -> None:
         self.kind = kind
         super().__init__(Emitter(name, kind, now_ns(), delivery, settings, dormant=implicit))
+        self.emitter.header.directory = self.folder
         self.name = name
         self.delivery = delivery
         self.trace_id = delivery.trace_id

@@ -66,6 +66,7 @@ _CALLED = re.compile(rb"[A-Za-z_][\w.]*")
 _CODE_NAME = re.compile(
     rb"[\w.]{0,200}?(?:[a-z\d](?:Key|Token|Secret|Auth|Credential)|[a-z\d]\.[A-Z][a-z]{3})[A-Za-z_]*"
 )
+_MIXED = re.compile(rb"(?=.*\d)(?=.*[A-Z])(?=.*[a-z])\S{8,200}")
 _QUERY_ONLY = re.compile(r"(?i)(?:.*-)?(sig|signature)|key|code")
 
 
@@ -155,9 +156,8 @@ def _next_in_list(data: bytes, start: int, quote: bytes, name: str, named: Crede
         return _judged(data, start, end, kind) if kind else ()
     value = data[start:end]
     pair = data[end + len(quote) : end + len(quote) + 1] in (b"]", b")")
-    if pair and (
-        named.kind == "cookie" or _SCHEME.match(value) or (is_random(value) and not value.isalpha())
-    ):
+    is_no_name = (is_random(value) and not value.isalpha()) or (named.sure and _MIXED.fullmatch(value))
+    if pair and (named.kind == "cookie" or _SCHEME.match(value) or is_no_name):
         return _judged(data, start, end, named)
     return ()
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 
-from otel_replay._redaction.names import is_random, is_stand_in
+from otel_replay._redaction.names import is_distinctive, is_random, is_stand_in
 from otel_replay._redaction.syntax import Found, starts_word
 
 Finder = Callable[[bytes, int], Iterable[Found]]
@@ -45,6 +45,11 @@ _URL_PASSWORD = (
 )
 _WEBHOOK = rb"(?:hooks\.slack\.com/services/\w+/\w+/|discord\.com/api/webhooks/\d+/)([\w-]{20,100})"
 _SCHEME = rb"(?i:bearer) ((?:[\w.~+/|-]|\\+/){8,16000}(?<!\.)=*)"
+# Clients quote a header's value that they refuse, which is mostly a key with a newline left on it.
+_REFUSED_HEADER = rb"""header value:? b?\\*+["'](?:\s|\\+[nrt])*+(?:[A-Za-z]+ )?([^\s"'\\]{1,8000}+)"""
+_USER_OPTION = (
+    rb"""-(?:u|-user)(?:\\*+["'], ?| |=)(?:\\*+["'])?[^\s:/"'\\]{1,200}+:(?!/)([^\s"'\\]{1,2000}+)"""
+)
 
 # Few programs ever meet most of these, so each is compiled when it is first needed.
 _compiled = cache(re.compile)
@@ -99,6 +104,14 @@ def _bearer(data: bytes, at: int) -> Iterable[Found]:
     return ()
 
 
+def _after(kind: str, pattern: bytes, data: bytes, at: int) -> Iterable[Found]:
+    """Return the value that follows some fixed words, if it is no ordinary word or number."""
+    match = _compiled(pattern).match(data, at)
+    if match and starts_word(data, at) and is_distinctive(match[1]) and not is_stand_in(match[1]):
+        return [(*match.span(1), kind)]
+    return ()
+
+
 FINDERS: dict[bytes, Finder] = {
     b"-----BEGIN ": _private_key,
     b"://": _url_password,
@@ -106,6 +119,8 @@ FINDERS: dict[bytes, Finder] = {
     b"hooks.slack.com/": _webhook,
     b"discord.com/api/": _webhook,
     b"bearer ": _bearer,
+    b"header value": partial(_after, "header", _REFUSED_HEADER),
+    **dict.fromkeys((b"-u ", b"--user "), partial(_after, "password", _USER_OPTION)),
     **{
         prefix.encode(): partial(_token, kind, rf"{re.escape(prefix)}({rest})(?![\w-])".encode())
         for kind, prefixes, rest in _TOKENS

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from otel_replay._data.difference import differences, parse
+import re
+
+from otel_replay._data.difference import Difference, differences, parse
 from otel_replay._data.text import line
 from otel_replay._redaction import has_placeholder
 from otel_replay._replay.session import Replay
 from otel_replay._report import divergence, outputs
 from otel_replay._report.divergence import Divergence
+from otel_replay._web.exchange import Headers
 from otel_replay._web.recorded import Answer, Request
 from otel_replay.errors import Diverged
 
+_VARYING_HEADER = re.compile(
+    r"date|time|timing|expires|modified|etag|cookie|server|trace|span|b3|-id$|security-policy"
+)
 
-def compare(replay: Replay, request: Request, recorded: Answer, status: int, body: bytes) -> None:
+
+def compare(replay: Replay, request: Request, recorded: Answer, now: Answer) -> None:
     """Fail a strict replay if its response is not the recorded one. Any other reports the difference."""
     replay.report.compared.append("response")
     if has_placeholder(request.body) or has_placeholder(request.query.encode("latin-1")):
         replay.mark_inexact("the request holds a placeholder in place of a secret")
-    if status != recorded.status:
-        found = _other_status(replay, request, recorded.status, status)
+    body = now.body or b""
+    if now.status == recorded.status and replay.tape.format > 1:
+        _compare_headers(replay, recorded.headers, now.headers)
+    if now.status != recorded.status:
+        found = _other_status(replay, request, recorded.status, now.status)
     elif recorded.body is None:
         replay.mark_inexact("the response's body was not kept, so only its status was compared")
         return
@@ -31,6 +41,21 @@ def compare(replay: Replay, request: Request, recorded: Answer, status: int, bod
         replay.fail(Diverged(str(found), found))
     else:
         replay.report.divergences.append(found)
+
+
+def _compare_headers(replay: Replay, recorded: Headers, now: Headers) -> None:
+    """Name the first header that both responses have with other values, such as a redirect's `Location`.
+
+    One that only one of them has is mostly a middleware's that is set up differently here.
+    """
+    old, new = ({name.lower(): value for name, value in headers} for headers in (recorded, now))
+    for name in old:
+        if new.get(name, old[name]) != old[name] and not _VARYING_HEADER.search(name):
+            was, became = Difference((), old[name], new[name]).windows()
+            replay.mark_inexact(
+                f'the response\'s header {line(name, 60)} differs: was "{was}", now "{became}"'
+            )
+            return
 
 
 def _other_status(replay: Replay, request: Request, recorded: int, now: int) -> Divergence:

@@ -114,11 +114,15 @@ class Exchange:
             notes[Note.REQUEST.value] = orjson.dumps(head | {"whole": self.received.whole})
         if closing:
             notes[Note.RESPONSE_BODY.value] = self.response_body(redactor)
-            headers = redactor.headers(_without_framing(_text(self.headers)))
+            headers = self.response_headers(redactor)
             notes[Note.RESPONSE.value] = orjson.dumps(
                 {"status": self.status, "headers": headers, "whole": self.sent.whole}
             )
         return notes
+
+    def response_headers(self, redactor: Redactor) -> Headers:
+        """Return the response's headers as a tape keeps them."""
+        return redactor.headers(_without_framing(_text(self.headers)))
 
     def response_body(self, redactor: Redactor) -> bytes:
         """Return the response's body as a tape keeps it."""

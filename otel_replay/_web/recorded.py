@@ -34,6 +34,7 @@ class Answer:
     """A recorded response. Its body is None if that was not kept."""
 
     status: int
+    headers: Headers
     body: bytes | None
 
 
@@ -75,6 +76,9 @@ def read_answer(tape: Tape) -> Answer | None:
         return None
     try:
         head = orjson.loads(tape.notes[Note.RESPONSE])
-        return Answer(int(head["status"]), tape.notes.get(Note.RESPONSE_BODY, b"") if head["whole"] else None)
+        headers = [(str(name), str(value)) for name, value in head["headers"]]
+        return Answer(
+            int(head["status"]), headers, tape.notes.get(Note.RESPONSE_BODY, b"") if head["whole"] else None
+        )
     except (ValueError, TypeError, KeyError) as error:
         raise DamagedTape(f"Trace {tape.trace_id} holds a web response that cannot be read.") from error

@@ -18,7 +18,7 @@ from otel_replay._replay.session import Replay
 from otel_replay._web import capture
 from otel_replay._web.comparing import compare
 from otel_replay._web.exchange import Exchange, Protocol
-from otel_replay._web.recorded import Request, read_answer, read_request
+from otel_replay._web.recorded import Answer, Request, read_answer, read_request
 from otel_replay.errors import UsageError
 from otel_replay.tape import Tape
 
@@ -44,7 +44,8 @@ def sender(
     def judged(replay: Replay, exchange: Exchange) -> object:
         body = exchange.response_body(replay.matcher.redactor)
         if replay.error is None and recorded:
-            compare(replay, request, recorded, exchange.status, body)
+            headers = exchange.response_headers(replay.matcher.redactor)
+            compare(replay, request, recorded, Answer(exchange.status, headers, body))
         return response(exchange.status, body)
 
     def over_wsgi() -> object:

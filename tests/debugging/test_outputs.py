@@ -24,8 +24,7 @@ def replayed(project, source, change=lambda: None, **env):
         "sys.stdout.buffer.write(f'refund {rate}\\n'.encode())",
         "sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('refund', rate)",
         "os.write(1, f'refund {rate}\\n'.encode())",
-        "logging.basicConfig(stream=sys.stdout, format='%(asctime)s %(process)d %(message)s'); "
-        "logging.error('refund %s', rate)",
+        "__import__('tqdm').tqdm.write(f'refund {rate}')",
         "atexit.register(print, 'refund', rate)",
     ],
 )
@@ -37,6 +36,63 @@ def test_another_printed_answer_is_named(project, printing):
 
     assert 'standard output differs at line 1: was "refund 30", now "refund 297"' in done.stderr
     assert " exactly" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "logging",
+    [
+        "logging.basicConfig(stream=sys.stdout, format='%(asctime)s %(process)d %(message)s'); "
+        "logging.error('refund %s', rate)",
+        "logging.basicConfig(stream=sys.stdout); logging.log(int(rate), 'refund')",
+        "logging.basicConfig(stream=Tee(), format='%(asctime)s %(message)s'); logging.error(rate)",
+        "logging.root.addHandler(handler := logging.StreamHandler(sys.stdout)); "
+        "handler.format = lambda record: f'{record.created} {record.rate}'; "
+        "logging.error('refund', extra={'rate': rate})",
+        "from loguru import logger; logger.add(sys.stdout, format='{time} {extra}'); "
+        "logger.info('', rate=rate)",
+        "import structlog; structlog.get_logger().info('refund', rate=rate)",
+        "import rich.console; rich.console.Console().log(rate)",
+    ],
+)
+def test_a_log_line_is_compared_without_its_time(project, logging):
+    source = "import logging, os, sys\nrate = os.environ.get('RATE', '30')\n"
+    source += "class Tee:\n    def write(self, text): sys.stdout.write(text)\n"
+
+    assert " exactly" in replayed(project, source + logging, TZ="Asia/Tokyo")
+    assert "standard output differs" in project.sh("otel-replay replay last", RATE=297).stderr
+
+
+def test_a_replay_starts_in_the_folder_that_the_command_did(project):
+    project.write("agent.py", "import os\nos.makedirs('work', exist_ok=True)\nos.chdir('work')\n" + STEP)
+
+    assert " exactly" in project.sh("otel-replay run --verify -- python agent.py").stderr
+
+
+def test_another_redirect_is_named(project):
+    source = """
+    import os, otel_replay
+    from fastapi import FastAPI, responses, testclient
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+    otel_replay.instrument()
+    trace.set_tracer_provider(TracerProvider())
+    app = FastAPI()
+
+    @app.get("/")
+    async def pay():
+        with trace.get_tracer("shop").start_as_current_span("GET /", kind=trace.SpanKind.SERVER):
+            otel_replay.tool(int)()
+            return responses.RedirectResponse(f"/pay/{os.environ['ORDER']}")
+
+    if __name__ == "__main__":
+        testclient.TestClient(app).get("/", follow_redirects=False)
+    """
+    project.write("agent.py", source)
+    project.sh("python agent.py", ORDER=1)
+
+    assert " exactly" in project.sh("otel-replay replay last --entry agent:app", ORDER=1).stderr
+    said = project.sh("otel-replay replay last --entry agent:app", ORDER=2).stderr
+    assert 'header location differs: was "/pay/1", now "/pay/2"' in said
 
 
 def test_output_that_cannot_be_followed_proves_nothing(project):
@@ -130,6 +186,7 @@ def main():
         ("work()", "logging.exception('failed')"),
         ("work()", "logging.warning('failed')"),
         ("work()", "traceback.print_exc()"),
+        ("work()", "traceback.format_exception(error)"),
         ("work()", "__import__('loguru').logger.exception('failed')"),
         ("work()", "__import__('structlog').get_logger().exception('failed')"),
         ("work()", "trace.get_current_span().record_exception(error)"),
@@ -145,6 +202,20 @@ def test_another_handled_exception_is_named(tmp_path, body, handler):
     program.replay(exact=False, WHEN="after")
 
     assert "(agent.py:7 in work): was KeyError: 'order', now ValueError: price" in program.stderr
+
+
+def test_a_handled_exception_may_name_the_programs_folder(tmp_path):
+    source = """
+    import logging, os
+    def main():
+        try: open(os.path.abspath("config.toml"))
+        except OSError: logging.exception("no config")
+    """
+    here, there = Program(tmp_path / "here", source), Program(tmp_path / "there", source)
+    here.record()
+    there.trace_id = here.trace_id
+
+    assert there.replay() == "None"
 
 
 def test_a_log_record_still_names_its_caller(tmp_path):

@@ -20,6 +20,11 @@ JWT = "eyJ" + "hbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjMifQ." + RANDOM
 
 # Each secret is between « and ».
 SECRETS = [
+    "in header value: '«ZQ1aaBBcc99xxYY»\\n'",
+    "Illegal header value b'Token «ZQ2aaBBcc99xxYY»\\n'",
+    "[('api_key', '«ZQ3aaBBcc99xxYY»')]",
+    '["curl", "-u", "bob:«ZQ4aaBBcc99xxYY»", "--version"]',
+    "curl --user bob:«ZQ4aaBBcc99xxYY» --version",
     f"Incorrect API key provided: «{KEY}».",
     f"first line\n«{KEY}»\tand more",
     f"“«{KEY}»”",
@@ -76,6 +81,8 @@ SECRETS = [
 ]
 
 ORDINARY = [
+    "docker run -u 1000:1000 shop && docker run --user root:root shop",
+    "the header value 'text' is wrong",
     "/news/task-force-reports-on-the-new-rules",
     "/sk-slovakia-wins-the-2024-championship and sk-learn-compatible-estimators-guide",
     "Set it to sk-xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",

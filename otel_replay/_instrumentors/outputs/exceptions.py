@@ -73,10 +73,12 @@ def _reports_argument(wrapped: Original, _instance: Any, args: Arguments, kwargs
 
 def _traceback(module: Any, patch: Patcher) -> None:
     def formats(wrapped: Original, /, *args: Any, **kwargs: Any) -> Any:
-        report(sys.exception(), named=False)
+        # Loggers and spans format exceptions too, and are followed by their own rules.
+        given = next(filter(_is_exception, args), sys.exception())
+        report(given, named=False, through=("otel_replay", "traceback"))
         return wrapped(*args, **kwargs)
 
-    for function in (module.print_exc, module.format_exc):
+    for function in (module.print_exception, module.format_exception):
         patch.intercept(function, formats)
 
 

@@ -16,7 +16,7 @@ MOST = 200  # distinct ones in a run
 
 # These report an exception on their caller's behalf.
 _REPORTERS = (
-    *("logging", "loguru", "structlog", "traceback", "contextlib", "otel_replay"),
+    *("logging", "loguru", "structlog", "contextlib", "otel_replay"),
     *("opentelemetry.trace", "opentelemetry.sdk", "opentelemetry.util"),
 )
 
@@ -37,16 +37,17 @@ class Handled:
         return list(self._found.values())
 
 
-def report(error: object, named: bool = True) -> None:
+def report(error: object, named: bool = True, through: tuple[str, ...] = _REPORTERS) -> None:
     """Note that the calling code has reported `error`, unless that is no exception of the run's own code.
 
     `named` is false if the report was only made while `error` was being handled, and does not name it.
+    `through` are the modules that may be making the report for their caller.
     """
     scope = current()
     if scope is None or scope.root or not isinstance(error, Exception) or isinstance(error, OtelReplayError):
         return
     with untracked(), failsafe("a handled exception", scope.session):
-        reporter = _reporter(sys._getframe(1))
+        reporter = _reporter(sys._getframe(1), through)
         site = _last_site(error)
         # A library's own troubles come and go with the network. Its report counts if the user's code failed.
         if reporter is None or (reporter and not (named and site)):
@@ -59,7 +60,7 @@ def report(error: object, named: bool = True) -> None:
             listener(scope.session.trace_id, error)
 
 
-def _reporter(frame: FrameType | None) -> str | None:
+def _reporter(frame: FrameType | None, through: tuple[str, ...]) -> str | None:
     """Return the module on whose behalf `frame` reports: "" for the user's code, or None if it is nobody's.
 
     A finaliser's report is nobody's, since it comes whenever the collector runs.
@@ -71,7 +72,7 @@ def _reporter(frame: FrameType | None) -> str | None:
             return None
         if origin.role is Role.USER:
             return found or ""
-        if found is None and not origin.name.startswith(_REPORTERS):
+        if found is None and not origin.name.startswith(through):
             found = origin.name.partition(":")[0]
         frame = frame.f_back
     return found

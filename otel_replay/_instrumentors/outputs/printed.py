@@ -11,14 +11,18 @@ from collections.abc import Iterator
 from types import FrameType
 
 from otel_replay._boundary import Role, callsite
+from otel_replay._codec import SCALARS
 from otel_replay.tape import Output, OutputKind
 
 LONGEST = 250_000  # characters that are kept as text; a digest covers any more
 
-_LOGGERS = ("logging", "loguru", "structlog")
+_LOGGERS = ("logging:", "logging.", "loguru.", "structlog.", "rich.logging:", "rich.console:Console.log")
+_OF_EVERY_RECORD = frozenset(vars(logging.LogRecord("", 0, "", 0, "", (), None))) | {"message", "asctime"}
+_VARIES = re.compile(r"(?i)otel|trace|span|time|thread|process|pid|host")  # the names of extra fields
 # What these draw depends on the real clock.
 _DISPLAYS = ("tqdm", "rich.live", "_pytest")
-_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?|\d\d:\d\d:\d\d[\d.,]*")
+_PRINTS_ABOVE_A_BAR = "tqdm.std:tqdm.write"
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?|\[?\d\d:\d\d:\d\d[\d.,]*]?")
 _INCIDENTAL = re.compile(
     r"\x1b\[[0-9;]*m"  # colours, which a terminal gets and a pipe does not
     r'|^  File ".*", line \d+.*\n(?:    .*\n)*'  # a traceback's frames: a replayed error has others
@@ -77,30 +81,43 @@ class Printed:
 def _programs_part(text: str, frame: FrameType | None) -> str:
     """Return what counts of `text`, going by the frames between its writer and the user's code.
 
-    A log line counts as its message, and only if the user's code logged it: a library has other things to
+    A log line counts as its record, and only if the user's code logged it: a library has other things to
     log when its calls are answered from a tape.
     """
-    message, logged = None, False
-    while frame is not None and (origin := callsite.origin(frame)).role is not Role.USER:
-        if origin.package in _LOGGERS or origin.name.startswith("rich.logging"):
-            logged, message = True, message or _message(frame)
+    record, logged = None, False
+    while frame is not None:
+        origin = callsite.origin(frame)
+        if origin.role is Role.USER:
+            if logged or origin.code.co_name != "write":  # that one is a stream of the user's own
+                break
+        elif origin.name.startswith(_LOGGERS):
+            logged, record = True, record or _record(frame, text)
         elif origin.package != "otel_replay" and (logged or _on_its_own_account(origin, frame)):
             return ""
         frame = frame.f_back
     if not logged:
         return text
-    return _TIME.sub("", message or text) if frame else ""
+    return " ".join(_TIME.sub("", _INCIDENTAL.sub("", record or text)).split()) + "\n" if frame else ""
 
 
 def _on_its_own_account(origin: callsite.Origin, frame: FrameType) -> bool:
     """Tell whether a library's frame is telemetry, a debugger, a display of progress or an import."""
     if origin.code.co_name == "<module>":
         return callsite.housekeeping(frame)
-    return origin.serves_process or origin.name.startswith(_DISPLAYS)
+    return origin.serves_process or (origin.name.startswith(_DISPLAYS) and origin.name != _PRINTS_ABOVE_A_BAR)
 
 
-def _message(frame: FrameType) -> str | None:
-    """Return the message of the record that `frame` emits, if it is a handler of logging or loguru."""
+def _record(frame: FrameType, text: str) -> str | None:
+    """If `frame` is a handler that emits a record as `text`, return its level, message and extra fields."""
     record = frame.f_locals.get("record") if frame.f_code.co_name == "emit" else None
-    fields = vars(record) if isinstance(record, logging.LogRecord) else record
-    return f"{fields['message']}\n" if isinstance(fields, dict) and "message" in fields else None
+    if isinstance(record, logging.LogRecord):
+        extra = {name: value for name, value in vars(record).items() if name not in _OF_EVERY_RECORD}
+        words = [record.levelname, vars(record).get("message") or record.getMessage()]
+    elif isinstance(record, dict) and "extra" in record:  # loguru's
+        extra, words = record["extra"], [record["level"].name, record["message"]]
+    else:
+        return None
+    plain = {
+        name: value for name, value in extra.items() if type(value) in SCALARS and not _VARIES.search(name)
+    }
+    return " ".join([*words, *(f"{name}={value}" for name, value in plain.items() if str(value) in text)])
