@@ -90,7 +90,8 @@ def _exceptions(tape: Tape, now: list[Output], error: Failure | None) -> Iterato
     gone, new = only_in(recorded, now), only_in(now, recorded)
     for was, became in zip_longest(gone, new):
         if was and became:
-            yield f"it handled another exception{_at(became)}: was {_named(was)}, now {_named(became)}"
+            before, after = Difference((), _named(was), _named(became)).windows()
+            yield f"it handled another exception{_at(became)}: was {before}, now {after}"
         elif became:
             yield f"it handled an exception that the recording did not{_at(became)}: {_named(became)}"
         else:
@@ -107,7 +108,7 @@ def _identity(name: str, message: str) -> tuple[str, str]:
 
 
 def _named(output: Output) -> str:
-    return line(str(Failure(output.name, output.content)), 100)
+    return str(Failure(output.name, output.content))
 
 
 def _at(output: Output) -> str:

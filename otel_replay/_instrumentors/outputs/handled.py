@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 import traceback
 from collections.abc import Iterable
@@ -19,6 +21,8 @@ _REPORTERS = (
     *("logging", "loguru", "structlog", "contextlib", "otel_replay"),
     *("opentelemetry.trace", "opentelemetry.sdk", "opentelemetry.util"),
 )
+# A path up to the part that pytest or tempfile has made up.
+_TEMPORARY = re.compile(r"(?<![\w/])(?:/[\w.-]+){0,8}/(?:pytest-\d+(?:/popen-gw\d+)?|tmp\w{8})\b/?")
 
 
 class Handled:
@@ -52,9 +56,8 @@ def report(error: object, named: bool = True, through: tuple[str, ...] = _REPORT
         # A library's own troubles come and go with the network. Its report counts if the user's code failed.
         if reporter is None or (reporter and not (named and site)):
             return
-        found = Output(
-            OutputKind.EXCEPTION, type(error).__qualname__, outcomes.message(error), site, reporter
-        )
+        message = _portable(outcomes.message(error), scope.session.folder)
+        found = Output(OutputKind.EXCEPTION, type(error).__qualname__, message, site, reporter)
         scope.session.collector(Handled).add(found)
         for listener in listeners.handled:
             listener(scope.session.trace_id, error)
@@ -76,6 +79,14 @@ def _reporter(frame: FrameType | None, through: tuple[str, ...]) -> str | None:
             found = origin.name.partition(":")[0]
         frame = frame.f_back
     return found
+
+
+def _portable(message: str, folder: str) -> str:
+    """Return a message without the folders that are others on each machine. `folder` is the run's own."""
+    for path, name in ((folder, "."), (os.path.expanduser("~"), "~")):
+        if len(path) > 1:
+            message = message.replace(path + os.sep, name + os.sep)
+    return _TEMPORARY.sub("$TMPDIR/", message)
 
 
 def _last_site(error: BaseException) -> str:
