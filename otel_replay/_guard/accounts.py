@@ -43,7 +43,7 @@ def on_whose_account(effect: Effect, frame: FrameType) -> Role:
             return Role.LOOKUP
         if package in _LOGGERS and not users and effect is Effect.NETWORK:
             # A handler of the user's own may send its records too.
-            emitting = frame.f_code.co_name in ("emit", "handle")
+            emitting = frame.f_code.co_name in ("emit", "handle", "_queued_writer")
             if own_account or (emitting and frame.f_code.co_qualname != "Logger.handle"):
                 return Role.TELEMETRY
         if package not in sys.stdlib_module_names and package not in _CARRIERS:

@@ -17,7 +17,7 @@ from typing import Any
 
 from otel_replay._boundary import Original, Patcher, guarding
 from otel_replay._data.modes import Effect
-from otel_replay._guard import files, processes, seams, sockets
+from otel_replay._guard import files, logs, processes, seams, sockets
 from otel_replay._guard.attempts import Seam, always
 from otel_replay._guard.policy import Guard
 
@@ -64,6 +64,7 @@ def install() -> None:
     for effect, table in seams.TABLES.items():
         seams.install(table, patcher, _watch, partial(_close_off, patcher, effect))
     sockets.note_accepted(patcher)
+    logs.install(patcher)
     for module in _EXPORTERS:
         patcher.later(module, _quieten_exporter)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
+import threading
 from collections.abc import Callable
 from typing import NoReturn
 
-from otel_replay._boundary import callsite
+from otel_replay._boundary import callsite, untracked
 from otel_replay._boundary.callsite import Role
 from otel_replay._boundary.gaps import record_again, tools_off
 from otel_replay._data.modes import Effect
@@ -14,6 +16,10 @@ from otel_replay._guard.accounts import on_whose_account
 from otel_replay._guard.paths import ProtectedPaths
 from otel_replay.errors import Refused
 from otel_replay.tape import Tape
+
+_PATIENCE = 2.0  # seconds that the end of a replay waits for a log handler
+
+_numbers = itertools.count()
 
 
 class Dropped(ConnectionRefusedError):
@@ -35,6 +41,8 @@ class Guard:
         tape: Tape,
     ) -> None:
         self.mark_inexact = mark_inexact
+        self.number, self.closed = next(_numbers), False
+        self.in_use = threading.RLock()  # held by a thread that is no part of the replay, but has its files
         self.allow = allow
         self.refuse = refuse
         self.paths = ProtectedPaths(Effect.FILES in allow)
@@ -64,6 +72,10 @@ class Guard:
 
     def close(self) -> None:
         """Say that the replay has ended."""
+        self.closed = True
+        with untracked():
+            if self.in_use.acquire(timeout=_PATIENCE):
+                self.in_use.release()
         self.paths.close()
 
     def check(self, effect: Effect, action: str) -> None:
