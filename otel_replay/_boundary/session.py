@@ -80,6 +80,7 @@ class Session:
 
     def __init__(self) -> None:
         self.collectors: dict[type[Any], Any] = {}
+        self.passed_tools: list[str] = []  # the bodies of the recorded tools that a replay has come to
         self.note_folder()
 
     def note_folder(self) -> None:

@@ -93,6 +93,7 @@ class Replay(Session):
         if self._rerecording:
             self._rerecording.use_format(tape.format)
         self._chooser = Chooser(self.status, options, self.matcher, self._pacer, levels)
+        self._tools_ahead = _bodies(tape, self._steps)
 
     @property
     def report(self) -> Report:
@@ -165,6 +166,7 @@ class Replay(Session):
             try:
                 with self._lock:
                     step, real = chooser.choose(CallKey(call, self.matcher), scope, site)
+                    self._pass_tools(call, None if real else step)
             except OtelReplayError as error:
                 self.abort(error)
             if step and not real:
@@ -178,6 +180,14 @@ class Replay(Session):
         if step and self.on_step:
             self.on_step(step)
         return opened
+
+    def _pass_tools(self, call: Call, served: Step | None) -> None:
+        """Add to `passed_tools`. A tool or command that runs live may do the work of any recorded tool."""
+        if served:
+            self.passed_tools += self._tools_ahead.pop(served.number, ())
+        elif call.kind in ("tool", "process"):
+            while self._tools_ahead:
+                self.passed_tools += self._tools_ahead.popitem()[1]
 
     def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
         if self.status.run_ended:
@@ -340,6 +350,17 @@ def _reachable(tape: Tape, options: Options) -> tuple[list[Step], dict[str, int]
                 levels[step.inner] = step.number
                 entered.add(step.number)
     return steps, levels
+
+
+def _bodies(tape: Tape, reachable: list[Step]) -> dict[int, list[str]]:
+    """Return, by the number of a reachable tool, its body and those of the tools that are skipped with it."""
+    outermost = {step.number: step.number for step in reachable}
+    bodies: dict[int, list[str]] = {}
+    for step in tape.steps:
+        if step.inner:
+            number = outermost.setdefault(step.number, outermost.get(step.parent, 0))
+            bodies.setdefault(number, []).append(step.inner)
+    return bodies
 
 
 class _BackgroundSession(Session):
