@@ -38,6 +38,7 @@ class Label(StrEnum):
     ITEM = "item"  # an older thread works on what the run has put on a queue
     MESSAGE = "message"  # an older asyncio task does
     END = "end"  # a pool is terminated
+    POLL = "poll"  # the user's code looks at a queue's size, or finds a thread alive
 
     def made_by(self, package: str) -> str:
         """The label that `child_name` takes."""

@@ -38,6 +38,7 @@ class Inference:
         self._patch = patch
         self._bottom: FrameType | None = None
         self._module: FrameType | None = None  # the main module's, which under `python -m` is not the bottom
+        self._profile: object = None
         self._looked_at = -1  # the main module's instruction at the last look
         self._watcher: weakref.ref[_OnRelease] | None = None  # on the frame of `main()`
         self._traced: tuple[SystemExit, int] | None = None  # what the main module raised, and where
@@ -63,6 +64,7 @@ class Inference:
                 sys.setprofile(None)
 
         if self._bottom is None and sys.getprofile() is None:
+            self._profile = profile
             sys.setprofile(profile)
 
     def look(self) -> None:
@@ -101,6 +103,8 @@ class Inference:
     def release(self) -> None:
         """Let go of the program's frames, and so of its globals."""
         self._bottom = self._module = self._traced = self._exit = None
+        if self._profile and sys.getprofile() is self._profile:  # the program never started
+            sys.setprofile(None)
 
     def _untraced_exit(self) -> SystemExit | None:
         """Read the result of a `main()` whose frame was not freed, as when a traceback is in a cycle."""

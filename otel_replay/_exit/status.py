@@ -58,11 +58,17 @@ def ending() -> BaseException | None:
     if _uncaught_exit is not None:
         return _uncaught_exit
     traceback = getattr(sys, "last_traceback", None)
-    if hasattr(sys, "ps1"):  # at the interactive prompt, an exception ends nothing
+    if _ended_at_the_prompt():  # where an exception ends nothing
         return None
     if traceback and traceback.tb_frame.f_back is None:  # otherwise a test runner left it there
         return sys.last_value
     return _inference.ending() if _inference else None
+
+
+def _ended_at_the_prompt() -> bool:
+    """Tell whether Python's own prompt came last. IPython sets `sys.ps1` too, even for a debugger."""
+    asked = sys.flags.interactive or sys.flags.inspect or os.environ.get("PYTHONINSPECT")
+    return hasattr(sys, "ps1") and bool(asked or sys.argv[:1] in ([""], ["-"]))
 
 
 def release() -> None:

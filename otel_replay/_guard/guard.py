@@ -64,6 +64,7 @@ def install() -> None:
     for effect, table in seams.TABLES.items():
         seams.install(table, patcher, _watch, partial(_close_off, patcher, effect))
     sockets.note_accepted(patcher)
+    processes.watch_older(patcher, _watch)
     logs.install(patcher)
     for module in _EXPORTERS:
         patcher.later(module, _quieten_exporter)

@@ -161,3 +161,29 @@ def test_an_ide_stops_in_the_users_frame_and_its_expressions_stay_off_the_tape(p
     assert frame["name"] == "work" and "The answer is" in shown["result"]
     assert "exactly" in said, said
     assert project.effects() == (2, 1)
+
+
+def test_what_ipdb_does_as_it_starts_is_no_part_of_the_replay(project):
+    # It stands in for the package, which starts IPython in a function of this name.
+    source = """
+import os, pdb, sys
+
+def _init_pdb():
+    os.mkdir("profile")
+    sys.ps1 = "In : "
+
+def set_trace():
+    _init_pdb()
+"""
+    project.write("ipdb/__main__.py", source)
+    project.write("ipdb/__init__.py", "from ipdb.__main__ import set_trace")
+
+    done = project.sh("PYTHONBREAKPOINT=ipdb.set_trace otel-replay replay last --break-at 1", status=1)
+
+    assert "exactly" in done.stderr and (project.folder / "profile").is_dir()
+
+
+def test_a_program_that_never_starts_shows_no_traceback_of_ours(project):
+    project.write("broken.py", "def broken(:")
+
+    assert "Exception ignored" not in project.sh("otel-replay run -- python broken.py", status=1).stderr

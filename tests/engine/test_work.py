@@ -30,6 +30,35 @@ PROGRAMS = {
                 found = [pool.map(work, DELAYS), pool.starmap(work, zip(DELAYS)), pool.map(work, [])]
                 return found, list(pool.imap(work, DELAYS, 2)), pool.apply(work, kwds={"delay": 0})
     """,
+    "the initializers of pools": """
+        def main():
+            local, made = threading.local(), []
+            def log_in(delay):
+                local.session = work(delay)
+                made.append(local.session)
+            with concurrent.futures.ThreadPoolExecutor(1, initializer=log_in, initargs=[0]) as pool:
+                found = pool.submit(lambda: local.session).result()
+            with concurrent.futures.ThreadPoolExecutor(9, "", log_in, [0.01]) as pool:
+                found = found, [list(pool.map(work, DELAYS[:3])) for _ in range(3)]
+            pool = ThreadPool(2, log_in, [0.01])
+            pool.map(work, DELAYS), pool.close(), pool.join()
+            return found, sorted(made)
+    """,
+    "a monitor that polls a thread and its queue": """
+        def main():
+            jobs, seen = queue.Queue(), []
+            for delay in DELAYS:
+                jobs.put(delay)
+            def drain():
+                while not jobs.empty():
+                    work(jobs.get())
+            thread = threading.Thread(target=drain)
+            thread.start()
+            while thread.is_alive():
+                time.sleep(0.023)
+                seen.append(jobs.qsize())
+            return seen
+    """,
     "a warm pool's unordered results": """
         pool = multiprocessing.dummy.Pool(3)
         pool.map(abs, range(9))

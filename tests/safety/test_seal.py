@@ -222,6 +222,28 @@ def test_a_live_tool_may_do_anything_and_the_code_after_it_nothing(project):
     assert_refused(said, "write to", "files")
 
 
+def test_a_write_that_may_be_a_live_tools_passes_and_is_reported(project):
+    live = "t = threading.Thread(target=libc.creat, args=(b'new.txt', 0o600)); t.start(); t.join()"
+
+    said = replay(project, "--fork-at", "1", LIVE=live).stderr
+
+    assert (project.folder / "new.txt").exists()
+    assert f"a live step that ran meanwhile let native code create '{project.folder}/new.txt'" in said
+
+
+def test_a_connection_to_the_daemon_of_libuuid_fails_and_the_replay_goes_on(project, tmp_path, monkeypatch):
+    (tmp_path / "uuidd").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with socket.socket(socket.AF_UNIX) as daemon:
+        daemon.bind("uuidd/request")
+        daemon.listen()
+        connect = "libc.connect(libc.socket(1, 1, 0), struct.pack('H108s', 1, b'uuidd/request'), 110)"
+
+        done = replay(project, ACT=f"(os.chdir({str(tmp_path)!r}), {connect} == -1 or sys.exit(9))")
+
+    assert "exactly" in done.stderr
+
+
 def test_a_fork_reaches_its_model_and_no_other_server(tmp_path):
     with Provider() as provider, socket.create_server(("127.0.0.1", 0)) as shop:
         project = Project(tmp_path, **provider.env)

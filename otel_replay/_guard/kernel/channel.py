@@ -19,6 +19,7 @@ class Notice(StrEnum):
     DATABASE = "database"  # it has let SQLite open this file
     CHILD = "child"  # it is starting a process that nothing is to guard
     LIFT = "lift"  # native code may have the effects that are named after the first word, a key
+    READING = "reading"  # the same, for a step that is not meant to change anything
     LOWER = "lower"  # no longer, for that key
 
 

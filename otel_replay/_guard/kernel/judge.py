@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from otel_replay._data.modes import Effect
 from otel_replay._guard.kernel import attempts, channel, procfs, seccomp, stacks
 from otel_replay._guard.kernel.attempts import Attempt
-from otel_replay._guard.kernel.permits import Permits
+from otel_replay._guard.kernel.permits import Permits, is_dispensable
 from otel_replay._guard.kernel.seccomp import Held, Listener
 from otel_replay._guard.kernel.stacks import Caller
 from otel_replay._guard.kernel.syscalls import Act
@@ -29,7 +29,7 @@ class Terms:
     scratch: str
     allow: Collection[str]
     on_refusal: Callable[[int, str], None]  # with the message of the process's first refusal
-    on_allowed: Callable[[int, str], None]  # with a clause about what `allow` has let happen
+    on_allowed: Callable[[int, str], None]  # with a clause about what `allow` or a live step has let happen
 
 
 class Judge:
@@ -78,11 +78,18 @@ class Judge:
             effect = Effect.FILES if call.syscall.places else Effect.NETWORK
             action = f"make a call of {call.syscall.name} that it could not read ({error})"
             found = doubtful = [Attempt(effect, action)]
-        if doubtful and self._is_news(doubtful[0]):
+        if any(map(is_dispensable, doubtful)):
+            self._listener.deny(call)
+            return
+        is_lifted = bool(doubtful) and self._permits.is_lifted(doubtful[0].effect)
+        if doubtful and (is_lifted or self._is_news(doubtful[0])):
             if not self._listener.still_holds(call):
                 return
             call, caller = self._ask(call)
-            if caller.importing:
+            if caller.importing or (is_lifted and caller.live):
+                doubtful = []
+            elif is_lifted and self._permits.is_lifted(doubtful[0].effect, bool(caller.site)):
+                self._tell(call, doubtful[0], caller.site, "a live step that ran meanwhile")
                 doubtful = []
             else:
                 self._report(call, doubtful[0], caller.site)
@@ -124,15 +131,20 @@ class Judge:
             dump += more
         return dump
 
+    def _tell(self, call: Held, attempt: Attempt, site: str, cause: str) -> None:
+        """Have the verdict say that `cause` has let a call happen, unless it names enough of them."""
+        if attempt.action not in self._allowed and len(self._allowed) < _MOST_ALLOWED:
+            self._allowed.add(attempt.action)
+            clause = f"{cause} let {self._who(call.thread)} {attempt.action} for real"
+            self._terms.on_allowed(self._process, f"{clause} ({site})" if site else clause)
+
     def _report(self, call: Held, attempt: Attempt, site: str) -> None:
         if self._refused:
             return
-        who = self._who(call.thread)
         if attempt.effect in self._terms.allow:
-            self._allowed.add(attempt.action)
-            clause = f"--allow {attempt.effect} let {who} {attempt.action} for real"
-            self._terms.on_allowed(self._process, f"{clause} ({site})" if site else clause)
+            self._tell(call, attempt, site, f"--allow {attempt.effect}")
             return
+        who = self._who(call.thread)
         if not site and call.thread != self._process:
             site = self._main_threads_site()
         self._refused, text = True, _refusal(attempt, who, site)

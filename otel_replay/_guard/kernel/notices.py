@@ -41,10 +41,14 @@ def start(descriptor: int) -> None:
 
 
 @contextmanager
-def lifted(*effects: Effect) -> Iterator[None]:
-    """Let native code have those effects while the block runs. That holds for all threads and children."""
+def lifted(*effects: Effect, read_only: bool = False) -> Iterator[None]:
+    """Let native code have those effects while the block runs.
+
+    The kernel can't tell whom another thread or a child works for, so their calls pass too, and the report
+    names them. With `read_only`, the user's code outside the block can't write.
+    """
     key = f"{get_native_id()}.{next(_keys)}"
-    _send(Notice.LIFT, key, *effects)
+    _send(Notice.READING if read_only else Notice.LIFT, key, *effects)
     try:
         yield
     finally:

@@ -19,6 +19,8 @@ _SERVICES = (
     *("/var/run/nscd", "/run/systemd/userdb", "/run/systemd/resolve", "/run/systemd/machine"),
     *("/var/lib/sss/pipes", "/run/nslcd", "/dev/log"),
 )
+# libuuid asks this daemon, which keeps a count, and does without it if it can't connect.
+_OPTIONAL_SERVICE = "/uuidd/request"
 # Folders of that name hold bytecode, fonts' indexes and compiled GPU programs.
 _CACHES = frozenset(
     {
@@ -47,6 +49,7 @@ class Permits:
         self._next: dict[int, set[str]] = {}  # by thread
         self._databases: set[str] = set()
         self._lifted: dict[str, Sequence[str]] = {}
+        self._reading: set[str] = set()  # the keys of the lifts that are for read-only steps
         self._starting: set[int] = set()  # the threads that have announced a child
 
     def note(self, message: bytes) -> None:
@@ -61,7 +64,11 @@ class Permits:
                 self._starting.add(int(thread))
             case Notice.LIFT:
                 self._lifted[words[0]] = words[1:]
+            case Notice.READING:
+                self._lifted[words[0]] = words[1:]
+                self._reading.add(words[0])
             case Notice.LOWER:
+                self._reading.discard(words[0])
                 self._lifted.pop(words[0], None)
 
     def cover(self, call: Held, attempt: Attempt) -> bool:
@@ -69,9 +76,15 @@ class Permits:
         announced = self._next.get(call.thread, set())
         if attempt.given and announced & {attempt.given, channel.descriptor_name(call.integer(0))}:
             return True
-        if any(attempt.effect in effects for effects in self._lifted.values()):
-            return True
         return self._is_housekeeping(attempt) or _is_unguarded(call.thread)
+
+    def is_lifted(self, effect: Effect, by_users_code: bool = False) -> bool:
+        """Tell whether a live step may have `effect` now, so that any thread's call could be its own.
+
+        A write `by_users_code` outside the step is not taken for that of a read-only one.
+        """
+        keys = {key for key, effects in self._lifted.items() if effect in effects}
+        return bool(keys - self._reading if by_users_code and effect is Effect.FILES else keys)
 
     def _is_housekeeping(self, attempt: Attempt) -> bool:
         if not attempt.path:
@@ -100,6 +113,11 @@ class Permits:
                 self._starting.remove(starters[0])
                 hard = resource.prlimit(child, _RLIMIT_LOCKS)[1]
                 resource.prlimit(child, _RLIMIT_LOCKS, (_UNGUARDED, hard))
+
+
+def is_dispensable(attempt: Attempt) -> bool:
+    """Tell whether an attempt is none of the program's, and may simply fail."""
+    return attempt.effect is Effect.NETWORK and attempt.path.endswith(_OPTIONAL_SERVICE)
 
 
 def _is_unguarded(thread: int) -> bool:

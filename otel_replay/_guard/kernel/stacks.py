@@ -15,6 +15,10 @@ SIGNAL = signal.SIGURG  # a process that has no handler for it ignores it
 
 _FRAME = re.compile(r'^ +File "(.*)", line (\S+) in (.*)$', re.MULTILINE)
 _OURS = f"{Path(__file__).parents[2]}{os.sep}"
+_LIFTERS = tuple(
+    os.path.join(_OURS, *path)
+    for path in [("_replay", "steps.py"), ("_instrumentors", "runtime", "debuggers.py")]
+)
 
 
 class Caller(NamedTuple):
@@ -22,14 +26,16 @@ class Caller(NamedTuple):
 
     site: str = ""  # of the user's innermost frame, as in "agent.py:41 in plan"
     importing: bool = False  # an installed package is being imported, which is housekeeping
+    live: bool = False  # it is inside a live step or at a debugger's prompt
 
 
 def caller(dump: bytes, library: str) -> Caller:
     """Read a stack that `faulthandler` wrote. `library` is the folder of that Python's standard library."""
-    importing = False
-    for path, number, function in _FRAME.findall(dump.decode("unicode_escape", "replace")):
+    frames = _FRAME.findall(dump.decode("unicode_escape", "replace"))
+    importing, live = False, any(path in _LIFTERS for path, _, _ in frames)
+    for path, number, function in frames:
         installed = "site-packages" in path or "dist-packages" in path
         if not (installed or path.startswith(("<frozen ", library + os.sep, _OURS))):
-            return Caller(f"{os.path.basename(path)}:{number} in {function}", importing)
+            return Caller(f"{os.path.basename(path)}:{number} in {function}", importing, live)
         importing = importing or path == "<frozen importlib._bootstrap>"
-    return Caller("", importing)
+    return Caller("", importing, live)

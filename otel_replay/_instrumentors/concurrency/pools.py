@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from otel_replay._boundary import Patcher, Scope, current, replaying, require
+from otel_replay._instrumentors.concurrency import initializers
 from otel_replay._instrumentors.concurrency.choices import names
 from otel_replay._instrumentors.concurrency.jobs import Job, is_a_task_of_its_own
 from otel_replay._instrumentors.concurrency.points import SyncPoint
@@ -32,12 +33,19 @@ def _submit(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     submit = functools.partial(wrapped, job.run, *args, **kwargs)
     if job.start is None:
         return submit()
-    future = _submit_as_recorded(job.start, pool, submit) if job.start.taped else submit()
+    with initializers.submitting(job.start.scope, pool) as adds_worker:
+        future = _submit_as_recorded(job.start, pool, submit, adds_worker) if job.start.taped else submit()
     names[future] = job.start.scope.task
     if scope.session.replaying:
         future.add_done_callback(lambda _: job.retire())
         vars(pool).setdefault(_REPLAYED, WeakSet()).add(future)
     return future
+
+
+def _new(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
+    if _uses_interpreters(pool):
+        return wrapped(*args, **kwargs)
+    return initializers.new_executor(wrapped, pool, args, kwargs)
 
 
 def _uses_interpreters(pool: object) -> bool:
@@ -56,12 +64,14 @@ def _leaving_the_interpreter(scope: Scope) -> None:
         scope.session.mark_inexact("a job ran in another interpreter")
 
 
-def _submit_as_recorded(start: SyncPoint, pool: Any, submit: Callable[[], Any]) -> Any:
+def _submit_as_recorded(start: SyncPoint, pool: Any, submit: Callable[[], Any], adds_worker: bool) -> Any:
     """On replay jobs are quick, which must change neither how many run at once nor which get to start."""
     if not start.came():
         return _never_started(start, submit)
     while pool._idle_semaphore.acquire(timeout=0):  # a pool that counts on an idle worker adds none
         pass
+    if not adds_worker and pool._threads:
+        pool._idle_semaphore.release()
     future = submit()
     future.cancel = _too_late
     return future
@@ -117,6 +127,7 @@ def _shutdown(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
 
 def install(pool: type, patch: Patcher) -> None:
     """Patch the class `ThreadPoolExecutor`."""
-    require(pool, "_idle_semaphore")
+    require(pool, "_idle_semaphore", "_threads")
+    patch.wrap(pool, "__init__", _new, outside_runs=False)
     patch.wrap(pool, "submit", _submit)
     patch.wrap(pool, "shutdown", _shutdown)

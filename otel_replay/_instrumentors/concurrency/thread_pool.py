@@ -31,7 +31,7 @@ from otel_replay._boundary import (
     untracked,
 )
 from otel_replay._data.tasks import Label
-from otel_replay._instrumentors.concurrency import joblib
+from otel_replay._instrumentors.concurrency import initializers, joblib
 from otel_replay._instrumentors.concurrency.choices import SLICE
 from otel_replay._instrumentors.concurrency.jobs import Job
 from otel_replay._instrumentors.concurrency.points import SyncPoint, take_position
@@ -172,6 +172,7 @@ def install(module: ModuleType, patch: Patcher) -> None:
     require(pool, "_cache", "_state")
     require_parameters(pool._guarded_task_generation, "result_job", "func", "iterable")
     classify(Role.PLUMBING, "multiprocessing.pool")
+    patch.wrap(pool, "__init__", initializers.new_thread_pool, outside_runs=False)
     patch.wrap(pool, "apply_async", _apply_async, outside_runs=False)
     patch.wrap(pool, "_guarded_task_generation", _tasks, outside_runs=False)
     patch.wrap(pool, "terminate", _terminate, outside_runs=False)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import queue
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from otel_replay._boundary import Patcher, Scope, Session, current, failsafe, fault, require
+from otel_replay._boundary import Patcher, Scope, Session, current, failsafe, untracked
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency.choices import SLICE
 from otel_replay._instrumentors.concurrency.points import (
@@ -140,6 +139,37 @@ def _join(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
     return None
 
 
+def _is_alive(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
+    """A look at a thread is a `join` without waiting: on replay it has ended when it had in the recording."""
+    scope = current()
+    if not (scope and thread.ident not in (None, threading.get_ident()) and called_by_user()):
+        return wrapped(*args, **kwargs)
+
+    def attempt(seconds: float | None) -> Any:
+        if seconds and wrapped():
+            with untracked():
+                thread.join(seconds)
+        return EXPIRED if wrapped(*args, **kwargs) else None
+
+    return timed_at(users_point(scope, Label.POLL), 0, attempt) is EXPIRED
+
+
+def _size(wrapped: Any, _queue: Any, args: Any, kwargs: Any) -> Any:
+    """Look at a queue between two positions, so that a replay's other threads are where they were.
+
+    The answer is always the real one. A recorded one could hide that the code has changed.
+    """
+    scope = current()
+    if not (scope and called_by_user()):
+        return wrapped(*args, **kwargs)
+    before, after = users_point(scope, Label.POLL), users_point(scope, Label.POLL)
+    before.reach()
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        after.reach()
+
+
 def _get(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
     scope = current()
     if scope is None:
@@ -219,31 +249,21 @@ def _put_if_room(wrapped: Any, scope: Scope, args: Any, kwargs: Any) -> Any:
     return None
 
 
-def _landing(add: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
-    """A queue's `_put`. It runs under the queue's own lock, so positions taken here have the items' order."""
-    putting = _putting  # a finaliser may put an item after Python has emptied this module
-
-    @functools.wraps(add)
-    def land(instance: Any, item: Any) -> None:
-        add(instance, item)
-        if point := putting.point:
-            try:
-                point.reach()
-            except Exception as error:
-                fault(error, "the order of a queue's items", point.session)
-
-    return land
+def landed() -> None:
+    """Say that this thread's item is in its queue, whose lock it holds, so positions have their order."""
+    if point := _putting.point:
+        point.reach()
 
 
 def install(patch: Patcher) -> None:
     """Patch the waits of `threading` and `queue`."""
     patch.wrap(threading.Thread, "join", _join, outside_runs=False)
+    patch.wrap(threading.Thread, "is_alive", _is_alive, outside_runs=False)
     if threading.Event.__module__ == "threading":  # gevent's is native, as are its queues
         patch.wrap(threading.Event, "wait", _event_wait, outside_runs=False)
     if queue.Queue.__module__ != "queue":
         return
     patch.wrap(queue.Queue, "get", _get, outside_runs=False)
     patch.wrap(queue.Queue, "put", _put, outside_runs=False)
-    for cls in (queue.Queue, queue.LifoQueue, queue.PriorityQueue):
-        require(cls, "_put")
-        patch.set(cls, "_put", _landing(cls._put))
+    for look in ("qsize", "empty", "full"):
+        patch.wrap(queue.Queue, look, _size, outside_runs=False)

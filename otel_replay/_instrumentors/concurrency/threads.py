@@ -16,6 +16,7 @@ from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency import (
     callbacks,
     future_waits,
+    initializers,
     pools,
     queues,
     stranded,
@@ -37,6 +38,7 @@ def _start(wrapped: Any, thread: Any, args: Any, kwargs: Any) -> Any:
     own_run = {"run": run} if "run" in attributes else {}
     module = getattr(attributes.get("_target") or run, "__module__", "")
     job = Job(scope, serves_process=str(module).startswith(_POOLS))
+    initializers.give_to(thread)
 
     def run_as_job() -> None:
         attributes.pop("run", None)
@@ -100,7 +102,7 @@ def install(module: ModuleType, patch: Patcher) -> None:
             patch.rebind(_Sleep(time.sleep, "time"))
         patch.wrap(_thread, "start_new_thread", _start_bare_thread, outside_runs=False)
         if has_own_queues := queue.Queue.__module__ == "queue":  # gevent's are native
-            queues.follow_items(queue, Label.ITEM, patch)
+            queues.follow_items(queue, Label.ITEM, patch, thread_waits.landed)
         thread_waits.install(patch)
         if has_own_queues:
             queues.follow_workers(queue, patch)

@@ -1,4 +1,4 @@
-"""pdb and pydevd (VS Code, PyCharm): what is typed at a breakpoint is neither taped nor guarded."""
+"""pdb, ipdb and pydevd (VS Code, PyCharm): what is typed at a breakpoint is neither taped nor guarded."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from otel_replay._guard.kernel.notices import lifted
 _SEAMS = {
     "bdb": ["effective"],
     "pdb": ["Pdb.interaction"],
+    "ipdb.__main__": ["_init_pdb"],  # it starts IPython, which makes a profile and opens its history
     "pydevd": [
         "PyDB.do_wait_suspend",
         "PyDB.handle_breakpoint_condition",
@@ -23,6 +24,8 @@ _SEAMS = {
 
 def install(module: Any, patch: Patcher) -> None:
     """Leave the run wherever this debugger runs what its user has typed."""
+    if module.__name__ == "pdb":
+        patch.later("ipdb.__main__", install)
     for seam in _SEAMS[module.__name__]:
         owner, _, name = seam.rpartition(".")
         if hasattr(getattr(module, owner, module), name):  # each IDE has its own fork of pydevd

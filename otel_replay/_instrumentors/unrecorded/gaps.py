@@ -24,6 +24,7 @@ def install(_module: ModuleType, patch: Patcher) -> None:
     for table in (*seams.TABLES.values(), sockets.AUDITED, processes.AUDITED):
         seams.install(table, patch, _watch)
     sockets.note_accepted(patch)
+    processes.watch_older(patch, _watch)
     temporary.note_names(patch)
     functions = [(getattr(os, name, None), seam) for name, seam in processes.BUILT_IN.items()]
     patch.rebind(*(_Watched(found, seam) for found, seam in functions if type(found) is BuiltinFunctionType))
