@@ -6,7 +6,11 @@ import os
 import re
 from itertools import takewhile
 
-# What `tempfile`, `mktemp` and pytest make up, and names that hold an id, a process id, a time or no vowels.
+from otel_replay._data import made_up
+
+# What `tempfile`, `mktemp` and pytest make up when they are left to themselves.
+_BY_DEFAULT = re.compile(r"^tmp(?:[a-z\d_]{8}|\.[A-Za-z\d]{10})|^pytest-(?:\d+$|of-.*)|^popen-gw\d+$")
+# Those, and names that hold an id, a process id, a time or no vowels, as a release's or a job's folder does.
 _MADE_UP = re.compile(
     r"tmp\.?\w{8}|pytest-\d|popen-gw\d|\d{5}|\d\d[-:]\d\d|\d[A-Za-z_]+\d|[A-Za-z]\d+[A-Za-z]"
     r"|[-_.](?=[a-z]{0,7}\d)[a-z\d_]{8}(?:\.|$)|[b-df-hj-np-tv-xz]{5}"
@@ -43,14 +47,17 @@ def shown(path: object) -> object:
 def may_be_same(recorded: object, now: object) -> bool:
     """Tell whether two portable paths may name the same place. Anything but text stands for no path given.
 
-    Two in the run's folder have to agree throughout, and any others in their last part. A name that
-    was made up for the occasion agrees with every name.
+    Two in the run's folder have to agree throughout, but for what `tempfile`, pytest or a process id has
+    made up. Any others have to agree in their last part, unless that looks made up and they lie in
+    different folders or in a temporary one.
     """
     if not (isinstance(recorded, str) and isinstance(now, str)):
         return "." in (shown(recorded), shown(now))
     (old_folder, _, old_path), (new_folder, _, new_path) = recorded.rpartition(_START), now.rpartition(_START)
     old, new = old_path.split("/"), new_path.split("/")
     if {old[0], new[0]} & {"", "..", "~"}:
+        if old[:-1] == new[:-1] and old[0] == "" and len(old) > 2 and old[-2] not in _TEMPORARY:
+            return _agree(old, new)
         return old[-1] == new[-1] or _is_nameless(old) or _is_nameless(new)
     if len(old) == len(new) and all(_agree(old[:end], new[:end]) for end in range(1, len(old) + 1)):
         return True
@@ -64,10 +71,16 @@ def shared_ending(one: str, other: str) -> int:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))))
 
 
-def _agree(one: list[str], other: list[str]) -> bool:
-    """Tell whether two paths in the run's folder agree in their last part."""
-    names = one[-1], other[-1]
-    return names[0] == names[1] or ("." not in names and (_is_made_up(one) or _is_made_up(other)))
+def _agree(old: list[str], new: list[str]) -> bool:
+    """Tell whether a recorded and a present path agree in their last part."""
+    *_, parent, name = "", *new
+    if old[-1] == name or parent.startswith(("pytest-", "popen-gw")):
+        return True
+    pattern = re.escape(name)
+    for random in made_up.in_process.within(name):
+        pattern = pattern.replace(random, r"\w{8}")
+    pattern = re.sub(rf"(?<!\d){os.getpid()}(?![\d}}])", r"\\d+", pattern)
+    return bool(re.fullmatch(pattern, old[-1])) or _BY_DEFAULT.sub("/", old[-1]) == _BY_DEFAULT.sub("/", name)
 
 
 def _is_nameless(parts: list[str]) -> bool:

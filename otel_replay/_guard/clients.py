@@ -21,6 +21,10 @@ def _writes(library: str, position: int, *names: str) -> Seam:
     )
 
 
+def _arrow_map(path: Any = None, mode: Any = "r", *_: Any, **__: Any) -> Attempt | None:
+    return None if mode in ("r", "rb") else native_write("write with pyarrow to", path)
+
+
 def _grpc(call: Any, /, *_: Any, **__: Any) -> Attempt:
     return Attempt(Effect.NETWORK, f"make the gRPC call {os.fsdecode(getattr(call, '_method', ''))!r}")
 
@@ -135,7 +139,10 @@ STORAGE: Table = {
     "h5py._hl.group": {"Group: __setitem__ __delitem__ create_* move copy": _h5py_change},
     "h5py._hl.dataset": {"Dataset: __setitem__ resize write_direct": _h5py_change},
     "h5py._hl.attrs": {"AttributeManager: __delitem__ create modify": _h5py_change},
-    "pyarrow": {"output_stream create_memory_map": _writes("pyarrow", 0, "source", "path")},
+    "pyarrow": {
+        "output_stream create_memory_map": _writes("pyarrow", 0, "source", "path"),
+        "memory_map": _arrow_map,
+    },
     "pyarrow.csv": {"write_csv": _writes("pyarrow", 1, "output_file")},
     "pyarrow.dataset": {"write_dataset": _writes("pyarrow", 1, "base_dir")},
     "pyarrow.feather": {"write_feather": _writes("pyarrow", 1, "dest")},

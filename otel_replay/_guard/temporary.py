@@ -1,31 +1,37 @@
-"""Which temporary files are a run's own, so that native code may write to them."""
+"""Which temporary files are a run's own. Native code may write to those, and a replay has other names."""
 
 from __future__ import annotations
 
 import os
 import tempfile
-from collections import deque
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from otel_replay._boundary import Original, Patcher, Session, current
+from otel_replay._data import made_up
 from otel_replay._guard import scratch
 
-_MOST_NAMES = 1000
-
-_names: WeakKeyDictionary[Session, deque[str]] = WeakKeyDictionary()  # that `tempfile` has made up
+_names: WeakKeyDictionary[Session, made_up.Names] = WeakKeyDictionary()  # made up outside its tools
 
 
 def note_names(patch: Patcher) -> None:
-    """Keep track of the temporary files and folders that each recording makes."""
-    patch.wrap(tempfile, "_RandomNameSequence.__next__", _next_name, outside_runs=False)
+    """Keep track of the names that `tempfile` makes up, and of the run for which it does so."""
+    patch.wrap(tempfile, "_RandomNameSequence.__next__", _next_name)
 
 
 def _next_name(wrapped: Original, _sequence: Any, args: Any, kwargs: Any) -> Any:
     name, scope = wrapped(*args, **kwargs), current()
+    made_up.in_process.add(name)
     if scope is not None and not scope.root:
-        _names.setdefault(scope.session, deque(maxlen=_MOST_NAMES)).append(name)
+        _names.setdefault(scope.session, made_up.Names()).add(name)
     return name
+
+
+def own_names(text: str) -> list[str]:
+    """Return the random names in `text` that `tempfile` has made up for the current run's own code."""
+    scope = current()
+    names = _names.get(scope.session) if scope else None
+    return names.within(text) if names else []
 
 
 def is_the_runs_own(path: str) -> bool:
@@ -33,9 +39,5 @@ def is_the_runs_own(path: str) -> bool:
     scope = current()
     if scope is None or scope.session.replaying:
         return scratch.holds(path)
-    names = list(_names.get(scope.session, ()))
-    if not names:
-        return False
-    folder = os.path.join(os.path.realpath(tempfile.gettempdir()), "")
-    first = path.removeprefix(folder).partition(os.sep)[0]
-    return path.startswith(folder) and any(name in first for name in names)
+    folder = os.path.join(os.path.realpath(scratch.temporary_folder()), "")
+    return path.startswith(folder) and bool(own_names(path.removeprefix(folder).partition(os.sep)[0]))

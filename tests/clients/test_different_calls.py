@@ -213,6 +213,49 @@ def test_a_database_in_a_new_temporary_file_still_matches():
         assert replayed(lambda: ask(old), lambda: ask(new)) == [(1,)]
 
 
+@pytest.mark.parametrize("names", [("10001", "20002"), ("2024-01-01", "2024-01-02"), ("a1b2c3", "d4e5f6")])
+@pytest.mark.parametrize("start", [".", "ann"], ids=["in the run's folder", "beside it"])
+def test_a_folder_or_database_that_is_named_by_an_id_counts(shops, tmp_path, names, start):
+    def ask(path):
+        with closing(sqlite3.connect(path)) as db:
+            db.execute("SELECT 1")
+
+    old, new = (tmp_path / "bob" / name for name in names)
+    old.mkdir()
+    os.chdir(start)
+    assert divergence(lambda: ask(f"{old}.db"), lambda: ask(f"{new}.db")).path == "database"
+    found = divergence(lambda: subprocess.run("true", cwd=old), lambda: subprocess.run("true", cwd=new))
+    assert found.path == "working folder"
+
+
+def test_a_folder_that_tempfile_or_the_process_id_has_named_still_matches(tmp_path):
+    source = """
+        import os, subprocess, tempfile
+
+        def main():
+            os.mkdir(own := f"job-{os.getpid()}")
+            folders = own, tempfile.mkdtemp(prefix="job-", dir=".")
+            return [subprocess.check_output("pwd", cwd=folder) for folder in folders]
+    """
+    program = Program(tmp_path, source)
+    assert program.record() == program.replay()
+
+
+def test_a_command_that_names_the_runs_temporary_files_matches_by_their_content(shops):
+    def run(text="echo 1"):
+        with (
+            tempfile.NamedTemporaryFile("w", suffix=".sh") as script,
+            tempfile.TemporaryDirectory(dir=".") as at,
+        ):
+            print(text, file=script, flush=True)
+            with tempfile.NamedTemporaryFile() as first, tempfile.NamedTemporaryFile() as second:
+                subprocess.run(f"sh {script.name} | tee '{at}/out' {first.name} >{second.name}", shell=True)
+                return subprocess.check_output(["cat", first.name, f"{at}/out"])
+
+    assert replayed(run, run) == b"1\n1\n"
+    assert "temporary file" in divergence(run, lambda: run("echo 2")).path
+
+
 def test_advice_that_would_repeat_a_side_effect_says_so(servers):
     def ask(body):
         return lambda: post(

@@ -13,6 +13,10 @@ def sign(path):
     with open(path, "a") as file:
         file.write("signed")
 
+@otel_replay.tool
+def tidy():
+    os.rename("work/new", "work/tidy")
+
 def scenario():
     shutil.rmtree("work", ignore_errors=True)
     os.mkdir("work")
@@ -26,7 +30,7 @@ def scenario():
         with tempfile.NamedTemporaryFile("w", dir="work", delete=False) as file:
             file.write("whole")
         os.replace(file.name, "work/report")
-        sign("work/report")
+        sign("work/report"), sign("work/new"), tidy()
         with gzip.open("work/packed", "wt") as file:
             file.write("packed")
         os.symlink("report", "work/link"), os.truncate("work/old", 1), os.rename("work/old", "work/moved")

@@ -1,5 +1,8 @@
 """A replay's writes go to an overlay: the replay sees them, and the disk stays as it was."""
 
+import bz2
+import gzip
+import lzma
 import os
 import sqlite3
 import textwrap
@@ -158,6 +161,69 @@ def test_what_was_open_before_a_block_gets_only_the_real_writes(project, opening
     project.python("agent.py")
     assert [path.name for path in project.folder.glob("out*")] == ["out"]
     assert (project.folder / "out").read_text().split() == ["before", "after", "after"]
+
+
+@pytest.mark.parametrize("module", [gzip, bz2, lzma])
+def test_a_compressed_file_that_was_open_before_a_block_gets_only_the_real_writes(project, module):
+    project.write(
+        "agent.py",
+        f"from {module.__name__} import open\n{EMPTY}"
+        "for _ in range(2):\n"
+        "    file = open('out', 'at')\n"
+        "    file.write('before ')\n"
+        "    with replay():\n"
+        "        file.write('flushed '), file.flush(), file.write('replayed ')\n"
+        "    file.write('after ')\n"
+        "    with replay():\n"
+        "        file.write('replayed '), file.close()\n",
+    )
+    project.python("agent.py")
+    assert module.decompress((project.folder / "out").read_bytes()) == b"before after " * 2
+
+
+def test_an_older_memory_map_or_archive_is_not_changed(project):
+    source = """
+        import numpy, zipfile
+        old, archive = numpy.memmap("counts", "u1", "w+", shape=2), zipfile.ZipFile("a.zip", "w")
+        for change in ("old[0] += 1", "old += 1", "old[1:].fill(1)", "archive.writestr('a', '')"):
+            try:
+                with replay():
+                    exec(change)
+            except otel_replay.Refused:
+                print("refused")
+        with replay():
+            own, private = numpy.memmap("counts", "u1", "r+"), numpy.memmap("counts", "u1", "c")
+            own += 1
+            private[0] = (old + 1)[0]
+            print(own.sum())
+        archive.close()
+        print(old.sum(), len(zipfile.ZipFile("a.zip").namelist()))
+    """
+    project.write("agent.py", EMPTY + textwrap.dedent(source))
+    assert project.python("agent.py").stdout.split() == ["refused"] * 4 + ["2", "0", "0"]
+
+
+@pytest.mark.full
+def test_pandas_writes_parquet_to_the_overlay_where_native_readers_find_it(tmp_path):
+    source = """
+        import os, pandas, polars, pyarrow, pyarrow.csv
+
+        def main():
+            frame = pandas.DataFrame({"a": [int(os.environ.get("A", 1))]})
+            frame.to_parquet("out.parquet"), frame.to_csv("out.csv.gz", index=False)
+            with pyarrow.OSFile("out.parquet") as file:
+                assert type(file) is pyarrow.lib.OSFile and isinstance(file, pyarrow.OSFile)
+                assert file.read(4) == b"PAR1"
+            tables = pandas.read_parquet("out.parquet"), polars.read_parquet("out.parquet")
+            return [int(table["a"][0]) for table in (*tables, pyarrow.csv.read_csv("out.csv.gz"))]
+    """
+    program = Program(tmp_path, source, "unrecorded")
+    assert program.record() == "[1, 1, 1]"
+    program.project.write("out.parquet", "newer")
+    assert program.replay() == "[1, 1, 1]"
+    assert program.replay(exact=False, A=2) == "[2, 2, 2]"
+    assert "the file out.parquet differs" in program.stderr
+    assert (program.folder / "out.parquet").read_text() == "newer"
 
 
 def test_a_log_that_a_replay_opened_is_real_afterwards(project):

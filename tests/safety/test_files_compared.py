@@ -8,7 +8,7 @@ import otel_replay
 from support.programs import Program, Project
 
 PRELUDE = """
-import gzip, logging, os, pathlib, shutil, tarfile, tempfile, zipfile
+import gzip, logging, mmap, os, pathlib, shutil, tarfile, tempfile, zipfile
 from pathlib import Path
 import otel_replay
 
@@ -27,6 +27,17 @@ def download_anywhere():
 def sign(path):
     with open(path, "a") as file:
         file.write("signed")
+
+@otel_replay.tool
+def unpack(folder):
+    os.mkdir(folder)
+    download(f"{folder}/a")
+    download(f"{folder}.txt")
+
+@otel_replay.tool
+def refresh(path):
+    os.remove(path)
+    download(path)
 """
 
 # Each changes files under its own name. Those that use TEXT must be found out when that changes.
@@ -72,6 +83,15 @@ WAYS = {
     "rebuilt": "shutil.rmtree('rebuilt', ignore_errors=True); os.mkdir('rebuilt'); download('rebuilt/a')",
     "cleaned_up": "for _ in range(2): os.remove(download('cleaned_up'))",
     "a tool's temporary file": "os.remove(download_anywhere())",
+    "tmp_results.json": "Path('tmp_results.json').write_text(TEXT)",
+    "mapped": """
+        with open('mapped', 'w+b') as file: file.truncate(9); mapped = mmap.mmap(file.fileno(), 9)
+        mapped[:] = TEXT.encode()""",
+    "run1/a": """
+        free = next(name for name in ('run1', 'run2') if not os.path.exists(name))
+        os.makedirs(f'{free}/empty'); Path(free, 'a').write_text(TEXT)""",
+    "fetched_once": "if not os.path.exists('fetched_once'): download('fetched_once')",
+    "old_refreshed": "Path('old_refreshed').read_text(); refresh('old_refreshed')",
     "linked": "os.symlink('whole', 'linked')",
     "a log": "logging.basicConfig(filename='agent.log', format='%(created)f'); logging.error('')",
     "a stream's log": """
@@ -156,6 +176,47 @@ def test_a_file_that_only_one_of_the_runs_changes_is_named(tmp_path):
     program.write("def main(): open('b', 'w').close()")
     program.replay(exact=False)
     assert all(f"the file {name} differs" in program.stderr for name in ("a", "b", "old"))
+
+
+def test_what_the_recording_created_appears_where_it_was_made(tmp_path):
+    source = """
+import subprocess
+
+def main():
+    seen = [sorted({"own", "unpacked", "unpacked.txt"} & set(os.listdir()))]
+    os.mkdir("own")
+    subprocess.run(["touch", "own/by_command"])
+    seen += [os.listdir("own"), os.path.exists("unpacked")]
+    unpack("unpacked")
+    Path(download_anywhere()).write_text(str(os.getpid()))
+    return seen, Path("unpacked/a").read_text(), Path("unpacked.txt").read_text()
+"""
+    program = Program(tmp_path, PRELUDE + source)
+    program.project.settings["TMPDIR"] = tmp_path
+    expected = repr(([[], ["by_command"], False], "from the tool", "from the tool"))
+    assert program.record() == program.replay() == expected
+
+
+def test_a_folder_that_only_the_first_run_of_a_process_makes_can_be_written_in(tmp_path):
+    project = Project(tmp_path)
+    project.write(
+        "agent.py",
+        """
+        import functools, os, otel_replay
+
+        prepare = functools.cache(os.makedirs)
+        def main():
+            prepare("out/reports")
+            open("out/reports/a", "w").close()
+
+        with otel_replay.record() as run:
+            main()
+        with otel_replay.replay(run.trace_id) as player:
+            main()
+        print(player.report.exact)
+        """,
+    )
+    assert project.python("agent.py").stdout.split() == ["True"]
 
 
 def test_requests_that_append_to_one_file_at_once_each_replay_exactly(tmp_path):

@@ -90,6 +90,7 @@ class Tree:
     def __init__(self) -> None:
         self.roots: dict[str, Node] = {}  # by drive; empty until something has changed
         self.changes = 0
+        self.hidden: dict[str, Node] = {}
         self._homes: dict[str, Node] = {}  # the nodes that are held elsewhere, by that real path
 
     def find(self, name: str, folder: int | None = None, *, follow: bool = True) -> Place:
@@ -190,6 +191,19 @@ class Tree:
             node.parent, node.name = parent, name
             self._homes.update({real: node for real in (node.backing, node.contents) if real != place.path})
 
+    def hide(self, place: Place, name: str) -> None:
+        """Delete what is at `place` until `show(name)` is called."""
+        if place.parent is not None:
+            self.hidden[name] = self.node(place)
+        self.put(place, None)
+
+    def show(self, name: str) -> None:
+        """Bring back what was hidden under `name`, if anything was and nothing has taken its place."""
+        node = self.hidden.pop(name, None)
+        if node and node.parent and node.parent.children.get(node.name) is None:
+            node.parent.children[node.name] = node
+            self.changes += 1
+
     def node(self, place: Place) -> Node:
         """Return the node of a place that exists. If it has none, it gets one that changes nothing."""
         if place.parent is None:
@@ -203,4 +217,5 @@ class Tree:
     def clear(self) -> None:
         """Forget every change."""
         self.roots.clear()
+        self.hidden.clear()
         self._homes.clear()

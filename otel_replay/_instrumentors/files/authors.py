@@ -12,6 +12,7 @@ from typing import Any
 
 from otel_replay._boundary import callsite
 from otel_replay._boundary.callsite import Role
+from otel_replay._data import made_up
 from otel_replay._data.system import native_os
 from otel_replay._guard import scratch
 from otel_replay._guard.paths import on_a_tools_account
@@ -22,7 +23,7 @@ _LOGGERS = ("logging", "loguru", "structlog")
 # Beside the standard library, these only pass a call on.
 _CARRIERS = ("otel_replay", "wrapt", "aiofiles", "anyio", "trio", "click", "greenlet", "gevent")
 _MAKES_TEMPORARY = ("tempfile:_mkstemp_inner", "tempfile:mkdtemp", "tempfile:_get_default_tempdir")
-_RANDOM_NAME = re.compile(r"(^|/)tmp[a-z0-9_]{8}(\.|/|$)")
+_RANDOM_NAME = re.compile(r"tmp[a-z0-9_]{8}(\.|$)")
 _HOUSEKEEPING = re.compile(
     r"(?i)^\$TMPDIR/|^~/(Library|AppData)/|(^|/)\.[^./]|cache|(site|dist)-packages/|\.(lock|log|pid|tmp)$"
 )
@@ -98,14 +99,22 @@ class Names:
         prefix = next((prefix for prefix in (TEMPORARY, HOME) if name.startswith(prefix)), "")
         return os.path.normpath(os.path.join(self._folders.get(prefix, os.sep), name.removeprefix(prefix)))
 
-    def is_random(self, name: str) -> bool:
-        """Tell whether a name looks as if `tempfile` had chosen it, or a folder on the way to it."""
-        if _RANDOM_NAME.search(name):
+    def is_random(self, name: str, path: str) -> bool:
+        """Tell whether `tempfile` has chosen the name of `path`, or of a folder on the way to it.
+
+        If it was not seen to, that is told by the name or the folder, and by who may use it.
+        """
+        if made_up.in_process.within(name):
             return True
-        if name.startswith(TEMPORARY):
-            top = self._folders[TEMPORARY] + name.split("/")[1]
-            with suppress(OSError):  # only their owner may use what `tempfile` makes
-                return not native_os.lstat(top).st_mode & 0o077 and not self._working.startswith(top + os.sep)
+        parts = name.split("/")
+        while parts:
+            is_in_temporary = len(parts) == 2 and name.startswith(TEMPORARY)
+            if _RANDOM_NAME.match(parts.pop()) or is_in_temporary:
+                with suppress(OSError):  # only their owner may use what `tempfile` makes
+                    is_private = not native_os.lstat(path).st_mode & 0o077
+                    if is_private and not self._working.startswith(path + os.sep):
+                        return True
+            path = os.path.dirname(path)
         return False
 
 

@@ -14,7 +14,7 @@ from otel_replay._data.system import native_os
 from otel_replay._guard.files import WRITING
 from otel_replay._instrumentors.files import open_files
 from otel_replay._instrumentors.files.authors import Author, author
-from otel_replay._instrumentors.files.entries import FOLLOWERS
+from otel_replay._instrumentors.files.entries import FOLLOWERS, follow_tool
 from otel_replay._instrumentors.files.finalising import Lasting
 from otel_replay._instrumentors.files.ledger import ledger_of
 from otel_replay._instrumentors.files.opening import flags_of, follow_opening, watch
@@ -22,6 +22,8 @@ from otel_replay._instrumentors.files.view import Operation, overlay_of, perform
 from otel_replay._instrumentors.files.writes import open_descriptor
 
 _CHANGING = WRITING | os.O_CREAT
+
+on_opened: list[Callable[[Any], None]] = []  # each is told of a file object that `open` makes for writing
 
 
 class BuiltIn(Replacement, Lasting):
@@ -81,10 +83,9 @@ class Function(BuiltIn):
     def _follow(self, wrapped: Original, scope: Scope | None, args: Any, kwargs: Any) -> Any:
         if scope is not None and (follower := FOLLOWERS.get(self.__name__)):
             ledger = ledger_of(scope)
-            if not scope.root:
-                return follower(ledger, wrapped, args, kwargs)
-            for path in args[:2] if ledger.files else ():
-                ledger.share(ledger.absolute(path))
+            if scope.root:
+                return follow_tool(ledger, scope.root, self.__name__, wrapped, args, kwargs)
+            return follower(ledger, wrapped, args, kwargs)
         return wrapped(*args, **kwargs)
 
 
@@ -145,6 +146,8 @@ class Open(BuiltIn):
             flags = flags_of(args[1] if len(args) > 1 else kwargs["mode"])
             file = follow_opening(scope, path, flags, None, partial(wrapped, *args, **kwargs))
         open_files.known.add(file)
+        for listener in on_opened:
+            listener(file)
         if scope is not None:
             ledger = ledger_of(scope)
             watch(ledger, file)

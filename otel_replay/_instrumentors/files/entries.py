@@ -32,6 +32,7 @@ def _path(ledger: Ledger, args: Any, kwargs: Any, position: int = 0, name: str =
 def _make_folder(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None:
     path, author = _path(ledger, args, kwargs), authors.author()
     name = ledger.name(path, author)
+    ledger.make_way(path)
     was_made = ledger.session.replaying and ledger.history.makes(name)
     if not (was_made and stat.S_ISDIR(ledger.mode(path))):
         wrapped(*args, **kwargs)
@@ -39,6 +40,8 @@ def _make_folder(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> N
         ledger.temporary.add(path)
     elif name and not authors.inside_move():
         ledger.history.add(Fact.MADE, name)
+        if ledger.is_new(path):
+            ledger.history.add(Fact.NEW_FOLDER, name)
 
 
 def _delete(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None:
@@ -63,6 +66,7 @@ def _delete(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None:
 
 def _rename(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None:
     source, target = _path(ledger, args, kwargs, 0, "src"), _path(ledger, args, kwargs, 1, "dst")
+    ledger.make_way(os.path.dirname(target))
     author, replaced = authors.author(), bool(ledger.mode(target))
     known = ledger.files.get(source)
     recorded = ledger.history.next_removal(ledger.name(source, author), source) if known is None else None
@@ -78,9 +82,11 @@ def _rename(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None:
 
 
 def _link(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None:
+    path = _path(ledger, args, kwargs, 1, "dst")
+    ledger.make_way(os.path.dirname(path))
     wrapped(*args, **kwargs)
     if not authors.inside_move():
-        written = ledger.entry(_path(ledger, args, kwargs, 1, "dst"), authors.author(), False)
+        written = ledger.entry(path, authors.author(), False)
         written.start_over("a link")
         ledger.created(written)
 
@@ -92,6 +98,23 @@ def _truncate(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> None
         written.unmeasured, written.untouched = True, None
         if not written.is_open:
             ledger.measure(written)
+
+
+def follow_tool(ledger: Ledger, body: str, name: str, wrapped: Original, args: Any, kwargs: Any) -> None:
+    """Make the call of the function `name` for the tool that has that `body`."""
+    follower = FOLLOWERS[name]
+    if follower in (_rename, _link):
+        source, target = _path(ledger, args, kwargs, 0, "src"), _path(ledger, args, kwargs, 1, "dst")
+    else:
+        source = target = _path(ledger, args, kwargs)
+    ledger.share(source)
+    ledger.share(target)
+    is_new = follower is not _delete and target and not ledger.mode(target)
+    wrapped(*args, **kwargs)
+    if follower in (_delete, _rename):
+        ledger.note_gone(source)
+    if is_new:
+        ledger.created_by_tool(target, body)
 
 
 def delete_tree(wrapped: Original, /, *args: Any, **kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from otel_replay._boundary import Patcher
 from otel_replay._boundary.rebinding import builtin
 from otel_replay._data.system import native_os
 from otel_replay._guard import paths
-from otel_replay._instrumentors.files import databases, imports, open_files, temporary
+from otel_replay._instrumentors.files import arrow, databases, imports, layers, open_files, temporary
 from otel_replay._instrumentors.files.calls import ChangeFolder, Function, Open, OpenDescriptor
 from otel_replay._instrumentors.files.entries import FOLLOWERS, delete_tree
 from otel_replay._instrumentors.files.reads import PATH_TESTS, READS
@@ -36,6 +36,9 @@ def install(module: types.ModuleType, patch: Patcher) -> None:
         patch.later(holder, partial(_set_alias, name, opener))
     patch.for_replay(_install_for_replay)
     patch.for_replay(imports.install)
+    patch.for_replay(layers.install)
+    patch.for_replay(_install_readers)
+    patch.later("pyarrow", arrow.install)
 
 
 def _replacement(name: str) -> Function:
@@ -46,6 +49,11 @@ def _replacement(name: str) -> Function:
 def _set_alias(name: str, opener: Open, module: types.ModuleType, patch: Patcher) -> None:
     if getattr(module, name, None) is opener.__wrapped__:
         patch.set(module, name, opener)
+
+
+def _install_readers(patch: Patcher) -> None:
+    for name in arrow.READERS:
+        patch.later(name, arrow.install_readers)
 
 
 def _install_for_replay(patch: Patcher) -> None:

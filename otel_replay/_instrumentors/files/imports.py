@@ -9,13 +9,18 @@ from typing import Any
 
 from otel_replay._boundary import Original, Patcher, current, require
 from otel_replay._guard.overlay.changes import Overlay
+from otel_replay._instrumentors.files.ledger import Ledger, ledger_of
 from otel_replay._instrumentors.files.view import overlay_of
 
 
 def _overlay_over(path: Any) -> Overlay | None:
     """Return the calling replay's overlay, if that has changed `path` or something in it."""
     scope = current()
-    overlay = overlay_of(scope) if scope is not None and scope.session.replaying else None
+    if scope is None or not scope.session.replaying:
+        return None
+    if scope.session.collector(Ledger).begun:
+        ledger_of(scope)  # which shows the modules that skipped tools have written
+    overlay = overlay_of(scope)
     is_changed = overlay is not None and overlay.roots and isinstance(path, str) and overlay.reaches(path)
     return overlay if is_changed else None
 

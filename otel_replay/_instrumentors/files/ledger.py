@@ -16,6 +16,7 @@ from otel_replay._guard.overlay.changes import Overlay
 from otel_replay._guard.overlay.tree import descriptor_path
 from otel_replay._instrumentors.files import authors, digests
 from otel_replay._instrumentors.files.authors import Author
+from otel_replay._instrumentors.files.hidden import Hidden
 from otel_replay._instrumentors.files.history import Fact, History
 from otel_replay._instrumentors.files.view import overlay_of
 from otel_replay._instrumentors.files.written import DELETED, Written
@@ -39,6 +40,9 @@ class Ledger:
         self.files: dict[str, Written] = {}  # by path
         self.descriptors: dict[int, Written] = {}
         self.temporary: set[str] = set()  # the folders with random names that the run has made
+        self.hidden: Hidden | None = None
+        self._gone: set[str] = set()  # the paths that the run or its tools have deleted or moved
+        self._makers: dict[str, str] = {}  # by path, the body of the tool that created it
         self._overflowed = False
 
     def begin(self, scope: Scope) -> None:
@@ -49,12 +53,7 @@ class Ledger:
         self.history = History(session)
         serves_process = session.background is not None and session.background.session is session
         if overlay is not None and not serves_process:
-            with overlay.lock, untracked():
-                for name in self.history.names[Fact.NEW]:
-                    with suppress(OSError, ValueError):
-                        place = overlay.find(self.names.path(name), follow=False)
-                        if place.mode and not place.changed:
-                            overlay.put(place, None)
+            self.hidden = Hidden(overlay, self.history, self.names.path)
         self.begun = True
 
     def absolute(self, path: object, folder: int | None = None) -> str:
@@ -107,7 +106,7 @@ class Ledger:
         written = self.files.get(path)
         if written is None:
             name = self.name(path, author)
-            written = Written(path, name, existed, bool(name) and not self.names.is_random(name))
+            written = Written(path, name, existed, bool(name) and not self._is_random(name, path))
             if len(self.files) < MOST_FILES:
                 self.files[path] = written
             elif written.compared:
@@ -115,6 +114,37 @@ class Ledger:
         if written.compared:
             written.site = callsite.call_site() or written.site
         return written
+
+    def _is_random(self, name: str, path: str) -> bool:
+        """Tell whether a name was made up. A replay may not find what showed that to the recording."""
+        is_random = name in self.history.names[Fact.RANDOM] or self.names.is_random(name, path)
+        if is_random:
+            self.history.add(Fact.RANDOM, name)
+        return is_random
+
+    def make_way(self, folder: str) -> None:
+        """Note that the run is about to make `folder`, or to put something in it."""
+        if self.hidden and folder:
+            self.hidden.make_way(folder)
+
+    def note_gone(self, path: str) -> None:
+        """Note that what was at `path` is deleted or moved, by the run's own code or by a tool."""
+        if len(self._gone) < MOST_FILES:
+            self._gone.add(path)
+
+    def is_new(self, path: str) -> bool:
+        """Tell whether nothing was at `path`, which has just been created, at any earlier time in the run."""
+        return path not in self._gone and len(self._gone) < MOST_FILES
+
+    def created_by_tool(self, path: str, body: str) -> None:
+        """While recording, note that a tool has put something at a path where nothing was."""
+        if self.session.replaying or not self.is_new(path) or len(self._makers) >= MOST_FILES:
+            return
+        self._makers[path] = body
+        if self._makers.get(os.path.dirname(path)) != body:  # or else it is hidden with its folder
+            name = self.name(path, authors.author())
+            if name and not self.names.is_random(name, path):
+                self.history.add(Fact.BY_TOOL, name, body)
 
     def created(self, written: Written) -> None:
         """Note that the run has put content of its own at a path."""
@@ -146,6 +176,7 @@ class Ledger:
         """Note that `author` has deleted or moved what was at `path`."""
         written = self.entry(path, author, True)
         self.temporary.discard(path)
+        self.note_gone(path)
         if written.name and written.existed:
             self.history.add(*(Fact.DELETED, written.name) if written.compared else (Fact.REMOVED, path))
         if written.compared and written.existed:
@@ -239,4 +270,6 @@ def ledger_of(scope: Scope) -> Ledger:
         with ledger.beginning:
             if not ledger.begun:
                 ledger.begin(scope)
+    if ledger.hidden:
+        ledger.hidden.pass_tools(scope.session.passed_tools)
     return ledger

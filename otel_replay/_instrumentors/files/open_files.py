@@ -34,6 +34,7 @@ _CLASSES = set(map(id, (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, 
 _BINARY = getattr(os, "O_BINARY", 0)
 
 known: weakref.WeakSet[Any] = weakref.WeakSet()  # file objects that were opened for real
+texts: weakref.WeakSet[Any] = weakref.WeakSet()  # text files that pass their bytes on to a compressor
 _logs: weakref.WeakKeyDictionary[Any, tuple[Overlay, str]] = weakref.WeakKeyDictionary()
 _switches: weakref.WeakKeyDictionary[Any, _Switch] = weakref.WeakKeyDictionary()  # by file object
 _lock = threading.RLock()
@@ -70,7 +71,7 @@ class _Switch(Lasting):
             return args[0].__len__()  # what is left in its buffer goes nowhere
         if self.stands_aside() or self.is_closed:
             return method(*args)
-        overlay = self._overlay(name in _CHANGES)
+        overlay = self.overlay(name in _CHANGES)
         if overlay is not None and name in _CHANGES and overlay not in self.twins:
             with overlay.lock, untracked():
                 self.twins[overlay] = self._twin(overlay)
@@ -83,7 +84,7 @@ class _Switch(Lasting):
             self._is_real = True
         return method(*args)
 
-    def _overlay(self, changes: bool) -> Overlay | None:
+    def overlay(self, changes: bool) -> Overlay | None:
         """Return the overlay that the caller's writes go to, or None if they are real."""
         overlay: Overlay | None = getattr(_flushing, "overlay", None)
         if overlay is not None or (guard := guarding()) is None or paths.on_a_tools_account():
@@ -110,7 +111,7 @@ class _Switch(Lasting):
 
 def find_older() -> None:
     """Add the file objects that were opened before `open` was watched."""
-    found = [file for file in gc.get_objects() if id(type(file)) in _CLASSES and _path(file)]
+    found = [file for file in gc.get_objects() if id(type(file)) in _CLASSES and real_path(file)]
     beneath = {id(getattr(file, name, None)) for file in found for name in ("buffer", "raw")}
     known.update(file for file in found if id(file) not in beneath)
 
@@ -121,7 +122,13 @@ def opened_log(file: Any, overlay: Overlay, path: str) -> None:
         _logs[file] = overlay, path
 
 
-def _path(file: Any) -> str:
+def diverted(file: Any) -> bool:
+    """Tell whether `file` is real, and what the caller writes to it would go to a replay's copy."""
+    switch = _switches.get(file) if id(type(file)) in _CLASSES else None
+    return switch is not None and switch.overlay(False) is not None
+
+
+def real_path(file: Any) -> str:
     """Return the path of the real, ordinary file that `file` writes to, or "" if it does no such thing."""
     with suppress(OSError, TypeError, ValueError, AttributeError):
         raw = raw_of(file)
@@ -151,8 +158,10 @@ def begin() -> None:
     with _lock:
         with suppress(KeyError):
             while file := known.pop():
-                if path := _path(file):
+                if path := real_path(file):
                     _switches[file] = _Switch(raw_of(file), path)
+        for file in list(texts):
+            _flush(file)
         for file in list(_switches):
             if _switches[file].is_closed:
                 _switches.pop(file).take_off()
@@ -166,7 +175,7 @@ def end(overlay: Overlay, discarded: bool) -> None:
         logs = {file: path for file, (holder, path) in list(_logs.items()) if holder is overlay}
         _flushing.overlay = overlay
         try:
-            for file in [*_switches, *logs]:
+            for file in [*texts, *_switches, *logs]:
                 _flush(file)
         finally:
             _flushing.overlay = None

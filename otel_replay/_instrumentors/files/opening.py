@@ -40,13 +40,17 @@ def follow_opening(scope: Scope, path: Any, flags: int, folder: int | None, call
     """Return what `call` does, which opens `path` for writing and gives a descriptor or a file object."""
     ledger = ledger_of(scope)
     absolute = ledger.absolute(path, folder)
+    if not absolute:
+        return call()
     if scope.root:
         ledger.share(absolute)
-    if scope.root or not absolute:
-        return call()
+    ledger.make_way(os.path.dirname(absolute))
     existed = bool(ledger.mode(absolute, follow=True))
     opened = call()
-    _opened(ledger, absolute, existed, flags, opened if type(opened) is int else opened.fileno())
+    if not scope.root:
+        _opened(ledger, absolute, existed, flags, opened if type(opened) is int else opened.fileno())
+    elif not existed:
+        ledger.created_by_tool(absolute, scope.root)
     return opened
 
 
@@ -92,7 +96,7 @@ class _Watcher(Lasting):
     def __init__(self, ledger: Ledger, written: Written, raw: Any) -> None:
         self._ledger, self._written, self._session = ledger, written, ledger.session
         self._attributes, self._write, self._close = vars(raw), raw.write, raw.close
-        self._rewrites = written.unmeasured
+        self._rewrites, self._may_be_mapped = written.unmeasured, raw.readable()
         raw.close, written.watched = self.close, True
         if written.unseen_appends and not written.unmeasured:
             raw.write = self.write
@@ -127,6 +131,7 @@ class _Watcher(Lasting):
         if not (self._ledger.ended or self._session.ended):
             written.spare_if_a_log()
             written.unmeasured = written.unmeasured or self._rewrites
-            self._ledger.measure(written, closing=True)
+            if not (self._may_be_mapped and written.compared and written.is_open_twice()):
+                self._ledger.measure(written, closing=True)
         written.descriptor = None
         written.close_readers()

@@ -51,6 +51,18 @@ class Written:
                 return os.path.samestat(native_os.fstat(self.descriptor[0]), self.descriptor[1])
         return False
 
+    def is_open_twice(self) -> bool:
+        """Tell whether the program has a further descriptor of it, as a memory map does that outlives it."""
+        if self.descriptor is None:
+            return False
+        own, status = self.descriptor
+        with suppress(OSError):  # Windows has no such list
+            for descriptor in set(map(int, native_os.listdir("/dev/fd"))) - {own, *self.readers}:
+                with suppress(OSError):
+                    if os.path.samestat(native_os.fstat(descriptor), status):
+                        return True
+        return False
+
     @property
     def content(self) -> str:
         """What became of it, or "" if nothing did."""

@@ -15,6 +15,7 @@ from otel_replay._boundary import Call, OpenStep, aperform, begin, current, perf
 from otel_replay._data import contexts, places
 from otel_replay._instrumentors.common.context_fields import absolute, place, variables
 from otel_replay._instrumentors.common.uncaptured import refuse
+from otel_replay._instrumentors.processes import temporary
 
 T = TypeVar("T")
 
@@ -30,11 +31,14 @@ class Child:
 
     def __init__(self, args: Any, options: dict[str, Any]) -> None:
         self.args = [_word(word) for word in args] if isinstance(args, list | tuple) else _word(args)
+        self._fields: dict[str, Any] = {}
+        if scope := current():
+            self.args, files = temporary.generalise(self.args, scope.session)
+            self._fields = _context_fields(options) | files
         words = self.args if isinstance(self.args, list) else str(self.args).split()
         program = next((str(word) for word in words if "=" not in str(word)), "")
         self.name = os.path.basename(program)
         self.from_tape = False  # its start was replayed, so there is no process behind it
-        self._fields = _context_fields(options) if current() else {}
 
     def started(self, pid: int) -> None:
         """Take note of the process id, which tells the further steps from those of a like command."""
