@@ -256,6 +256,18 @@ def test_a_command_that_names_the_runs_temporary_files_matches_by_their_content(
     assert "temporary file" in divergence(run, lambda: run("echo 2")).path
 
 
+def test_a_pipeline_whose_last_process_waits_for_the_first_has_both_statuses():
+    def run():
+        first = subprocess.Popen("echo a; exit 3", shell=True, stdout=subprocess.PIPE)
+        last = subprocess.Popen("cat", stdin=first.stdout, stdout=subprocess.PIPE)
+        first.stdout.close()
+        wait = last.wait
+        last.wait = lambda timeout=None: (first.wait(), wait())[1]  # as plumbum does
+        return last.communicate(), first.returncode, last.returncode
+
+    assert replayed(run, run) == ((b"a\n", None), 3, 0)
+
+
 def test_advice_that_would_repeat_a_side_effect_says_so(servers):
     def ask(body):
         return lambda: post(

@@ -8,7 +8,7 @@ import otel_replay
 from support.programs import Program, Project
 
 PRELUDE = """
-import gzip, logging, mmap, os, pathlib, shutil, tarfile, tempfile, zipfile
+import gzip, logging, mmap, os, pathlib, shutil, sqlite3, sys, tarfile, tempfile, zipfile
 from pathlib import Path
 import otel_replay
 
@@ -92,6 +92,14 @@ WAYS = {
         os.makedirs(f'{free}/empty'); Path(free, 'a').write_text(TEXT)""",
     "fetched_once": "if not os.path.exists('fetched_once'): download('fetched_once')",
     "old_refreshed": "Path('old_refreshed').read_text(); refresh('old_refreshed')",
+    "touched.db": """
+        Path('touched.db').touch()
+        db = sqlite3.connect('touched.db'); db.execute('create table if not exists t (a)'); db.close()""",
+    "sealed/a": "os.mkdir('sealed'); Path('sealed/a').write_text(TEXT); os.chmod('sealed', 0o555)",
+    "an imported archive": """
+        at = tempfile.mkdtemp(dir='.') + '/a.zip'
+        with zipfile.ZipFile(at, 'w') as file: file.writestr('a.py', '')
+        sys.path.append(at); import a""",
     "linked": "os.symlink('whole', 'linked')",
     "a log": "logging.basicConfig(filename='agent.log', format='%(created)f'); logging.error('')",
     "a stream's log": """

@@ -59,10 +59,20 @@ def author() -> Author:
 
 
 def inside_move() -> bool:
-    """Tell whether `shutil.move` is the caller, through `shutil` and `os` alone."""
+    """Tell whether `shutil.move` is the caller."""
+    return _inside("shutil", "move")
+
+
+def inside_touch() -> bool:
+    """Tell whether `Path.touch` is the caller."""
+    return _inside("pathlib", "touch")
+
+
+def _inside(package: str, function: str) -> bool:
+    """Tell whether a function of `package` is the caller, through that package and `os` alone."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (origin := callsite.origin(frame)).package in ("otel_replay", "shutil", "os"):
-        if origin.name == "shutil:move":
+    while frame is not None and (found := callsite.origin(frame).package) in ("otel_replay", package, "os"):
+        if (found, frame.f_code.co_name) == (package, function):
             return True
         frame = frame.f_back
     return False

@@ -9,6 +9,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from otel_replay._boundary import Original, current
@@ -36,6 +37,9 @@ def _make_folder(ledger: Ledger, wrapped: Original, args: Any, kwargs: Any) -> N
     was_made = ledger.session.replaying and ledger.history.makes(name)
     if not (was_made and stat.S_ISDIR(ledger.mode(path))):
         wrapped(*args, **kwargs)
+    elif ledger.overlay and not os.access(path, os.W_OK):  # the recorded run went on to make it so
+        with suppress(OSError):
+            os.chmod(path, stat.S_IMODE(ledger.mode(path)) | stat.S_IRWXU)
     if author is Author.TEMPFILE:
         ledger.temporary.add(path)
     elif name and not authors.inside_move():

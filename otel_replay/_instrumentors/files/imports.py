@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import _io
 import os
 from importlib import _bootstrap_external, machinery
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from otel_replay._boundary import Original, Patcher, current, require
@@ -52,6 +53,14 @@ def _keep_bytecode(wrapped: Original, loader: Any, source_path: Any, *args: Any)
         wrapped(loader, source_path, *args)
 
 
+def _open_archive(path: str) -> Any:
+    return _io.open_code(path) if _overlay_over(path) is None else open(path, "rb")
+
+
+def _install_for_archives(module: ModuleType, patch: Patcher) -> None:
+    patch.set(module, "_io", SimpleNamespace(**vars(_io) | {"open_code": _open_archive}))
+
+
 def install(patch: Patcher) -> None:
     """Have the import system look through the overlay, and keep no bytecode of what it finds there."""
     external: Any = _bootstrap_external
@@ -60,3 +69,4 @@ def install(patch: Patcher) -> None:
     patch.intercept(external.FileFinder._fill_cache, _list)
     patch.intercept(external.FileLoader.get_data, _read)
     patch.intercept(external.SourceFileLoader._cache_bytecode, _keep_bytecode)
+    patch.later("zipimport", _install_for_archives)

@@ -62,6 +62,8 @@ def _opened(ledger: Ledger, path: str, existed: bool, flags: int, descriptor: in
     written = ledger.descriptors[descriptor] = ledger.entry(path, author, existed)
     written.descriptor, written.file, written.watched = (descriptor, status), None, False
     ledger.created(written)
+    if authors.inside_touch():  # what it holds later is the work of SQLite, a command or another opening
+        return
     if flags & (os.O_TRUNC | os.O_EXCL):
         written.start_over()
         written.unmeasured = True

@@ -27,6 +27,7 @@ def open_descriptor(
     place = view.find(path, dir_fd, follow=not (exclusive or flags & _NO_FOLLOW))
     if flags & _UNNAMED == _UNNAMED and place.is_folder:
         view.will_change(place)
+        check_writable(place)
         return view.native(scratch.folder(), flags, mode)
     if flags & os.O_CREAT and (exclusive or not place.mode):
         if os.fsdecode(path).endswith(os.sep):

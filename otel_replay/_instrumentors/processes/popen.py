@@ -8,9 +8,11 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from otel_replay._boundary import Original, Patcher, begin, current, require, untracked
 from otel_replay._instrumentors.processes.child import (
@@ -23,6 +25,10 @@ from otel_replay._instrumentors.processes.pipes import recorded_stream
 
 _OPTIONS = list(inspect.signature(subprocess.Popen).parameters)
 _PIPES = ("stdin", "stdout", "stderr")
+
+# `communicate` calls `self.wait()`, which a pipeline's last process may have made wait for the others too.
+_waited_for: ContextVar[list[Any] | None] = ContextVar("otel_replay.waited_for", default=None)
+_from_tape: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by process id
 
 
 @dataclass(slots=True)
@@ -52,7 +58,7 @@ def _start(wrapped: Original, process: Any, args: Any, kwargs: Any) -> None:
     step = begin(child.call("start"))
     pid = step.pull(start, last=True)
     if not step.live:
-        child.from_tape = True
+        child.from_tape, _from_tape[pid] = True, process
         report_redirection(options)
         _set_up_without_process(process, pid, options)
     child.started(pid)
@@ -89,6 +95,8 @@ def _is_for_asyncio() -> bool:
 def _state_of(process: Any) -> _State | None:
     """Return the state of a process whose calls are steps now, or can't be made for real."""
     state: _State | None = vars(process).get("_replay_state")
+    if state and (waited := _waited_for.get()) is not None:
+        waited.append(process)
     return state if state and (state.child.from_tape or current()) else None
 
 
@@ -126,8 +134,15 @@ def _communicate(wrapped: Original, process: Any, args: Any, kwargs: Any) -> Any
     def communicate() -> dict[str, Any]:
         nonlocal live
         live = True
-        stdout, stderr = wrapped(*args, **kwargs)
-        return {"returncode": process.returncode, "stdout": stdout, "stderr": stderr}
+        waited: list[Any] = []
+        token = _waited_for.set(waited)
+        try:
+            stdout, stderr = wrapped(*args, **kwargs)
+        finally:
+            _waited_for.reset(token)
+        others = [[other.pid, other.returncode] for other in waited if other is not process]
+        result = {"returncode": process.returncode, "stdout": stdout, "stderr": stderr}
+        return result | {"others": others} if others else result
 
     try:
         result = state.child.perform(
@@ -139,6 +154,9 @@ def _communicate(wrapped: Original, process: Any, args: Any, kwargs: Any) -> Any
         raise
     if not live:
         _close(process.stdin, process.stdout, process.stderr)
+        for pid, returncode in result.get("others", ()):
+            if (other := _from_tape.get(pid)) is not None:
+                _set_returncode(other, other._replay_state, returncode)
     _set_returncode(process, state, result["returncode"])
     return result["stdout"], result["stderr"]
 
