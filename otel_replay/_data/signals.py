@@ -15,7 +15,8 @@ def from_signal_handler(error: BaseException) -> bool:
     if isinstance(error, RecursionError):  # looking into it would raise another
         return False
     handlers = _signal_handlers()
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    # The first frame has caught the error. A look at its variables would tie the two in a cycle.
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]
     return any(frame.f_code in handlers or _was_handed_a_signal(frame) for frame in frames)
 
 
