@@ -60,6 +60,7 @@ class Patcher:
         wrapper: Wrapper,
         *,
         outside_runs: bool | Callable[[Any], object] = True,
+        unless: Callable[[Any], object] | None = None,
     ) -> None:
         """Send each call of `target.name` (dots allowed) to `wrapper(wrapped, instance, args, kwargs)`.
 
@@ -68,6 +69,7 @@ class Patcher:
 
         With `outside_runs=False`, a call for which `current()` is None goes straight to the original,
         which is much quicker. For a method it may be a function that decides this from the instance.
+        So does any call of a method for whose instance `unless`, which must not raise, is true.
         """
         *path, name = name.split(".")
         owner = functools.reduce(getattr, path, target)
@@ -79,7 +81,7 @@ class Patcher:
         kind = next((kind for kind in (classmethod, staticmethod) if isinstance(found, kind)), None)
         function = found.__func__ if kind else found
         is_method = isinstance(owner, type) and kind is not staticmethod and hasattr(function, "__get__")
-        patched = self._patched(function, wrapper, is_method, outside_runs)
+        patched = self._patched(function, wrapper, is_method, outside_runs, unless)
         if isinstance(owner, type | types.ModuleType):  # where pickle is to look for it
             is_class = isinstance(owner, type)
             patched.__module__ = owner.__module__ if is_class else owner.__name__
@@ -92,7 +94,9 @@ class Patcher:
         else:
             self.set(owner, name, value)
 
-    def _patched(self, function: Any, wrapper: Wrapper, is_method: bool, outside_runs: Any) -> Any:
+    def _patched(
+        self, function: Any, wrapper: Wrapper, is_method: bool, outside_runs: Any, unless: Any
+    ) -> Any:
         """A plain function that looks like `function`, and sends its calls to `wrapper`."""
         is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(wrapper)
         run = afail_open if is_async else fail_open
@@ -102,6 +106,8 @@ class Patcher:
         def patched(*args: Any, **kwargs: Any) -> Any:
             # Another library may have patched over it, and then it can't be taken off.
             if not self.on or (is_method and not args) or (is_finalizing() and not self._lasts()):
+                return function(*args, **kwargs)
+            if unless and unless(args[0]):
                 return function(*args, **kwargs)
             if outside_runs is not True and not (current() or (outside_runs and outside_runs(args[0]))):
                 return function(*args, **kwargs)

@@ -25,6 +25,8 @@ def replayed(project, source, change=lambda: None, **env):
         "sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('refund', rate)",
         "os.write(1, f'refund {rate}\\n'.encode())",
         "__import__('tqdm').tqdm.write(f'refund {rate}')",
+        "sys.stdout = os.fdopen(1, 'w', closefd=False); print('refund', rate)",
+        "with open('/dev/stdout', 'w') as out: print('refund', rate, file=out)",
         "atexit.register(print, 'refund', rate)",
     ],
 )
@@ -96,7 +98,10 @@ def test_another_redirect_is_named(project):
 
 
 def test_output_that_cannot_be_followed_proves_nothing(project):
-    said = replayed(project, "import sys\nsys.stdout = open(1, 'w', closefd=False)\nprint('refund')")
+    said = replayed(
+        project,
+        "import io, sys\nsys.stdout = io.TextIOWrapper(open(1, 'wb', 0, closefd=False))\nprint('refund')",
+    )
 
     assert "standard output could not be followed" in said and " exactly" not in said
 

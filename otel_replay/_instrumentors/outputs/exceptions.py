@@ -105,10 +105,14 @@ def _other_span(module: Any, patch: Patcher) -> None:
     patch.wrap(module.NonRecordingSpan, "record_exception", _reports_argument, outside_runs=False)
 
 
+def _all_is_well(_response: object) -> bool:
+    return sys.exception() is None
+
+
 def _responds(wrapped: Original, response: Any, args: Arguments, kwargs: Keywords) -> Any:
     """Report the exception that is being handled while a server error's response is made."""
     result = wrapped(*args, **kwargs)
-    if sys.exception() is not None and getattr(response, "status_code", 0) >= 500:
+    if getattr(response, "status_code", 0) >= 500:
         _served(sys.exception())
     return result
 
@@ -136,11 +140,11 @@ def _starlette_handlers(module: Any, patch: Patcher) -> None:
 
 
 def _starlette(module: Any, patch: Patcher) -> None:
-    patch.wrap(module.Response, "init_headers", _responds, outside_runs=False)
+    patch.wrap(module.Response, "init_headers", _responds, outside_runs=False, unless=_all_is_well)
 
 
 def _django(module: Any, patch: Patcher) -> None:
-    patch.wrap(module.HttpResponseBase, "__init__", _responds, outside_runs=False)
+    patch.wrap(module.HttpResponseBase, "__init__", _responds, outside_runs=False, unless=_all_is_well)
 
 
 def _flask(module: Any, patch: Patcher) -> None:

@@ -23,10 +23,13 @@ from otel_replay._boundary import (
     outcomes,
 )
 from otel_replay._exit import hooks
+from otel_replay._instrumentors.files.calls import on_opened
+from otel_replay._instrumentors.files.opening import raw_of
 from otel_replay._instrumentors.outputs.printed import Printed
 from otel_replay._settings import settings
 
 _DESCRIPTOR = 1
+_NAMES = (_DESCRIPTOR, "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 _CURE = "Change its buffering or encoding with sys.stdout.reconfigure() instead."
 
 
@@ -43,6 +46,8 @@ def _follow(patch: Patcher) -> None:
     if sys.__stdout__ is not None:
         _follow_stream(sys.__stdout__, patch)
     patch.set(os, "write", _Write(os.write, "os"))
+    on_opened.append(_follow_reopened)
+    patch.on_undo(lambda: on_opened.remove(_follow_reopened))
     outcomes.before_outputs.append(_catch_up)
     patch.on_undo(lambda: outcomes.before_outputs.remove(_catch_up))
 
@@ -77,6 +82,25 @@ def _follow_stream(stream: Any, patch: Patcher) -> None:
     patch.set(stream, "flush", flush)
 
 
+def _follow_reopened(file: Any) -> None:
+    """Follow a file that the program has opened, if it leads to standard output.
+
+    Only the `FileIO` beneath its buffer is touched, so the file is still flushed and closed once dropped.
+    """
+    raw = raw_of(file)
+    if raw.name not in _NAMES or raw is file:
+        return
+    is_finalizing, real_write = sys.is_finalizing, raw.write
+
+    def write(data: Any) -> Any:
+        count = real_write(data)
+        if count and not is_finalizing():
+            _tell(bytes(data)[:count], sys._getframe().f_back, _decoded)
+        return count
+
+    raw.write = write
+
+
 class _Write(Replacement):
     """`os.write`."""
 
@@ -94,7 +118,7 @@ def _catch_up(session: Session) -> None:
         return
     token = enter(Scope(session))
     with suppress(OSError, ValueError):  # it has been closed, or is no file's
-        if "write" in getattr(stream.buffer, "__dict__", ()):
+        if any("write" in getattr(layer, "__dict__", ()) for layer in (stream.buffer, raw_of(stream))):
             if hooks.is_exiting():  # Python is about to do the same
                 stream.flush()
         elif stream.fileno() == _DESCRIPTOR:
