@@ -52,6 +52,8 @@ Ending = Literal["done", "error", "cancelled", "left", "open", "lacking"]
 
 # The entry of `Step.changed` for what a tool changed beyond its plain arguments. No parameter has this name.
 IN_MEMORY = "(in memory)"
+# Likewise for the parts of its result that were the program's own objects.
+IN_RESULT = "(in the result)"
 
 # A position is a place in the run's order: a count, times CALLBACKS, plus how many of the run's callbacks
 # an event loop had called by then, modulo CALLBACKS.

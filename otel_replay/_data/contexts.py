@@ -6,6 +6,7 @@ The first character of a field's name says how the field is compared.
     "?dbname"   It is equal, if both calls have it.
     "~server"   It may have moved. `_replay.pairing` pairs recorded and present values one to one.
     "/folder"   A path, which may have moved likewise as long as it keeps its name.
+    "*twin"     It is not compared here, but by the code that wrote it, as in `_boundary.memory.twins`.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ import orjson
 from otel_replay._data import places
 from otel_replay._data.difference import ABSENT, Difference, differences, parse
 
-OPTIONAL, MOVABLE, PATH = "?", "~", "/"
+OPTIONAL, MOVABLE, PATH, ASIDE = "?", "~", "/", "*"
 
 # Words, in any of the usual spellings, and small numbers.
 _WORDS = re.compile(
@@ -50,9 +51,21 @@ def loads(context: bytes) -> Fields:
     given = parse(context) if context else {}
     fields = {}
     for name, value in (given if isinstance(given, dict) else {"context": given}).items():
-        mark = name[0] if name.startswith((OPTIONAL, MOVABLE, PATH)) else ""
+        mark = name[0] if name.startswith((OPTIONAL, MOVABLE, PATH, ASIDE)) else ""
         fields[name.removeprefix(mark)] = Field(mark, value)
     return fields
+
+
+def marked(marks: list[int]) -> dict[str, Any]:
+    """Return the field for the marks that tell an object from its twins."""
+    return {f"{ASIDE}twin": {"marks": marks}}
+
+
+def marks_in(fields: Fields) -> set[int]:
+    """Return the marks that `marked` has put among the fields."""
+    value = fields.get("twin", _NO_FIELD).value
+    marks = value.get("marks") if type(value) is dict else None
+    return {each for each in marks if type(each) is int} if type(marks) is list else set()
 
 
 def looks_generated(text: str) -> bool:
@@ -67,7 +80,7 @@ def conflicts(
     for name in recorded | now:
         old, new = recorded.get(name, _NO_FIELD), now.get(name, _NO_FIELD)
         marks = old.mark, new.mark
-        if MOVABLE in marks or (OPTIONAL in marks and _NO_FIELD in (old, new)):
+        if MOVABLE in marks or ASIDE in marks or (OPTIONAL in marks and _NO_FIELD in (old, new)):
             continue
         was, value = old.value, new.value
         if PATH in marks:

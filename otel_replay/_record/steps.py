@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import VALUE, Call, Form, Scope, enter, failsafe, fault, leave, outcomes, untracked
-from otel_replay._boundary.memory.reach import ReachingCall
+from otel_replay._boundary.memory import aliases
+from otel_replay._boundary.memory.reach import ReachingCall, roots_of
 from otel_replay._record.journal import Journal
 from otel_replay.errors import Abort
-from otel_replay.tape import IN_MEMORY, Ending, Step
+from otel_replay.tape import IN_MEMORY, IN_RESULT, Ending, Step
 
 T = TypeVar("T")
 
@@ -102,7 +104,7 @@ class RecordedStep:
         step.parts.append(part)
         step.positions.append(self._journal.position())
         if last:
-            self._end("done")
+            self._end("done", result)
 
     def _dump(self, result: Any) -> bytes:
         unstorable: list[str] = []
@@ -145,12 +147,12 @@ class RecordedStep:
         self.step.error = self._before = None
         self._end("lacking")
 
-    def _end(self, ending: Ending) -> None:
+    def _end(self, ending: Ending, result: object = None) -> None:
         self.ended = True
         self.step.ending = ending
         if self._before or (type(self.call) is ReachingCall and ending != "lacking"):
             try:
-                self.step.changed = _changes(self.call, self._before or {})
+                self.step.changed = _changes(self.call, self._before or {}, result)
             except Exception as error:
                 fault(error, f"what step {self.step.number} did to its arguments", self._journal)
         self._journal.finished(self.step, self.call)
@@ -175,7 +177,7 @@ def _changeable(arguments: dict[str, Any]) -> dict[str, bytes]:
     }
 
 
-def _changes(call: Call, before: dict[str, bytes]) -> bytes:
+def _changes(call: Call, before: dict[str, bytes], result: object) -> bytes:
     """Return the stored form of the arguments whose keys are no longer as `before`, and of other changes."""
     arguments = call.arguments or {}
     changed = {
@@ -187,4 +189,8 @@ def _changes(call: Call, before: dict[str, bytes]) -> bytes:
         with untracked():
             if found := snapshot.changes(compared):
                 changed[IN_MEMORY] = found
+    if type(result) not in codec.SCALARS and (roots := roots_of(call)):
+        with suppress(RuntimeError):  # another thread is changing them
+            if links := aliases.links(result, roots):
+                changed[IN_RESULT] = links
     return codec.dumps(changed) if changed else b""

@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from otel_replay._boundary import Call
+from otel_replay._boundary.memory.reach import ReachingCall
 from otel_replay._data import contexts
 from otel_replay._data.difference import json_text, same_json
 from otel_replay._redaction import Redactor, has_placeholder
@@ -137,6 +138,8 @@ class Matcher:
 
     def _same_context(self, step: Step, request: CallKey) -> bool:
         context, pairing = self._context(step, request), self._pairing
+        if type(request.call) is ReachingCall and pairing.is_a_twins(step, request.call.marks):
+            return False
         if step.ending == "lacking" or not (step.context or context) or pairing.is_settled(step, context):
             return True
         found = contexts.conflicts(pairing.fields(step.context), pairing.fields(context), self._same_secret)

@@ -56,6 +56,29 @@ class Pairing:
         """Tell whether the movable fields of a call's `context` can be paired with those of `step`."""
         return all(map(self._allows, self._pairs(step, context)))
 
+    def is_a_twins(self, step: Step, marks: frozenset[int]) -> bool:
+        """Tell whether a call with these marks is on another object than `step`, which the tape knows too."""
+        if not self._marks:
+            return False
+        own = contexts.marks_in(self.fields(step.context))
+        return not marks.isdisjoint(self._marks.get(self._twins(step), set()) - own)
+
+    def _twins(self, step: Step) -> tuple[str, str]:
+        """Return what the steps of twins have in common."""
+        fields = self.fields(step.context).items()
+        return step.name, json_text(
+            {name: each.value for name, each in fields if each.mark != contexts.ASIDE}
+        )
+
+    @cached_property
+    def _marks(self) -> dict[tuple[str, str], set[int]]:
+        """Every mark that the tape has for each set of twins."""
+        found: dict[tuple[str, str], set[int]] = {}
+        for step in self._steps:
+            if step.kind == "tool" and (marks := contexts.marks_in(self.fields(step.context))):
+                found.setdefault(self._twins(step), set()).update(marks)
+        return found
+
     def settle(self, step: Step, context: bytes) -> None:
         """Pair the values for good, since a call with that `context` is given `step`."""
         if not self.is_settled(step, context):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import VALUE, Call, Form, Scope, callsite, enter, leave, untracked
-from otel_replay._boundary.memory.reach import ReachingCall
+from otel_replay._boundary.memory import aliases
+from otel_replay._boundary.memory.reach import ReachingCall, roots_of
 from otel_replay._boundary.memory.receivers import other_settings
 from otel_replay._data.modes import Effect
 from otel_replay._guard import scratch
@@ -20,7 +21,7 @@ from otel_replay._replay.status import Status
 from otel_replay._report.divergence import Reason
 from otel_replay._schedule.pacing import Pacer
 from otel_replay.errors import Abort, DamagedTape, OtelReplayError, Refused, Unstorable
-from otel_replay.tape import IN_MEMORY, Step
+from otel_replay.tape import IN_MEMORY, IN_RESULT, Step
 
 _MOST_GAPS = 8  # that an error lists
 
@@ -41,6 +42,7 @@ class TapedStep:
         self._task = task
         self._pulled = 0
         self._ended = False
+        self._links: Any = ()
         if step.context and call.context != step.context:
             for path in other_settings(step.context, call.context):
                 status.mark_inexact(f"step {step.number} was called on another object: {path} differs")
@@ -100,6 +102,8 @@ class TapedStep:
             result = self._rebuild(form.rebuild, step.parts[self._pulled - 1])
             if last:
                 self._end()
+                if self._links:
+                    result = aliases.relinked(result, self._links, roots_of(self._call))
             return result
         self._end()
         if step.error is not None:
@@ -145,14 +149,15 @@ class TapedStep:
             self._pacer.order.drop(step.positions[self._pulled + 1 :])
         if step.changed and arguments is not None:
             changed = self._rebuild(lambda stored: codec.loads(stored, partial=True), step.changed)
+            self._links = changed.get(IN_RESULT)
             for name, value in changed.items():
                 if name in arguments and not codec.restore(arguments[name], value):
                     self._status.mark_inexact(
                         f"step {step.number} changed its argument {name}, which stays as it was"
                     )
             if type(self._call) is ReachingCall and self._call.snapshot:
-                for place in self._call.snapshot.restore(changed.get(IN_MEMORY, ()), _stays_in_the_replay):
-                    self._status.mark_inexact(f"step {step.number} changed {place}, which stays as it was")
+                for clause in self._call.snapshot.restore(changed.get(IN_MEMORY, ()), _stays_in_the_replay):
+                    self._status.mark_inexact(f"step {step.number} {clause}")
 
 
 def _stays_in_the_replay(descriptor: int) -> bool:

@@ -7,10 +7,10 @@ from typing import Any
 from otel_replay._data.text import memory_path
 from otel_replay._viewer.blocks import Block
 from otel_replay._viewer.values import as_json, as_text, plain
-from otel_replay.tape import IN_MEMORY, Step
+from otel_replay.tape import IN_MEMORY, IN_RESULT, Step
 
 _ECHO = b'{"~!":"echo"'
-_VERBS = {"call": "called", "put": "put in", "get": "took from"}
+_VERBS = {"call": "called", "ask": "asked", "put": "put in", "get": "took from"}
 
 
 def is_echo(part: bytes) -> bool:
@@ -24,6 +24,8 @@ def blocks(step: Step) -> list[Block]:
     if step.changed:
         changed = plain(step.changed)
         others = changed.pop(IN_MEMORY, []) if isinstance(changed, dict) else []
+        if isinstance(changed, dict):
+            changed.pop(IN_RESULT, None)
         found += [as_text(changed)] if changed else []
         found += map(_change, others if isinstance(others, list) else [others])
     return [Block("", "changed", text) for text in found]

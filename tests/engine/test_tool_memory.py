@@ -12,7 +12,7 @@ import queue
 import sys
 import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pydantic
@@ -47,11 +47,11 @@ def replayed(agent, **options):
     return recorded
 
 
-def reasons(agent):
+def reasons(agent, changed=None):
     with otel_replay.record() as run:
         agent()
     with otel_replay.replay(run.trace_id) as player:
-        agent()
+        (changed or agent)()
     return " ".join(player.report.inexact)
 
 
@@ -220,6 +220,89 @@ def test_callbacks_are_called_again_and_their_steps_are_served(options, capsys):
 
     assert replayed(agent, **options) == (["all", "all", "stopped", "all"], list("aba"), 1, "> A !\n> B !\n")
     assert ran.count("a") == 2 and sys.getprofile() is None
+
+
+def test_the_parts_of_a_result_that_were_the_programs_objects_are_those_objects():
+    class Store:
+        def __init__(self):
+            self.log, self.rows = logging.getLogger("store"), []
+
+        @otel_replay.tool
+        def add(self):
+            self.rows.append({"done": False})
+            return self.rows[-1]
+
+    pick = otel_replay.tool(name="pick")(lambda rows: (len(rows), {"open": rows[1:]}))
+    same = otel_replay.tool(name="same")(lambda rows: rows)
+
+    def agent():
+        store, rows = Store(), [{"done": False}, {"done": False}]
+        store.add()["done"] = pick(rows)[1]["open"][0]["done"] = True
+        return store.rows, rows, same(rows) is rows
+
+    assert replayed(agent) == ([{"done": True}], [{"done": False}, {"done": True}], True)
+
+
+def test_a_handlers_methods_and_print_are_called_again_but_no_other_method(capsys):
+    class Screen:
+        def __init__(self):
+            self.tokens = []
+
+        def on_token(self, token):
+            self.tokens.append(token)
+            print(token)
+
+        def finish(self):
+            print("end")
+
+        def save(self):
+            ran.append("saved")
+
+    @otel_replay.tool
+    def generate(screens, store, handler, on_done):
+        screens.on_token("a"), store.save()
+        handler.finish()
+        on_done("done", 1, sep="-")
+
+    def agent():
+        screen, stdout = Screen(), sys.stdout
+        generate(screen, Screen(), Screen(), print)
+        return screen.tokens, capsys.readouterr().out, sys.stdout is stdout
+
+    assert replayed(agent) == (["a"], "a\nend\ndone-1\n", True)
+
+
+def test_a_callback_that_only_computes_is_asked_again():
+    pay = otel_replay.tool(name="pay")(lambda approve: approve({"sum": 50}))
+
+    def agent(limit):
+        return lambda: pay(lambda order: abs(order.get("sum")) < limit)
+
+    assert "approve gives the tool pay another answer" in reasons(agent(100), agent(10))
+    assert not reasons(agent(100), agent(60))
+
+
+def test_what_a_generator_yields_is_compared():
+    total = otel_replay.tool(name="total")(lambda numbers: sum(numbers))
+
+    def agent(factor, numbers):
+        return lambda: total(n * factor for n in numbers)
+
+    assert replayed(agent(2, [1, 2])) == 6
+    assert "other items by numbers" in reasons(agent(2, [1, 2]), agent(3, [1, 2]))
+    assert "other items by numbers" in reasons(agent(2, range(2)), agent(2, range(3)))
+
+
+def test_a_future_gets_the_outcome_that_the_tool_gave_it():
+    finish = otel_replay.tool(name="finish")(lambda future: future.set_result(3))
+    fail = otel_replay.tool(name="fail")(lambda future: future.set_exception(KeyError("a")))
+
+    async def main():
+        ours, failing = asyncio.Future(), Future()
+        finish(ours), fail(failing)
+        return await ours, repr(failing.exception(5))
+
+    assert replayed(lambda: asyncio.run(main())) == (3, "KeyError('a')")
 
 
 def test_a_fork_keeps_the_calls_of_a_callback(capsys):

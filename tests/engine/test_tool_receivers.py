@@ -1,11 +1,15 @@
 """A result goes to the object that it was recorded for, whatever else about that object has changed."""
 
+import contextvars
 import dataclasses
+import datetime
+import decimal
 import enum
 import functools
 import itertools
 import logging
 import threading
+import uuid
 
 import pydantic
 import pytest
@@ -126,6 +130,91 @@ def test_another_setting_is_served_but_not_exact(call):
     with otel_replay.replay(record(lambda: call("ann"))) as player:
         call("bob")
     assert "self._where differs" in str(player.report) and not player.report.exact
+
+
+def holding(name):
+    """A class whose tool reads the attribute of that name."""
+    made = {}
+    source = f"""class Holder:
+        def __init__(self, {name}): self.{name} = {name}
+        @tool
+        def read(self, part=0): return str(self.{name})"""
+    exec(source, {"tool": otel_replay.tool, "__name__": __name__}, made)
+    return made["Holder"]
+
+
+VALUES = [
+    (["AAPL"], ["MSFT"]),
+    ({"currency": "usd"}, {"currency": "eur"}),
+    ({"status": {"in": ["open"]}}, {"status": {"in": ["paid"]}}),
+    ({"a"}, {"b"}),
+    (True, False),
+    (None, "eur"),
+    (0.5, 0.7),
+    (decimal.Decimal(30), decimal.Decimal(297)),
+    (datetime.date(2024, 1, 1), datetime.date(2024, 2, 1)),
+    (uuid.UUID(int=1), uuid.UUID(int=2)),
+    ("word " * 300 + "a", "word " * 300 + "b"),
+]
+
+
+@pytest.mark.parametrize(("one", "other"), VALUES)
+def test_any_plain_value_that_the_tool_reads_is_a_setting(one, other):
+    cls = holding("wanted")
+    with otel_replay.replay(record(lambda: cls(one).read())) as player:
+        cls(other).read()
+    assert "self.wanted differs" in str(player.report)
+
+
+@pytest.mark.parametrize("name", ["wanted", "key", "token", "messages"])
+@pytest.mark.parametrize("values", [*VALUES[:4], ("ETH", "BTC"), (list(range(99)), list(range(1, 99)))])
+def test_objects_that_differ_in_anything_that_the_tool_reads_are_not_mixed_up(name, values):
+    cls = holding(name)
+    trace_id = record(lambda: [cls(each).read() for each in values])
+    with otel_replay.replay(trace_id) as player:
+        assert [cls(each).read() for each in values] == list(map(str, values))
+    assert player.report.exact
+    with otel_replay.replay(trace_id):
+        assert [cls(each).read() for each in values[::-1]] == list(map(str, values[::-1]))
+    trace_id = record(lambda: [cls(each).read(at) for at, each in enumerate(values)])
+    with pytest.raises(otel_replay.Diverged), otel_replay.replay(trace_id):
+        [cls(each).read(at) for at, each in enumerate(values[::-1])]
+
+
+ASKER = contextvars.ContextVar("asker")
+
+
+def test_calls_that_differ_in_a_context_variable_or_a_closure_are_not_mixed_up():
+    whom = otel_replay.tool(name="whom")(lambda: ASKER.get())
+
+    def ask(token):
+        ASKER.set(token)
+        return whom(), otel_replay.tool(name="price")(lambda: token)()
+
+    with otel_replay.replay(record(lambda: [ask("ETH"), ask("BTC")])):
+        assert [ask("BTC"), ask("ETH")] == [("BTC", "BTC"), ("ETH", "ETH")]
+
+
+def test_keys_and_state_may_differ_and_a_tape_has_nothing_to_guess_a_secret_by():
+    class Index:
+        def __init__(self, entries):
+            self.entries = entries
+
+        @otel_replay.tool
+        def add(self, word):
+            self.entries[word] = 1
+
+    keyed, protected, shared = holding("key"), holding("password"), holding("entries")
+
+    def agent(one, other, entries):
+        keyed(one).read(), keyed(other).read(), protected(one).read(), protected(other).read()
+        shared(list(entries)).read(), Index(entries).add("a"), Index(entries).add("b")
+
+    with otel_replay.replay(record(lambda: agent("one", "other", {"old": 1}))) as player:
+        agent("dummy", "dummy", {})
+    assert player.report.exact, player.report
+    first, second, *passwords = [step.context for step in player.tape][:4]
+    assert first != second and passwords == [first, first]
 
 
 def test_folders_that_have_moved_are_paired_by_their_names():

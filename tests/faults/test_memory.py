@@ -22,6 +22,11 @@ def scenario():
             on_hit("a")
 
         @otel_replay.tool
+        def pick(self, approve, on_done):
+            on_done(end="")
+            return approve(1) and self.notes
+
+        @otel_replay.tool
         async def wait(self, on_hit):
             on_hit("b")
 
@@ -30,6 +35,7 @@ def scenario():
     with otel_replay.record(), tempfile.TemporaryFile() as file:
         shop.work(file, (n for n in [1, 2]), iter([3]), out, lambda hit: hits.append(hit))
         asyncio.run(shop.wait(lambda hit: hits.append(hit)))
+        assert shop.pick(lambda n: n < 2, print) is shop.notes
         return shop.notes, shop.seen, hits, out.get(), file.tell()
 
 carriers = ["RecordedStep.pull", "RecordedStep.apull", "_Listening.pull", "_Listening.apull"]

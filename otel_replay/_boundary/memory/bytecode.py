@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -15,6 +16,9 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
 _FILLERS = ("EXTENDED_ARG", "COPY", "NOP", "NOT_TAKEN")
 # What lies between a call and the use of its result, also where that is awaited.
 _ON_THE_WAY = (*_FILLERS, "CALL", "YIELD_VALUE", "RESUME", "JUMP_BACKWARD_NO_INTERRUPT", "END_SEND")
+_CHANGING = re.compile(
+    r"(add|append|clear|discard|extend|insert|pop|remove|setdefault|sort|update)(left|item)?$"
+)
 
 
 class Uses(NamedTuple):
@@ -22,6 +26,7 @@ class Uses(NamedTuple):
 
     named: frozenset[str]  # the attributes that it reads, assigns or deletes
     assigned: frozenset[str]
+    changed: frozenset[str]  # those whose content it seems to change, as by `self.notes.append(...)`
     escapes: bool  # it also passes the object on, so other code may use any attribute
 
 
@@ -38,10 +43,10 @@ def _operations(code: CodeType) -> Iterator[tuple[str, object]]:
 @lru_cache(maxsize=2048)
 def uses(code: CodeType, parameter: str) -> Uses:
     """Return what `code` itself does with `parameter`."""
-    named, assigned = set(), set()
+    named, assigned, changed = set(), set(), set()
     escapes = parameter not in code.co_varnames or "super" in code.co_names
     operations = list(_operations(code))
-    for now, (operation, name) in pairwise(operations):
+    for at, (now, (operation, name)) in enumerate(pairwise(operations)):
         if operation == "STORE_ATTR":  # `self.count += 1` loads `self` long before it stores
             assigned.add(str(name))
         if now != ("load", parameter):
@@ -50,7 +55,23 @@ def uses(code: CodeType, parameter: str) -> Uses:
             escapes = True
             continue
         named.add(str(name))
-    return Uses(frozenset(named), frozenset(assigned & named), escapes)
+        if _changes_content(operations[at + 2 : at + 14]):
+            changed.add(str(name))
+    return Uses(frozenset(named), frozenset(assigned & named), frozenset(changed), escapes)
+
+
+def _changes_content(following: list[tuple[str, object]]) -> bool:
+    """Tell whether the operations that follow the load of a container seem to change it."""
+    for at, (operation, name) in enumerate(following):
+        if (
+            operation in _ATTRIBUTES
+            and _CHANGING.match(str(name))
+            and not (at and following[0][0] in _ATTRIBUTES)
+        ):
+            return True
+        if operation.startswith(("STORE", "DELETE", "POP", "RETURN")):
+            return operation.endswith(("SUBSCR", "SLICE"))
+    return False
 
 
 def copies(code: CodeType) -> dict[str, str]:
@@ -92,6 +113,14 @@ def functions_in(member: object) -> list[FunctionType]:
     return [member] if type(member) is FunctionType else []
 
 
+@lru_cache(maxsize=2048)
+def _follow(code: CodeType, parameter: str | None) -> Uses | None:
+    """Return the uses of a parameter, by default the first, or None if any attribute may be used."""
+    if not (parameter or code.co_argcount) or (used := uses(code, parameter or code.co_varnames[0])).escapes:
+        return None
+    return used
+
+
 def attributes_used(function: object, parameter: str | None, cls: type) -> frozenset[str] | None:
     """Return the attributes that `function` can reach of the `cls` in `parameter`, or None for any.
 
@@ -103,13 +132,14 @@ def attributes_used(function: object, parameter: str | None, cls: type) -> froze
     found: set[str] = set()
     while pending:
         each, name = pending.pop()
-        code = each.__code__
-        if not (name or code.co_argcount) or (used := uses(code, name or code.co_varnames[0])).escapes:
+        if (used := _follow(each.__code__, name)) is None:
             return None
         for attribute in used.named - found:
             found.add(attribute)
-            member = next((vars(base)[attribute] for base in cls.__mro__ if attribute in vars(base)), None)
-            pending += [(method, None) for method in functions_in(member)]
+            for base in cls.__mro__:
+                if attribute in base.__dict__:
+                    pending += [(method, None) for method in functions_in(base.__dict__[attribute])]
+                    break
     return frozenset(found)
 
 
@@ -131,6 +161,14 @@ def outer(code: CodeType) -> Outer:
         frozenset(name for operation, name in operations if operation in ("STORE_GLOBAL", "STORE_DEREF")),
         any(op.startswith(("CALL", "STORE", "DELETE")) and not op.startswith(local) for op, _ in operations),
     )
+
+
+@lru_cache(maxsize=2048)
+def is_closed(code: CodeType) -> bool:
+    """Tell whether `code` can reach nothing but its arguments and the variables that it names."""
+    nested = any(type(each) is CodeType for each in code.co_consts)
+    imports = any(operation == "IMPORT_NAME" for operation, _ in _operations(code))
+    return not (nested or imports or outer(code).assigned or any("__" in name for name in code.co_names))
 
 
 @lru_cache(maxsize=2048)

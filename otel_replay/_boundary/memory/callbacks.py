@@ -12,6 +12,8 @@ from typing import Any
 
 from otel_replay._boundary.memory.bytecode import outer
 from otel_replay._boundary.memory.holders import ABSENT, Entries, Lost
+from otel_replay._boundary.memory.purity import only_computes
+from otel_replay._boundary.memory.receivers import is_plain
 from otel_replay._codec.classes import is_users
 
 TYPES = frozenset((FunctionType, MethodType, BuiltinMethodType, functools.partial))
@@ -20,7 +22,8 @@ TYPES = frozenset((FunctionType, MethodType, BuiltinMethodType, functools.partia
 class Callback(Entries):
     """Something callable, which holds the objects that it is bound to and the variables that it names.
 
-    `function` is the code that a call runs, if that is the program's own and may leave a trace.
+    `function` is the code that a call runs, if that is the program's own and may leave a trace or
+    only `computes` its answer from its arguments and from plain values.
     """
 
     def __init__(self, value: Any) -> None:
@@ -39,10 +42,17 @@ class Callback(Entries):
                 self.leading, target = (target, *self.leading), method
             else:
                 break
-        own = type(target) is FunctionType and is_users(target) and outer(target.__code__).acts
+        own = type(target) is FunctionType and is_users(target)
         self.function: FunctionType | None = target if own else None
         self.repeated = False  # a replay will call it again
+        self.acts = own and outer(target.__code__).acts
         super().__init__(value)
+        self.computes = (
+            own and only_computes(target.__code__, self.before) and all(map(is_plain, self.before.values()))
+        )
+        if own and not (self.acts or self.computes):
+            self.function = None
+            self.before = self.read()
 
     def _cells(self) -> dict[str, Any]:
         function = self.function

@@ -3,13 +3,15 @@
 Each such *echo* is a part of the tool's step, ahead of the result, and a replay does it again at that
 place in the run's order. A callback runs in the scope of the tool's caller both times. So its own steps
 are served from the tape, and its other effects meet the guard.
+
+A callback that only computes an answer is asked again, and another answer makes the replay inexact.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -18,7 +20,7 @@ from otel_replay._boundary.descriptions import VALUE, Form
 from otel_replay._boundary.faults import failsafe
 from otel_replay._boundary.memory import bytecode
 from otel_replay._boundary.memory.callbacks import Callback
-from otel_replay._boundary.memory.holders import Lost
+from otel_replay._boundary.memory.holders import checksum
 from otel_replay._boundary.memory.iterators import Generator
 from otel_replay._boundary.memory.listening import (
     Listener,
@@ -27,9 +29,12 @@ from otel_replay._boundary.memory.listening import (
     listen_to_queue,
     listeners,
 )
-from otel_replay._boundary.memory.snapshot import Path, Queue, Snapshot, is_callback_name
-from otel_replay._boundary.memory.workers import is_awaited_outside, is_held_outside
-from otel_replay._boundary.scope import current, enter, leave, untracked
+from otel_replay._boundary.memory.objects import is_callback_name
+from otel_replay._boundary.memory.purity import is_data
+from otel_replay._boundary.memory.repeating import Repeating
+from otel_replay._boundary.memory.snapshot import Path, Queue, Snapshot
+from otel_replay._boundary.memory.workers import is_awaited_outside
+from otel_replay._boundary.scope import current, enter, untracked
 from otel_replay._boundary.session import OpenStep, Scope
 from otel_replay._codec.echo import Echo
 from otel_replay._data.text import memory_path
@@ -38,13 +43,15 @@ T = TypeVar("T")
 
 _WHAT = "a tool's callbacks and queues"
 _MOST_ECHOES = 100_000
+_MOST_QUESTIONS = 20  # a sort asks its key function about every item
+_LONGEST_QUESTION = 4096
 _YIELDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 def echoing(step: OpenStep, name: str, snapshot: Snapshot | None, caller: Scope) -> OpenStep:
     """Return the step of the tool `name`, wrapped if it may have echoes to keep or to repeat."""
     if not step.live:
-        return _Repeating(step, name, snapshot, caller)
+        return Repeating(step, name, snapshot, caller)
     if snapshot and (listening := _Listening(step, snapshot, caller)).has_work:
         return listening
     return step
@@ -61,17 +68,22 @@ class _Listening:
         self._callbacks: dict[int, list[tuple[Path, Callback]]] = {}  # by the id of their code
         self._generators: list[Generator] = []
         self._queues: dict[int, tuple[Path, Any]] = {}
+        self.prints_for: Scope | None = None
+        self._print: Path = ()
         for path, holder in snapshot.holders.items():
-            if isinstance(holder, Callback) and holder.function:
+            if holder.value is print:
+                self.prints_for, self._print = caller, path
+            elif isinstance(holder, Callback) and holder.function:
                 if not (code := holder.function.__code__).co_flags & _YIELDS:
                     self._callbacks.setdefault(id(code), []).append((path, holder))
             elif isinstance(holder, Generator):
                 self._generators.append(holder)
             elif isinstance(holder, Queue) and not is_awaited_outside(holder.value, caller.session):
                 self._queues[id(holder.value)] = path, holder.value
-        self.has_work = bool(self._callbacks or self._generators or self._queues)
+        self.has_work = bool(self._callbacks or self._generators or self._queues or self._print)
         self._running = False
-        self._count = 0
+        self._count = self._questions = 0
+        self._asked: dict[int, dict[str, Any]] = {}  # the question that a frame is answering, by its id
         self._resumed: list[Generator] = []  # those that are running now
         self._repeated: set[int] = set()  # the ids of the frames that a replay will run again
 
@@ -111,7 +123,7 @@ class _Listening:
         stops.enter_context(among_listeners(self))
         for _, queue in self._queues.values():
             stops.callback(listen_to_queue(queue, self))
-        if codes := [*self._callbacks, *(id(each.code) for each in self._generators)]:
+        if (codes := [*self._callbacks, *(id(each.code) for each in self._generators)]) or self._print:
             stops.callback(listen_to_calls(codes))
 
     def hear(self, frame: FrameType, event: str, result: Any) -> None:
@@ -125,7 +137,9 @@ class _Listening:
                 elif (
                     event == "return" and self._resumed[-1:] == [generator] and generator.code is frame.f_code
                 ):
-                    self._resumed.pop()
+                    self._resumed.pop().hear(result)
+            if event == "return" and (question := self._asked.pop(id(frame), None)):
+                self._step.pull(lambda: Echo(question | {"answer": checksum(result)}))
             if event == "call" and id(frame.f_code) in self._callbacks:
                 if bytecode.is_starting(frame):
                     self._called(frame)
@@ -135,6 +149,8 @@ class _Listening:
     def _called(self, frame: FrameType) -> None:
         """Keep a call of a callback, unless it does the tool's own work or can't be made again."""
         self._repeated.discard(id(frame))
+        if self._questions >= _MOST_QUESTIONS and not bytecode.outer(frame.f_code).acts:
+            return
         found = [
             (len(arguments[1]), at, arguments)
             for at, (_, callback) in enumerate(self._callbacks[id(frame.f_code)])
@@ -145,9 +161,29 @@ class _Listening:
         _, at, (args, kwargs) = min(found, key=lambda each: each[:2])  # the one with these defaults
         path, callback = self._callbacks[id(frame.f_code)][at]
         tells = frame.f_back is None or bytecode.drops_result(frame.f_back)
-        if (tells or any(map(is_callback_name, path))) and self._keep(path, "call", args, kwargs):
-            callback.repeated = True
-            self._repeated.add(id(frame))
+        if callback.acts and (tells or any(map(is_callback_name, path))):
+            if self._keep(path, "call", args, kwargs):
+                callback.repeated = True
+                self._repeated.add(id(frame))
+        elif self._questions < _MOST_QUESTIONS:
+            self._questions += 1
+            if callback.computes and not frame.f_code.co_flags & inspect.CO_COROUTINE:
+                self._ask(frame, path, callback, args, kwargs)
+
+    def _ask(
+        self, frame: FrameType, path: Path, callback: Callback, args: list[Any], kwargs: dict[str, Any]
+    ) -> None:
+        """Keep a copy of a question, if a replay can ask it of the callback as that is before the call."""
+        if not ((args or kwargs) and is_data([args, kwargs]) and callback.read() == callback.before):
+            return
+        if len(stored := codec.dumps([args, kwargs])) <= _LONGEST_QUESTION:
+            args, kwargs = codec.loads(stored)
+            self._asked[id(frame)] = {
+                "at": list(path),
+                "do": "ask",
+                "args": [args, []],
+                "kwargs": [kwargs, []],
+            }
 
     def _step_out(self, frame: FrameType) -> None:
         """Run `frame` in the scope of the tool's caller. An inner tool may have stepped out first."""
@@ -157,6 +193,10 @@ class _Listening:
             back = _Returning(frame, hearing, current())
         listeners.set((*hearing[: hearing.index(self)], back))
         enter(self._caller)
+
+    def hear_print(self, text: str) -> None:
+        if self._running:
+            self._keep(self._print, "call", [text], {"end": ""})
 
     def hear_step(self) -> None:
         for generator in self._resumed:
@@ -187,6 +227,8 @@ class _Listening:
 class _Returning:
     """The `Listener` inside a callback, which goes back into the tool's body when its frame is left."""
 
+    prints_for: Scope | None = None
+
     def __init__(self, frame: FrameType, hearing: tuple[Listener, ...], body: Scope | None) -> None:
         self.frame, self._hearing, self._body = id(frame), hearing, body
 
@@ -203,76 +245,8 @@ class _Returning:
     def hear_queue(self, queue: Any, action: str, item: Any) -> None:
         pass
 
-    def hear_step(self) -> None:
+    def hear_print(self, text: str) -> None:
         pass
 
-
-class _Repeating:
-    """A step that a replay skips, and whose echoes it repeats."""
-
-    live = False
-
-    def __init__(self, step: OpenStep, name: str, snapshot: Snapshot | None, caller: Scope) -> None:
-        self.inner = step.inner
-        self._step, self._name, self._snapshot, self._caller = step, name, snapshot, caller
-
-    def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
-        while isinstance(part := self._step.pull(fetch, form, last), Echo):
-            if inspect.iscoroutine(waiting := self._repeat(part)):
-                waiting.close()
-                self._miss("an async callback")
-        return part
-
-    async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
-        while isinstance(part := await self._step.apull(fetch, form, last), Echo):
-            if inspect.iscoroutine(waiting := self._repeat(part)):
-                token = enter(self._caller)
-                try:
-                    with suppress(Exception):  # the recorded tool saw it
-                        await waiting
-                finally:
-                    leave(token)
-        return part
-
-    def close(self) -> None:
-        self._step.close()
-
-    def _repeat(self, echo: Echo) -> Any:
-        """Do again what an echo says, and return what a callback returns."""
-        try:
-            with untracked():
-                target, args, kwargs, is_call = self._read(echo.content)
-        except Exception:
-            said = echo.content if type(echo.content) is dict else {}
-            self._miss(str(said.get("lost") or memory_path(said.get("at"))))
-            return None
-        # A queue's sync points get names of their own, so that those of the caller stay as recorded.
-        token = enter(self._caller if is_call else self._caller.child("tool.queue"))
-        try:
-            return target(*args, **kwargs)
-        except Exception:  # the recorded tool saw what a callback raises
-            if not is_call:
-                self._miss(memory_path(echo.content["at"]))
-            return None
-        finally:
-            leave(token)
-
-    def _read(self, said: Any) -> tuple[Callable[..., Any], list[Any], dict[str, Any], bool]:
-        """Return what to call and with what, and whether it is a callback. Raise if it is not here."""
-        if self._snapshot is None or not codec.is_whole(said):
-            raise Lost
-        holder = self._snapshot.find(said["at"])
-        args, kwargs = (self._snapshot.unlinked(*said[name]) for name in ("args", "kwargs"))
-        if isinstance(holder, Callback) and holder.function and said["do"] == "call":
-            return holder.value, args, kwargs, True
-        if isinstance(holder, Queue):
-            if is_awaited_outside(holder.value, self._caller.session):  # it was busy when this was recorded
-                return (lambda *_: None), args, {}, False
-            if is_held_outside(holder.value, self._caller.session):
-                raise Lost
-            actions = {"put": holder.value.put_nowait, "get": holder.value.get_nowait}
-            return actions[said["do"]], args, {}, False
-        raise Lost
-
-    def _miss(self, what: str) -> None:
-        self._caller.session.mark_inexact(f"what the tool {self._name} did with {what} was not done again")
+    def hear_step(self) -> None:
+        pass

@@ -26,6 +26,10 @@ class Lost(Exception):
     """Something has changed in a way that can't be stored or made again."""
 
 
+class Differs(Lost):
+    """Something gives other items than it gave to the recorded tool."""
+
+
 class Holder:
     """One mutable thing, as it was when this was made."""
 

@@ -11,9 +11,11 @@ from types import CodeType
 from typing import Any
 
 from otel_replay._boundary.memory.bytecode import is_starting, outer
-from otel_replay._boundary.memory.holders import Change, Holder, Lost
+from otel_replay._boundary.memory.holders import Change, Differs, Holder, Lost, checksum
+from otel_replay._boundary.memory.purity import is_data, only_computes
 
 _MOST_STEPS = 10**9  # a damaged tape must not keep a replay busy for ever
+_MOST_COMPARED = 10_000
 
 _SEQUENCES: tuple[Any, ...] = ([], (), "", "é", b"", range(0), set(), {}, {}.values(), {}.items(), deque())
 _REVERSIBLE: tuple[Any, ...] = ([], (), {}, deque())
@@ -27,6 +29,12 @@ def _inner(value: Any) -> list[Any]:
     held = gc.get_referents(value)
     held += [item for each in held if type(each) is tuple for item in each]
     return [each for each in held if hasattr(type(each), "__next__")]
+
+
+def _source(value: Any) -> Any:
+    """Return what an iterator over a container goes through, or else the value itself."""
+    is_short = type(value) in SIZED and value.__length_hint__() <= _MOST_COMPARED
+    return value.__reduce__()[1] if is_short else value
 
 
 class Counted(Holder):
@@ -80,10 +88,11 @@ class Wrapping(Holder):
 class Generator(Holder):
     """A generator, sync or async. While the tool runs, `echoes` counts how often it is resumed.
 
-    One that the tool ran from start to end is only closed by a replay, so its code stays skipped.
+    If it was handed over and only computes, a replay runs it as far, and compares what it yields.
+    Any other that the tool ran from start to end is only closed, so its code stays skipped.
     """
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, handed: bool) -> None:
         super().__init__(value)
         self.is_async = hasattr(value, "ag_frame")
         self.code: CodeType = value.ag_code if self.is_async else value.gi_code
@@ -96,6 +105,18 @@ class Generator(Holder):
             self.fresh = is_starting(frame)
             named = [name for name in outer(self.code).named if name in frame.f_globals]
             self.variables = {name: frame.f_globals[name] for name in named} | dict(frame.f_locals)
+        self.computes = (
+            handed
+            and not self.is_async
+            and only_computes(self.code, self.variables)
+            and is_data(map(_source, self.variables.values()))
+        )
+        self.yielded = 0  # a checksum
+
+    def hear(self, item: object) -> None:
+        """Take an item that the generator yields."""
+        if self.computes and item is not None and self.resumed <= _MOST_COMPARED:
+            self.yielded = checksum([self.yielded, item])
 
     def frame(self) -> Any:
         """Return the generator's frame, or None once it has ended."""
@@ -112,6 +133,8 @@ class Generator(Holder):
         now = self._state()
         if now == self.before and not self.resumed:
             return None
+        if self.computes and 0 < self.resumed <= _MOST_COMPARED:
+            return {"taken": self.resumed, "yielded": self.yielded}
         if now is None and self.fresh:
             return {"closed": True}
         if self.is_async or self.made_steps or not self.resumed:
@@ -119,7 +142,15 @@ class Generator(Holder):
         return {"taken": self.resumed}
 
     def apply(self, change: Change) -> None:
-        if "taken" in change:
+        if "yielded" in change and self.computes:
+            with suppress(Exception):  # the recorded tool saw it
+                for item in itertools.islice(self.value, min(change["taken"], _MOST_COMPARED)):
+                    self.hear(item)
+            if self.yielded != change["yielded"]:
+                raise Differs
+        elif "yielded" in change:
+            raise Differs
+        elif "taken" in change:
             with suppress(Exception):  # the recorded tool saw it
                 deque(itertools.islice(self.value, min(change["taken"], _MOST_STEPS)), 0)
         elif not self.fresh:

@@ -17,10 +17,17 @@ from typing import Any, Protocol
 
 from otel_replay._boundary.calls import begin
 from otel_replay._boundary.faults import failsafe
+from otel_replay._boundary.memory.printing import Printing
+from otel_replay._boundary.session import Scope
 
 
 class Listener(Protocol):
     """One running call of a tool."""
+
+    prints_for: Scope | None  # its caller, if that handed it `print`
+
+    def hear_print(self, text: str) -> None:
+        """Take what a call of `print` wrote to standard output."""
 
     def hear(self, frame: FrameType, event: str, result: Any) -> None:
         """Take the start or end of a frame whose code some tool in this thread listens for."""
@@ -54,6 +61,15 @@ class _Thread(threading.local):
 
     def __init__(self) -> None:
         codes: Counter[int] = Counter()
+        printing: list[Printing] = []
+
+        def hear_print(event: str) -> None:
+            hearing = [each for each in listeners.get() if each.prints_for]
+            if event == "c_call" and hearing and (caller := hearing[0].prints_for):
+                printing.append(Printing(caller))
+            elif hearing and printing and (text := printing.pop().end()):
+                for listener in reversed(hearing):
+                    listener.hear_print(text)
 
         def profile(frame: FrameType, event: str, result: Any) -> None:
             if id(frame.f_code) in codes and event[1] != "_":  # "c_call" and so on are of built-ins
@@ -62,6 +78,9 @@ class _Thread(threading.local):
                         listener.hear(frame, event, result)
                     elif event == "call":
                         listener.hear_step()
+            elif result is print and event[1] == "_":
+                with failsafe("what a tool printed"):
+                    hear_print(event)
 
         self.codes, self.profile = codes, profile
 

@@ -18,6 +18,8 @@ from otel_replay._codec.standard import OBJECT
 
 # What a tool does to one of these, such as logging in or counting requests, belongs to the outside.
 _CLIENT = re.compile(r"(Client|Connection|Cursor|Engine|Executor|Logger|Pool|Thread|Tracer|Transport)$")
+_CALLBACK = re.compile(r"(?i)(^|_)(on|cb|emit|notify|progress|report)(_|$)|callback|handler|hook|listener")
+_HANDLER = re.compile(r"on(_|[A-Z])|(emit|callback)$")
 _CONSTRUCTORS = ("__init__", "__post_init__", "__attrs_post_init__", "model_post_init")
 _NO_STATE = ("abc", "builtins", "collections", "pydantic", "pydantic_settings", "typing")
 
@@ -33,6 +35,8 @@ class Shape:
     given: frozenset[str]  # set from the constructor's parameters
     required: frozenset[str]  # of those, the ones whose parameter has no default
     reassigned: frozenset[str]  # assigned by other methods
+    changed: frozenset[str]  # containers that other methods change in place
+    handlers: tuple[str, ...]  # the program's methods that are named for an event, as `on_token` is
     own: frozenset[str] | None  # if it extends a library's class, the attributes that the program names
 
 
@@ -66,7 +70,7 @@ def _work_out(cls: type) -> Shape | None:
         return None
     users = [each for each in cls.__mro__ if is_users(each)]
     data = bool(users) or cls is SimpleNamespace or (is_record(cls) and not (stored and stored.service))
-    given, required, reassigned, named = _read_methods(users)
+    given, required, reassigned, changed, named = _read_methods(users)
     for name, has_default in _declared(members):
         given.add(name)
         if not has_default:
@@ -76,15 +80,17 @@ def _work_out(cls: type) -> Shape | None:
     if users and not bases.issubset(_NO_STATE):
         inherited = {name for each in cls.__mro__ if each not in users for name, _ in _declared(vars(each))}
         own = frozenset(named | (given - inherited))
-    sets = frozenset(given), frozenset(required), frozenset(reassigned)
-    return Shape(layout, data, is_record(cls), bool(_CLIENT.search(cls.__name__)), *sets, own)
+    sets = frozenset(given), frozenset(required), frozenset(reassigned), frozenset(changed)
+    handlers = tuple(name for each in users for name in vars(each) if _HANDLER.match(name))
+    return Shape(layout, data, is_record(cls), bool(_CLIENT.search(cls.__name__)), *sets, handlers, own)
 
 
-def _read_methods(classes: list[type]) -> tuple[set[str], set[str], set[str], set[str]]:
-    """Return the attributes that the methods of these classes are given, require, reassign and name."""
+def _read_methods(classes: list[type]) -> tuple[set[str], ...]:
+    """Return the attributes that the methods of these classes get, require, reassign, change and name."""
     given: set[str] = set()
     required: set[str] = set()
     reassigned: set[str] = set()
+    changed: set[str] = set()
     named: set[str] = set()
     for name, member in [pair for each in classes for pair in vars(each).items()]:
         for function in functions_in(member):
@@ -95,6 +101,7 @@ def _read_methods(classes: list[type]) -> tuple[set[str], set[str], set[str], se
             named |= used.named
             if name not in _CONSTRUCTORS:
                 reassigned |= used.assigned
+                changed |= used.changed
             elif code.co_filename.startswith("<") and any(map(is_record, classes)):
                 continue  # generated from the declared fields
             else:
@@ -105,7 +112,7 @@ def _read_methods(classes: list[type]) -> tuple[set[str], set[str], set[str], se
                     if source in parameters:
                         given.add(attribute)
                         required.update([] if parameters[source] else [attribute])
-    return given, required, reassigned, named
+    return given, required, reassigned, changed, named
 
 
 def _parameters(function: FunctionType) -> dict[str, bool]:
@@ -153,6 +160,11 @@ def assign(value: object, shape: Shape, changed: dict[str, Any], removed: list[s
             slots[name].__set__(value, item)
         else:
             object.__getattribute__(value, "__dict__")[name] = item
+
+
+def is_callback_name(key: object) -> bool:
+    """Tell whether a parameter or an attribute is named like a callback."""
+    return type(key) is str and _CALLBACK.search(key) is not None
 
 
 def is_service(value: object) -> bool:

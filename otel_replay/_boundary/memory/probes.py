@@ -45,6 +45,29 @@ def scalars(value: object) -> list[tuple[str, Any]]:
     return [(name, item) for name, item in found.items() if type(item) in SCALARS]
 
 
+class Promise(Holder):
+    """A future to which the tool's own code gives its outcome."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value)
+        self.before = value.done()
+
+    def change(self) -> Change | None:
+        future = self.value
+        if self.before or not future.done() or future.cancelled():
+            return None
+        error = future._exception  # asking for it would keep asyncio from logging one that nobody retrieves
+        return {"new": {"result": future.result()} if error is None else {"error": error}}
+
+    def apply(self, change: Change) -> None:
+        if self.value.done():
+            return
+        if "error" in change["new"]:
+            self.value.set_exception(change["new"]["error"])
+        else:
+            self.value.set_result(change["new"]["result"])
+
+
 class Flag(Holder):
     """An `Event` of threading or asyncio."""
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from contextvars import ContextVar
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -11,10 +13,10 @@ from otel_replay import _codec as codec
 from otel_replay._boundary.calls import begin
 from otel_replay._boundary.descriptions import Call
 from otel_replay._boundary.faults import failsafe, fault
-from otel_replay._boundary.memory import receivers
+from otel_replay._boundary.memory import receivers, twins
 from otel_replay._boundary.memory.bytecode import attributes_used, functions_in, outer
 from otel_replay._boundary.memory.echoes import echoing
-from otel_replay._boundary.memory.objects import shape_of
+from otel_replay._boundary.memory.objects import is_callback_name, shape_of
 from otel_replay._boundary.memory.snapshot import Root, Snapshot
 from otel_replay._boundary.scope import untracked
 from otel_replay._boundary.session import OpenStep, Scope
@@ -25,6 +27,7 @@ from otel_replay._data import contexts
 # A tool's closure may say whom it serves. What the tool does to it is left alone, as its globals are.
 _Variables = tuple[tuple[str, Any], ...]
 _NOT_DESCRIBED = frozenset((list, dict, set, FunctionType, bool, float, bytes, type(None)))
+_FIELDS = attrgetter(*(each.name for each in fields(Call)))
 
 
 @dataclass(slots=True)
@@ -32,6 +35,14 @@ class ReachingCall(Call):
     """The call of a tool that can reach more than plain data."""
 
     snapshot: Snapshot | None = None
+    marks: frozenset[int] = frozenset()  # all of them, of which the context has those that tell twins apart
+
+
+def roots_of(call: Call) -> dict[str, Root]:
+    """Return the objects that a tool was given, by name: its arguments, its `self` and the like."""
+    given = (call.arguments or {}).items() if call.kind == "tool" else ()
+    found = {name: Root(value, True) for name, value in given if type(value) not in SCALARS}
+    return found | call.snapshot.roots if type(call) is ReachingCall and call.snapshot else found
 
 
 def begin_tool(
@@ -59,14 +70,31 @@ def begin_tool(
 
 
 def _is_simple(call: Call, function: object) -> bool:
-    """Tell whether `function` is bound to no object. If so, give the call the context of its closure."""
-    if type(function) is not FunctionType:
+    """Tell whether a call reaches nothing but plain data. If so, give it the context of its closure."""
+    if type(function) is not FunctionType or _context_variables(function):
         return False
+    for name, value in (call.arguments or {}).items():
+        if type(value) not in SCALARS and _may_handle(name, value):
+            return False
     if function.__closure__ and (variables := _variables(function)):
         if any(type(value) not in (str, int) for _, value in variables):
             return False
-        call.context = _simple_context(call.name, variables) if is_users(function) else b""
+        if (context := _simple_context(call.name, variables) if is_users(function) else b"") is None:
+            return False
+        call.context = context
     return True
+
+
+def _may_handle(name: str, value: object) -> bool:
+    """Tell whether an argument that is data may yet have methods that are callbacks."""
+    return is_callback_name(name) or bool((shape := shape_of(type(value))) and shape.handlers)
+
+
+def _context_variables(function: FunctionType) -> dict[str, Any]:
+    """Return the value of each global context variable that the function names."""
+    scope = function.__globals__
+    named = outer(function.__code__).named
+    return {name: scope[name].get(None) for name in named if type(scope.get(name)) is ContextVar}
 
 
 class _Reach:
@@ -75,7 +103,10 @@ class _Reach:
     def __init__(self, call: Call, scope: Scope) -> None:
         self._call, self._session = call, scope.session
         self._context: dict[str, Any] = {}
+        self._aside: dict[str, Any] = {}
         self._roots: dict[str, Root] = {}
+        self._marks: dict[str, twins.Mark] = {}
+        self._sights = scope.session.collector(receivers.FirstSights)
 
     def of(self, function: Any, receiver: object, shared: dict[str, Any]) -> tuple[Call, Snapshot | None]:
         """Return the call with its context, and the snapshot if there is anything to follow."""
@@ -87,25 +118,48 @@ class _Reach:
             self._add(name, value, None, handed=True)
         for name, value in shared.items():
             self._add(name, value, None, handed=False)
-        if codec.has_omissions(call.body):
-            for name, value in arguments.items():
-                lent = name.rpartition(".")[0] in shared or name in shared
-                if type(value) not in SCALARS and not lent and codec.has_omissions(codec.key(value)):
-                    self._add(name, value, attributes_used(function, name, type(value)), handed=True)
-        if type(function) is FunctionType and function.__closure__ and is_users(function):
-            self._describe(f"the closure of {call.name}", function, _closure(_variables(function)))
+        omits = codec.has_omissions(call.body)
+        for name, value in arguments.items():
+            if type(value) in SCALARS or name in shared or name.rpartition(".")[0] in shared:
+                continue
+            if omits and codec.has_omissions(codec.key(value)):
+                # What the methods of a service do is no business of ours.
+                cls = type(value) if (shape := shape_of(type(value))) and shape.data else object
+                self._add(name, value, attributes_used(function, name, cls), handed=True)
+            elif _may_handle(name, value):
+                self._roots[name] = Root(value, True, attributes_used(function, name, type(value)))
+        if type(function) is FunctionType:
+            self._add_variables(function)
         call.context = contexts.dumps(self._context)
-        if not self._roots:
-            return call, None
-        snapshot = Snapshot(self._roots, [each for each in arguments.values() if type(each) in (str, int)])
-        if not snapshot.holders:
-            return call, None
-        reaching = ReachingCall(*(getattr(call, each.name) for each in fields(Call)))
-        reaching.snapshot = snapshot
-        return reaching, snapshot
+        if telling := self._session.collector(twins.Twins).telling(call.name, call.context, self._marks):
+            self._aside |= contexts.marked(telling)
+        if self._aside:
+            call.context = contexts.dumps(self._context | self._aside)
+        reaching = ReachingCall(*_FIELDS(call))
+        if self._session.replaying:
+            reaching.marks = frozenset(mark.checksum for mark in self._marks.values())
+        if self._roots:
+            keys = [each for each in arguments.values() if type(each) in (str, int)]
+            if (snapshot := Snapshot(self._roots, keys)).holders:
+                reaching.snapshot = snapshot
+        return reaching, reaching.snapshot
+
+    def _add_variables(self, function: FunctionType) -> None:
+        """Add what the function has from its closure and from context variables."""
+        variables = _context_variables(function)
+        if function.__closure__ and is_users(function):
+            closure = _variables(function)
+            self._describe(f"the closure of {self._call.name}", function, _closure(closure))
+            held = {name: value for name, value in closure if receivers.is_plain(value)}
+            self._marks |= self._sights.keep(
+                "closure", function, lambda: twins.marks_of("closure", held, None)
+            )
+            variables |= {name: value.get(None) for name, value in closure if type(value) is ContextVar}
+        if variables:
+            self._marks |= twins.marks_of("context", variables, None)
 
     def _add(self, label: str, value: Any, used: frozenset[str] | None, handed: bool) -> None:
-        found = receivers.Description()
+        found = receivers.Description(self._sights.state)
         if type(value) in SCALARS:
             found.add_value(label, label, value, 0, given=True, setting=True)
         else:
@@ -115,10 +169,13 @@ class _Reach:
             if handed or is_users(type(value)) or type(value) in (dict, SimpleNamespace):
                 self._roots[label] = Root(value, handed, used)
         self._describe(label, value, found)
+        aspect = f"{label} in {self._call.name}"
+        self._marks |= self._sights.keep(aspect, value, lambda: twins.marks_of(label, value, used))
 
     def _describe(self, label: str, value: object, found: receivers.Description) -> None:
-        found.traits = self._session.collector(receivers.FirstSights).keep(label, value, found.traits)
+        found.traits = self._sights.keep(label, value, lambda: found.traits)
         self._context |= receivers.fields(label, found)
+        self._aside |= receivers.content_fields(found)
 
 
 def _variables(function: FunctionType) -> _Variables:
@@ -143,9 +200,12 @@ def _closure(variables: _Variables) -> receivers.Description:
 
 
 @functools.lru_cache(maxsize=256)
-def _simple_context(tool: str, variables: _Variables) -> bytes:
-    """Return the context of a tool that has nothing but text and numbers in its closure."""
-    return contexts.dumps(receivers.fields(f"the closure of {tool}", _closure(variables)))
+def _simple_context(tool: str, variables: _Variables) -> bytes | None:
+    """Return the context of a closure of text and numbers, or None if that would leave one of them out."""
+    found = _closure(variables)
+    if any(name not in found.ids and name not in found.traits for name, _ in variables):
+        return None
+    return contexts.dumps(receivers.fields(f"the closure of {tool}", found))
 
 
 def _unbound(function: Any, receiver: object) -> tuple[Any, object, dict[str, Any]]:

@@ -6,19 +6,19 @@ it only through the holders that it finds by itself, so a tape can name nothing 
 
 from __future__ import annotations
 
+import inspect
 import io
-import re
 import sys
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain, islice
-from types import AsyncGeneratorType, GeneratorType
+from types import AsyncGeneratorType, FunctionType, GeneratorType, MethodType
 from typing import Any, NamedTuple
 
 from otel_replay import _codec as codec
 from otel_replay._boundary.memory import callbacks, files, holders, iterators, probes
-from otel_replay._boundary.memory.holders import ABSENT, Change, Holder, Lost
-from otel_replay._boundary.memory.objects import shape_of
+from otel_replay._boundary.memory.holders import ABSENT, Change, Differs, Holder, Lost
+from otel_replay._boundary.memory.objects import is_callback_name, shape_of
 from otel_replay._codec import SCALARS
 from otel_replay._codec.classes import is_users, layout_of
 from otel_replay._data.text import memory_path
@@ -27,8 +27,6 @@ MOST_HOLDERS = 1000  # the nearest ones are followed
 _MOST_COPIED = 200_000  # items, in all of them
 _MOST_BYTES = 4 << 20  # of one change
 _MOST_CELLS = 10_000  # of an array or a frame
-
-_CALLBACK = re.compile(r"(?i)(^|_)(on|cb|emit|notify|progress|report)(_|$)|callback|handler|hook|listener")
 
 Path = tuple[Any, ...]
 
@@ -43,11 +41,6 @@ class Root(NamedTuple):
 
 class Queue(Holder):
     """A queue of `queue` or `asyncio`. `echoes` follows what a tool puts and gets."""
-
-
-def is_callback_name(key: object) -> bool:
-    """Tell whether a parameter or an attribute is named like a callback."""
-    return type(key) is str and _CALLBACK.search(key) is not None
 
 
 def _is_a(cls: type, module: str, name: str) -> bool:
@@ -72,6 +65,9 @@ def _holder(value: Any, handed: bool, only: frozenset[str] | None, is_root: bool
         if handed and callable(value) and is_users(cls):
             return callbacks.Callback(value)
         return holders.Attributes(value, shape, only)
+    if cls.__name__ == "Future" and cls.__module__ in ("_asyncio", "concurrent.futures._base") and handed:
+        settles = only and not only.isdisjoint(("set_result", "set_exception"))
+        return probes.Promise(value) if settles else probes.Probe(value, cls.done)
     return _library_holder(value, handed)
 
 
@@ -83,15 +79,13 @@ def _library_holder(value: Any, handed: bool) -> Holder | None:
     if cls in iterators.COUNTED:
         return iterators.Counted(value)
     if cls in (GeneratorType, AsyncGeneratorType):
-        return iterators.Generator(value)
+        return iterators.Generator(value, handed)
     if cls.__module__ in ("builtins", "itertools", "_csv") and hasattr(cls, "__next__"):
         return iterators.Wrapping(value)
     if cls.__name__ == "Event" and cls.__module__ in ("threading", "asyncio.locks"):
         return probes.Flag(value)
     if _is_a(cls, "queue", "SimpleQueue") and handed:
         return probes.Probe(value, cls.qsize)
-    if cls.__name__ == "Future" and cls.__module__ in ("_asyncio", "concurrent.futures._base") and handed:
-        return probes.Probe(value, cls.done)
     kind = layout.kind.name if (layout := layout_of(cls)) else ""
     if kind in ("ndarray", "pandas.DataFrame", "array", "bytearray"):
         cells = len(value) if kind in ("array", "bytearray") else value.size
@@ -111,6 +105,19 @@ def _hands_on(holder: Holder, handed: bool, key: object) -> bool:
     return (handed and keeps) or (not isinstance(holder, callbacks.Callback) and is_callback_name(key))
 
 
+def _methods(holder: holders.Attributes, key: object) -> Iterator[tuple[str, MethodType]]:
+    """Yield the methods that are callbacks, of an object that was handed over under that key.
+
+    Any other may do the tool's own work, as those of a repository do.
+    """
+    names = holder.shape.handlers
+    if holder.only and is_callback_name(key):
+        names += tuple(sorted(holder.only))
+    for name in dict.fromkeys(names):
+        if type(method := inspect.getattr_static(type(holder.value), name, None)) is FunctionType:
+            yield name, MethodType(method, holder.value)
+
+
 class Snapshot:
     """The holders that can be reached from `roots`, by their paths, nearest first.
 
@@ -119,7 +126,7 @@ class Snapshot:
 
     def __init__(self, roots: dict[str, Root], keys: Collection[Any]) -> None:
         self.holders: dict[Path, Holder] = {}
-        self._roots = roots
+        self.roots = roots
         self._paths: dict[int, Path] = {}  # by the id of their value
         pending: deque[tuple[Path, Any, bool, frozenset[str] | None]] = deque()
         pending += (((name,), *root) for name, root in roots.items())
@@ -136,6 +143,8 @@ class Snapshot:
             ):
                 whole.add(id(value))
             parts = holder.parts()
+            if handed and type(holder) is holders.Attributes:
+                pending += (((*path, name), each, True, None) for name, each in _methods(holder, path[-1]))
             if isinstance(holder, holders.Entries | holders.Items):
                 room -= len(holder.before)
                 if isinstance(holder, holders.Entries) and len(holder.before) >= 100:
@@ -209,7 +218,7 @@ class Snapshot:
         """Return the holder at a path, as it was before the call if it was followed then."""
         if known := self.holders.get(tuple(path)):
             return known
-        if (root := self._roots.get(path[0])) is None:
+        if (root := self.roots.get(path[0])) is None:
             return None
         holder, handed = self.holders.get((path[0],)), root.handed
         for key in path[1:]:
@@ -220,21 +229,26 @@ class Snapshot:
         return holder
 
     def restore(self, changes: Any, may_write: Callable[[int], bool]) -> list[str]:
-        """Make the recorded changes, and return the places of those that could not be made.
+        """Make the recorded changes, and return a clause for each that could not be made.
 
         `may_write` tells whether writing to a file descriptor stays within the replay. A place that is
         not here at all, such as an entry of a cache that is cold now, is passed over.
         """
-        lost = []
+        clauses = []
         for stored in changes:
+            place = None
             try:
                 if "lost" in stored:
-                    lost.append(str(stored["lost"]))
+                    place = str(stored["lost"])
                 elif holder := self.find(stored["at"]):
                     self._apply(holder, stored, may_write)
+            except Differs:
+                clauses.append(f"was given other items by {memory_path(stored['at'])}")
             except Exception:
-                lost.append(memory_path(stored.get("at", ())) if type(stored) is dict else "memory")
-        return lost
+                place = memory_path(stored.get("at", ())) if type(stored) is dict else "memory"
+            if place is not None:
+                clauses.append(f"changed {place}, which stays as it was")
+        return clauses
 
     def _apply(self, holder: Holder, stored: Change, may_write: Callable[[int], bool]) -> None:
         change = stored["how"]
