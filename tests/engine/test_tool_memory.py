@@ -288,6 +288,13 @@ def test_what_a_generator_yields_is_compared():
     def agent(factor, numbers):
         return lambda: total(n * factor for n in numbers)
 
+    first = otel_replay.tool(name="first")(lambda numbers: [next(numbers), numbers.close()])
+
+    def closed():
+        numbers = (n for n in [1, 2])
+        return first(numbers), list(numbers)
+
+    assert replayed(closed) == ([1, None], [])
     assert replayed(agent(2, [1, 2])) == 6
     assert "other items by numbers" in reasons(agent(2, [1, 2]), agent(3, [1, 2]))
     assert "other items by numbers" in reasons(agent(2, range(2)), agent(2, range(3)))

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -70,14 +72,10 @@ def relinked(result: Any, found: Any, roots: dict[str, Root]) -> Any:
 
     A copy stays if its object is not here or is not equal, as in a cache that is cold now.
     """
-    for inner, (name, *path) in found:
-        try:
-            live = roots[name].value
-            for key in path:
-                live = _part(live, key)
-            result = _replaced(result, inner, live)
-        except (LookupError, TypeError):
-            continue
+    for link in found if type(found) is list else ():
+        with suppress(LookupError, TypeError, ValueError):
+            inner, (name, *path) = link
+            result = _replaced(result, inner, reduce(_part, path, roots[name].value))
     return result
 
 

@@ -138,6 +138,8 @@ class _Listening:
                     event == "return" and self._resumed[-1:] == [generator] and generator.code is frame.f_code
                 ):
                     self._resumed.pop().hear(result)
+                    if result is None and bytecode.is_suspending(frame):  # it is closed, or waits to be sent
+                        generator.computes = False
             if event == "return" and (question := self._asked.pop(id(frame), None)):
                 self._step.pull(lambda: Echo(question | {"answer": checksum(result)}))
             if event == "call" and id(frame.f_code) in self._callbacks:

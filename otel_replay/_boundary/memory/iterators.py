@@ -134,7 +134,7 @@ class Generator(Holder):
         if now == self.before and not self.resumed:
             return None
         if self.computes and 0 < self.resumed <= _MOST_COMPARED:
-            return {"taken": self.resumed, "yielded": self.yielded}
+            return {"taken": self.resumed, "yielded": self.yielded, "closed": now is None}
         if now is None and self.fresh:
             return {"closed": True}
         if self.is_async or self.made_steps or not self.resumed:
@@ -146,6 +146,8 @@ class Generator(Holder):
             with suppress(Exception):  # the recorded tool saw it
                 for item in itertools.islice(self.value, min(change["taken"], _MOST_COMPARED)):
                     self.hear(item)
+            if change["closed"]:
+                self.value.close()
             if self.yielded != change["yielded"]:
                 raise Differs
         elif "yielded" in change:

@@ -10,6 +10,7 @@ import sys
 import threading
 from typing import Any
 
+from otel_replay._boundary.faults import failsafe
 from otel_replay._boundary.scope import enter, leave
 from otel_replay._boundary.session import Scope
 
@@ -20,14 +21,15 @@ class Printing:
     def __init__(self, caller: Scope) -> None:
         self._stream, self._caller, self._thread = sys.stdout, caller, threading.get_ident()
         self._pieces: list[str] = []
+        self._needed = True  # in `sys.stdout`
         if self._stream is not None:
             sys.stdout = self
 
     def write(self, text: str) -> int:
         if threading.get_ident() != self._thread:
             return self._stream.write(text)
-        if sys.stdout is self:
-            sys.stdout = self._stream
+        with failsafe("what a tool printed"):
+            self._withdraw()
         self._pieces.append(text)
         token = enter(self._caller)
         try:
@@ -37,9 +39,15 @@ class Printing:
 
     def end(self) -> str:
         """Return what was printed, which is nothing if `print` was given another file."""
-        if sys.stdout is self:
-            sys.stdout = self._stream
+        self._withdraw()
+        self._thread = 0  # whoever has picked this up meanwhile writes straight through
         return "".join(self._pieces)
+
+    def _withdraw(self) -> None:
+        """Put the stream back. Another thread's stand-in may lie above this one, and then does so."""
+        self._needed = False
+        while type(top := sys.stdout) is Printing and not top._needed:
+            sys.stdout = top._stream
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
