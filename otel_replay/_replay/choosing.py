@@ -112,7 +112,7 @@ class Chooser:
             return LiveStep(self._pacer, None), ""
         taken = {step.inner for step in self._tape.steps}
         inner = next(name for n in itertools.count() if (name := f"l{self.calls}.{n}") not in taken)
-        return LiveStep(self._pacer, Scope(scope.session, inner, live=True)), inner
+        return LiveStep(self._pacer, Scope(scope.session, inner, live=True), call.read_only), inner
 
     def serve(self, call: Call, step: Step, scope: Scope) -> tuple[OpenStep, str]:
         """Open the recorded `step` for a call. Return it and its body's task."""

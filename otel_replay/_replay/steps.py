@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from otel_replay import _codec as codec
@@ -171,18 +172,19 @@ class LiveStep:
 
     live = True
 
-    def __init__(self, pacer: Pacer, inner: Scope | None) -> None:
+    def __init__(self, pacer: Pacer, inner: Scope | None, read_only: bool = False) -> None:
         self._pacer = pacer
         self.inner = inner
         # What its native code may do: a tool's anything, and a client's only reach its server.
-        self._effects = tuple(Effect) if inner else (Effect.NETWORK,)
+        effects = tuple(Effect) if inner else (Effect.NETWORK,)
+        self._lifted = partial(lifted, *effects, read_only=read_only)
 
     def pull(self, fetch: Callable[[], T], form: Form[T] = VALUE, last: bool = False) -> T:
-        with self._pacer.running_live(), _inside(self.inner), lifted(*self._effects):
+        with self._pacer.running_live(), _inside(self.inner), self._lifted():
             return fetch()
 
     async def apull(self, fetch: Callable[[], Awaitable[T]], form: Form[T] = VALUE, last: bool = False) -> T:
-        with self._pacer.running_live(), _inside(self.inner), lifted(*self._effects):
+        with self._pacer.running_live(), _inside(self.inner), self._lifted():
             return await fetch()
 
     def close(self) -> None:

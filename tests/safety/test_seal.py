@@ -222,6 +222,33 @@ def test_a_live_tool_may_do_anything_and_the_code_after_it_nothing(project):
     assert_refused(said, "write to", "files")
 
 
+def test_a_read_only_tool_does_not_open_the_disk_to_the_code_that_runs_beside_it(tmp_path):
+    project = Project(tmp_path)
+    source = """
+import asyncio
+
+@otel_replay.tool(read_only=True)
+async def search():
+    await asyncio.sleep(0.2)
+
+async def save():
+    await asyncio.sleep(0)
+    write(b"new.txt")
+
+async def main():
+    await asyncio.gather(search(), save())
+
+asyncio.run(main())
+"""
+    project.write("agent.py", AGENT + source)
+    project.trace = project.cli("run", "--", "python", "agent.py").trace
+
+    said = replay(project, "--fork-at", "1", status=3).stderr
+
+    assert (tmp_path / "new.txt").read_text() == "!"
+    assert_refused(said, "write to", "files")
+
+
 def test_a_write_that_may_be_a_live_tools_passes_and_is_reported(project):
     live = "t = threading.Thread(target=libc.creat, args=(b'new.txt', 0o600)); t.start(); t.join()"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from operator import attrgetter
@@ -26,7 +27,8 @@ from otel_replay._data import contexts
 
 # A tool's closure may say whom it serves. What the tool does to it is left alone, as its globals are.
 _Variables = tuple[tuple[str, Any], ...]
-_NOT_DESCRIBED = frozenset((list, dict, set, FunctionType, bool, float, bytes, type(None)))
+_NOT_DESCRIBED = frozenset((bool, float, bytes, type(None)))
+_DESCRIBED = frozenset((tuple, re.Pattern, SimpleNamespace, ContextVar))
 _FIELDS = attrgetter(*(each.name for each in fields(Call)))
 
 
@@ -187,9 +189,17 @@ def _variables(function: FunctionType) -> _Variables:
             value = cell.cell_contents
         except ValueError:  # it has not been assigned yet
             continue
-        if type(value) not in _NOT_DESCRIBED and name not in assigned:
+        if name not in assigned and _says_whom(value):
             found.append((name, value[:1000] if type(value) is str else value))
     return tuple(found)
+
+
+def _says_whom(value: object) -> bool:
+    """Tell whether a variable of a closure is described. A list, a function or a library's client is not."""
+    cls = type(value)
+    if receivers.is_plain(value):
+        return cls not in _NOT_DESCRIBED
+    return cls in _DESCRIBED or (not callable(value) and is_users(cls))
 
 
 def _closure(variables: _Variables) -> receivers.Description:
