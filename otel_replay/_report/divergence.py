@@ -137,7 +137,10 @@ def changed(tape: Tape, now: Step, step: Step) -> Divergence:
     """Describe a call that takes the place of `step`, but asks something else."""
     found = _at(tape, Reason.CHANGED, step, now.site)
     request = _data(now, now.body)
-    _describe(found, tape, request, _between(step, now, request), "the request")
+    fields = _between(step, now, request)
+    _describe(found, tape, request, fields, "the request")
+    if not fields and now.kind == "tool" and step.body == now.body:
+        found.what = "the tool is called on another object, which the tape has at another step"
     action = "ask the model again" if now.kind == "model" else "make the call for real"
     again = f"To {action}: --fork-at {step.number}{_permission(now)}.{_warning(now)}"
     ordered = "To go on with the recorded answers: --match ordered. " if step.name == now.name else ""
