@@ -66,10 +66,20 @@ def _is_older(process: Any) -> bool:
     return "_replay_state" not in vars(process) and getattr(process, "stdin", None) is not None
 
 
+def _may_have_children() -> bool:
+    """Return False if this process has no child, which spares a search of the memory. It reaps none."""
+    try:
+        if hasattr(os, "waitid"):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def watch_older(patch: Patcher, watcher: Callable[[Seam, Any, Any], None]) -> None:
     """Tell `watcher` of each write to a child that `subprocess` started before it was patched."""
     popen = getattr(sys.modules.get("subprocess"), "Popen", None)
-    if not isinstance(popen, type):
+    if not isinstance(popen, type) or not _may_have_children():
         return
 
     def write(original: Callable[..., Any], /, *args: Any) -> Any:

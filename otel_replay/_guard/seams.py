@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import logging
+import socket
 import sys
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -67,13 +68,14 @@ def watch(module: ModuleType, key: str, tell: Callable[[Any, Any], None], patch:
     ]
     if not names:
         raise AttributeError(patterns)
+    unless = sockets.serves_a_client if owner is socket.socket else None
     for name in names:
         if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
             patch.set_native(owner, name, _watched(getattr(owner, name), tell, patch))
         elif module.__name__ in _READ_CALLERS_VARIABLES:
             patch.set(owner, name, _watched(getattr(owner, name), tell, patch, as_caller=True))
         else:
-            patch.wrap(owner, name, functools.partial(_tell_first, tell), outside_runs=False)
+            patch.wrap(owner, name, functools.partial(_tell_first, tell), outside_runs=False, unless=unless)
 
 
 def _is_function(member: Any) -> bool:

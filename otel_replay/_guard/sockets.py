@@ -9,8 +9,9 @@ import sys
 from contextlib import suppress
 from types import FrameType
 from typing import Any
+from weakref import WeakSet
 
-from otel_replay._boundary import Original, Patcher, current, guarding, untracked
+from otel_replay._boundary import Original, Patcher, current, guarding, replaying, untracked
 from otel_replay._data.modes import Effect
 from otel_replay._guard.attempts import Attempt, Seam, Table, always, argument
 
@@ -26,6 +27,12 @@ _FIRST_CLIENT_PORT = 32768  # Linux gives a client a port from here up, and macO
 
 # By descriptor, the connections that others made to this process: who did, and whether to a replay.
 _accepted: dict[int, tuple[Any, bool]] = {}
+_served: WeakSet[socket.socket] = WeakSet()  # the same connections
+
+
+def serves_a_client(sock: socket.socket) -> bool:
+    """Tell quickly whether a recording can pass over a socket, as it can each one of a server's requests."""
+    return sock in _served and not replaying()
 
 
 def _is_internal() -> bool:
@@ -134,6 +141,7 @@ def _note_accepted_on_windows(module: Any, patch: Patcher) -> None:
 def _accept(wrapped: Original, _listener: Any, args: Any, kwargs: Any) -> Any:
     connection, peer = accepted = wrapped(*args, **kwargs)
     _accepted[connection.fileno()] = peer, guarding() is not None
+    _served.add(connection)
     return accepted
 
 

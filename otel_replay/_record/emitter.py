@@ -47,7 +47,7 @@ class Emitter:
         self, name: str, kind: RunKind, start_ns: int, delivery: Delivery, settings: Settings, dormant: bool
     ) -> None:
         self.header = Tape(delivery.trace_id, delivery.run_id, name, kind, start_ns)
-        self._dormant = dormant
+        self.dormant = dormant
         self._unwarned: deque[Gap] = deque()
         self.settings = settings
         # Gives further notes whenever an event is written, and is told whether that is the last.
@@ -61,14 +61,9 @@ class Emitter:
         self._unsent_bytes = 0
         self._gaps: list[str] = []
 
-    @property
-    def dormant(self) -> bool:
-        """Whether the run may yet leave no tape. Waking it gives the warnings that were held back."""
-        return self._dormant
-
-    @dormant.setter
-    def dormant(self, dormant: bool) -> None:
-        self._dormant = dormant
+    def wake(self) -> None:
+        """Say that the run will leave a tape, and give the warnings that were held back."""
+        self.dormant = False
         if self._unwarned:
             self._give_warnings()
 
@@ -79,7 +74,7 @@ class Emitter:
 
     def _give_warnings(self) -> None:
         with contextlib.suppress(IndexError):  # there are no more
-            while not self._dormant:
+            while not self.dormant:
                 self._unwarned.popleft().warn()
 
     def emit(self, event: wire.Event, call: Call | None) -> None:

@@ -55,8 +55,8 @@ class Recording(Journal):
             step.start_ns = self._epoch + perf_counter_ns()
             step.positions.append(self.position())
             step.parent = self._tools.get(scope.root, 0)
-            if call.kind in ("model", "tool"):
-                self.emitter.dormant = False
+            if self.emitter.dormant and call.kind in ("model", "tool"):
+                self.emitter.wake()
             body = None
             if call.kind == "tool":
                 step.inner = inner or f"s{number}"
@@ -106,7 +106,7 @@ class Recording(Journal):
     def keep(self) -> None:
         """Deliver this run whatever its outcome."""
         with self._lock, untracked(), failsafe("the request to keep this run", self):
-            self.emitter.dormant = False
+            self.emitter.wake()
             self.delivery.keep()
 
     def activate(self) -> None:

@@ -36,7 +36,6 @@ def install(module: types.ModuleType, patch: Patcher) -> None:
         patch.later(holder, partial(_set_alias, name, opener))
     patch.for_replay(_install_for_replay)
     patch.for_replay(imports.install)
-    patch.for_replay(layers.install)
     patch.for_replay(_install_readers)
     patch.later("pyarrow", arrow.install)
 
@@ -65,7 +64,7 @@ def _install_for_replay(patch: Patcher) -> None:
     patch.later("tempfile", temporary.install)
     patch.later("sqlite3", databases.install)
     patch.intercept(shutil.rmtree, delete_tree)
-    open_files.find_older()
+    layers.install(open_files.find_older(), patch)
     paths.on_begin.append(open_files.begin)
     paths.on_end.append(open_files.end)
     for undo in (paths.on_begin.clear, paths.on_end.clear, open_files.take_off):

@@ -6,7 +6,6 @@ for real, or straight away without a call that could be sent to the overlay.
 
 from __future__ import annotations
 
-import gc
 import io
 import os
 import weakref
@@ -31,9 +30,12 @@ _ARRAY_CHANGES = ("__setitem__", "fill", "put", "sort", *(f"__i{name}__" for nam
 _own_maps: weakref.WeakSet[Any] = weakref.WeakSet()  # those of a replay's copies
 
 
-def install(patch: Patcher) -> None:
-    """Drop what a replay writes to an older compressed file, and refuse to change an older archive or map."""
-    for text in [each for each in gc.get_objects() if type(each) is io.TextIOWrapper]:
+def install(older: list[Any], patch: Patcher) -> None:
+    """Drop what a replay writes to an older compressed file, and refuse to change an older archive or map.
+
+    `older` are the file objects that exist now.
+    """
+    for text in [each for each in older if type(each) is io.TextIOWrapper]:
         if type(getattr(text, "buffer", None)).__module__.startswith(tuple(_COMPRESSORS)):
             open_files.texts.add(text)
     for name in _COMPRESSORS:

@@ -6,8 +6,10 @@ code writes is real. The `FileIO` beneath it gets attributes that choose between
 
 from __future__ import annotations
 
+import _io
 import gc
 import io
+import itertools
 import os
 import stat
 import threading
@@ -109,11 +111,15 @@ class _Switch(Lasting):
         return twin
 
 
-def find_older() -> None:
-    """Add the file objects that were opened before `open` was watched."""
-    found = [file for file in gc.get_objects() if id(type(file)) in _CLASSES and real_path(file)]
+def find_older() -> list[Any]:
+    """Add the file objects that were opened before `open` was watched, and return those of every class."""
+    objects = gc.get_objects()
+    # No Python code runs for each object, nor `id`, which would call the audit hooks.
+    files = list(itertools.compress(objects, map(_io._IOBase.__subclasscheck__, map(type, objects))))
+    found = [file for file in files if id(type(file)) in _CLASSES and real_path(file)]
     beneath = {id(getattr(file, name, None)) for file in found for name in ("buffer", "raw")}
     known.update(file for file in found if id(file) not in beneath)
+    return files
 
 
 def opened_log(file: Any, overlay: Overlay, path: str) -> None:
