@@ -23,9 +23,11 @@ from otel_replay._data.programs import started_by_entry
 from otel_replay._data.tasks import depends_on_thread, root_of
 from otel_replay._guard.policy import Guard
 from otel_replay._redaction import Redactor, Rules
+from otel_replay._replay.background import BackgroundSession
 from otel_replay._replay.choosing import Chooser
 from otel_replay._replay.matching import CallKey, Matcher
 from otel_replay._replay.options import Options
+from otel_replay._replay.reachable import reachable_steps, tool_bodies
 from otel_replay._replay.rerecording import RerecordedStep, Rerecording
 from otel_replay._replay.series import Series
 from otel_replay._replay.status import Status
@@ -72,10 +74,10 @@ class Replay(Session):
         self.options = options
         self._rules = rules
         self._record = record
-        self._steps, self._levels = _reachable(tape, options)
+        self._steps, self._levels = reachable_steps(tape, options)
         self.status = Status(tape, len(self._steps), self._wake)
         self._guard = Guard(options.allow, self.status.abort, self.mark_inexact, tape)
-        self._background = _BackgroundSession(self)
+        self._background = BackgroundSession(self)
         self.background = self._background.background
         self._lock = threading.RLock()
         self._start()
@@ -93,7 +95,7 @@ class Replay(Session):
         if self._rerecording:
             self._rerecording.use_format(tape.format)
         self._chooser = Chooser(self.status, options, self.matcher, self._pacer, levels)
-        self._tools_ahead = _bodies(tape, self._steps)
+        self._tools_ahead = tool_bodies(tape, self._steps)
 
     @property
     def report(self) -> Report:
@@ -335,53 +337,3 @@ class Replay(Session):
         self.status.closed = self._background.ended = True
         self._pacer.end(cancel=True)
         self._guard.close()
-
-
-def _reachable(tape: Tape, options: Options) -> tuple[list[Step], dict[str, int]]:
-    """Return the steps that a replay can reach, and by its body's task the number of each tool that runs.
-
-    Only the tools that are stepped into run. The run's own code counts as tool 0, whose task is "".
-    """
-    steps, levels, entered = [], {"": 0}, {0}
-    for step in tape.steps:
-        if step.parent in entered and (step.parent or not root_of(step.task)):
-            steps.append(step)
-            if options.steps_into(step):
-                levels[step.inner] = step.number
-                entered.add(step.number)
-    return steps, levels
-
-
-def _bodies(tape: Tape, reachable: list[Step]) -> dict[int, list[str]]:
-    """Return, by the number of a reachable tool, its body and those of the tools that are skipped with it."""
-    outermost = {step.number: step.number for step in reachable}
-    bodies: dict[int, list[str]] = {}
-    for step in tape.steps:
-        if step.inner:
-            number = outermost.setdefault(step.number, outermost.get(step.parent, 0))
-            bodies.setdefault(number, []).append(step.inner)
-    return bodies
-
-
-class _BackgroundSession(Session):
-    """The session of threads that serve the process. They are guarded while the replay lasts, then free."""
-
-    replaying = True
-
-    def __init__(self, replay: Session) -> None:
-        super().__init__()
-        self._replay = replay
-        self.trace_id, self.offline, self.format = replay.trace_id, replay.offline, replay.format
-        self.background = Scope(self)
-
-    def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
-        return self._replay.begin(call, Scope(self._replay, "/aside"), site)  # tapes hold this name
-
-    def recall(self, name: str) -> bytes | None:
-        return self._replay.recall(name)
-
-    def abort(self, error: OtelReplayError) -> NoReturn:
-        self._replay.abort(error)
-
-    def guard(self, scope: Scope) -> Any:
-        return self._replay.guard(scope)

@@ -8,11 +8,15 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections import deque
 from typing import Any
 
 from otel_replay._boundary.faults import failsafe
 from otel_replay._boundary.scope import enter, leave
 from otel_replay._boundary.session import Scope
+
+# Older Pythons' `print` does not own the stream that it finds, and another thread may have found one of these.
+_recent: deque[Printing] = deque(maxlen=1000)
 
 
 class Printing:
@@ -23,6 +27,7 @@ class Printing:
         self._pieces: list[str] = []
         self._needed = True  # in `sys.stdout`
         if self._stream is not None:
+            _recent.append(self)
             sys.stdout = self
 
     def write(self, text: str) -> int:
@@ -41,7 +46,8 @@ class Printing:
         """Return what was printed, which is nothing if `print` was given another file."""
         self._withdraw()
         self._thread = 0  # whoever has picked this up meanwhile writes straight through
-        return "".join(self._pieces)
+        text, self._pieces = "".join(self._pieces), []
+        return text
 
     def _withdraw(self) -> None:
         """Put the stream back. Another thread's stand-in may lie above this one, and then does so."""

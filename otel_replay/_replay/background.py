@@ -1,0 +1,32 @@
+"""The threads that a replay starts for the process's sake, such as a pool's workers."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from otel_replay._boundary import Call, OpenStep, Scope, Session
+from otel_replay.errors import OtelReplayError
+
+
+class BackgroundSession(Session):
+    """The session of threads that serve the process. They are guarded while the replay lasts, then free."""
+
+    replaying = True
+
+    def __init__(self, replay: Session) -> None:
+        super().__init__()
+        self._replay = replay
+        self.trace_id, self.offline, self.format = replay.trace_id, replay.offline, replay.format
+        self.background = Scope(self)
+
+    def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
+        return self._replay.begin(call, Scope(self._replay, "/aside"), site)  # tapes hold this name
+
+    def recall(self, name: str) -> bytes | None:
+        return self._replay.recall(name)
+
+    def abort(self, error: OtelReplayError) -> NoReturn:
+        self._replay.abort(error)
+
+    def guard(self, scope: Scope) -> Any:
+        return self._replay.guard(scope)
