@@ -15,7 +15,7 @@ from otel_replay._boundary.faults import failsafe
 from otel_replay._boundary.scope import enter, leave
 from otel_replay._boundary.session import Scope
 
-# Older Pythons' `print` does not own the stream that it finds, and another thread may have found one of these.
+# Older Pythons' `print` does not own the stream that it finds, which in another thread may be one of these.
 _recent: deque[Printing] = deque(maxlen=1000)
 
 
