@@ -68,6 +68,7 @@ class Session:
     """
 
     trace_id = ""
+    folder = ""  # the working folder as the run started
     kind: RunKind | None = None  # what started a recording; None for a replay and for any other session
     replaying = False
     offline = False  # a replay in which no step can run for real
@@ -81,7 +82,6 @@ class Session:
     def __init__(self) -> None:
         self.collectors: dict[type[Any], Any] = {}
         self.passed_tools: list[str] = []  # the bodies of the recorded tools that a replay has come to
-        self.note_folder()
 
     def note_folder(self) -> None:
         """Take the working folder for the run's own, to which the paths in a call's context are relative."""

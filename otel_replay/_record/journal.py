@@ -36,6 +36,7 @@ class Journal(Session):
 
     def __init__(self, emitter: Emitter) -> None:
         super().__init__()
+        self.note_folder()
         self.emitter = emitter
         self._epoch = emitter.header.start_ns - perf_counter_ns()
         self._ticks = itertools.count(1)

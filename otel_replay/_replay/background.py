@@ -15,7 +15,7 @@ class BackgroundSession(Session):
 
     def __init__(self, replay: Session) -> None:
         super().__init__()
-        self._replay = replay
+        self._replay, self.folder = replay, replay.folder
         self.trace_id, self.offline, self.format = replay.trace_id, replay.offline, replay.format
         self.background = Scope(self)
 

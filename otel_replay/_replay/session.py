@@ -59,6 +59,7 @@ class Replay(Session):
 
     def __init__(self, tape: Tape, options: Options, rules: Rules, record: Callable[[], Rerecording]) -> None:
         super().__init__()
+        self.note_folder()
         self.tape, self.format = tape, tape.format
         self.trace_id = tape.trace_id
         self.offline = not options.may_go_live
