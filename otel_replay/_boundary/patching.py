@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 import wrapt
 
 from otel_replay._boundary import rebinding
-from otel_replay._boundary.faults import Wrapper, afail_open, fail_open
+from otel_replay._boundary.faults import Wrapper, afail_open, fail_open, fault
 from otel_replay._boundary.imports import when_imported
 from otel_replay._boundary.rebinding import Replacement
 from otel_replay._boundary.requirements import Moved
@@ -69,7 +69,7 @@ class Patcher:
 
         With `outside_runs=False`, a call for which `current()` is None goes straight to the original,
         which is much quicker. For a method it may be a function that decides this from the instance.
-        So does any call of a method for whose instance `unless`, which must not raise, is true.
+        So does any call of a method for whose instance `unless` is true.
         """
         *path, name = name.split(".")
         owner = functools.reduce(getattr, path, target)
@@ -107,7 +107,12 @@ class Patcher:
             # Another library may have patched over it, and then it can't be taken off.
             if not self.on or (is_method and not args) or (is_finalizing() and not self._lasts()):
                 return function(*args, **kwargs)
-            if unless and unless(args[0]):
+            try:
+                passes = unless and unless(args[0])
+            except Exception as error:
+                fault(error, f"a call of {function.__qualname__}")
+                passes = True
+            if passes:
                 return function(*args, **kwargs)
             if outside_runs is not True and not (current() or (outside_runs and outside_runs(args[0]))):
                 return function(*args, **kwargs)

@@ -40,7 +40,8 @@ def scenario():
 
 carriers = ["RecordedStep.pull", "RecordedStep.apull", "_Listening.pull", "_Listening.apull"]
 carriers += ["_Listening.pull.<locals>.listen", "_Listening.apull.<locals>.listen"]
-carriers += ["_landing.<locals>.land"]  # the queue's own `_put`, as instrumented
+# The queue's own `_put` and `_get`, as instrumented.
+carriers += ["_sending.<locals>.put", "_receiving.<locals>.get"]
 check(scenario, only="otel_replay._boundary.memory", carriers=carriers)
 """
 
