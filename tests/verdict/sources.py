@@ -24,7 +24,7 @@ RECORDED = [
     "random.Random().sample(range(1000), 5)",
     "random.gauss(0, 1)",
     "uuid.uuid4()",
-    "uuid.uuid1()",
+    "uuid.uuid1(node=1)",
     "hash('a word')",
     "input()",
     "look_up()",
