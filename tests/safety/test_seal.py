@@ -271,6 +271,14 @@ def test_a_connection_to_the_daemon_of_libuuid_fails_and_the_replay_goes_on(proj
     assert "exactly" in done.stderr
 
 
+def test_a_write_to_the_count_of_libuuid_fails_and_the_replay_goes_on(project, tmp_path):
+    (count := tmp_path / "libuuid" / "clock.txt").parent.mkdir()
+
+    done = replay(project, ACT=f"libc.creat({bytes(count)!r}, 0o600) == -1 or sys.exit(9)")
+
+    assert "exactly" in done.stderr and not count.exists()
+
+
 def test_a_fork_reaches_its_model_and_no_other_server(tmp_path):
     with Provider() as provider, socket.create_server(("127.0.0.1", 0)) as shop:
         project = Project(tmp_path, **provider.env)

@@ -19,8 +19,8 @@ _SERVICES = (
     *("/var/run/nscd", "/run/systemd/userdb", "/run/systemd/resolve", "/run/systemd/machine"),
     *("/var/lib/sss/pipes", "/run/nslcd", "/dev/log"),
 )
-# libuuid asks this daemon, which keeps a count, and does without it if it can't connect.
-_OPTIONAL_SERVICE = "/uuidd/request"
+# libuuid keeps a count through this daemon or in these files, and does without if it can't.
+_DISPENSABLE = ("/uuidd/request", "/libuuid/clock.txt", "/libuuid/clock-cont.txt")
 # Folders of that name hold bytecode, fonts' indexes and compiled GPU programs.
 _CACHES = frozenset(
     {
@@ -117,7 +117,7 @@ class Permits:
 
 def is_dispensable(attempt: Attempt) -> bool:
     """Tell whether an attempt is none of the program's, and may simply fail."""
-    return attempt.effect is Effect.NETWORK and attempt.path.endswith(_OPTIONAL_SERVICE)
+    return attempt.path.endswith(_DISPENSABLE)
 
 
 def _is_unguarded(thread: int) -> bool:
