@@ -187,7 +187,7 @@ class UserProviderRoute(Route):
         def flushing(timeout_millis: int = 30_000) -> Any:
             flushed = True
             with untracked(), failsafe("the export of spans"):
-                flushed = self.idle or self.flush(patience=min(timeout_millis / 1000, PATIENCE))
+                flushed = self.settled or self.flush(patience=min(timeout_millis / 1000, PATIENCE))
             return force_flush(timeout_millis) and flushed
 
         def shutting_down() -> Any:
@@ -195,7 +195,7 @@ class UserProviderRoute(Route):
                 with failsafe("the end of the process's run"):
                     before_shutdown()
                 with untracked(), failsafe("the export of spans"):
-                    if not self.idle:
+                    if not self.settled:
                         self.flush(last=True)
             self._shut_down = True
             return shutdown()

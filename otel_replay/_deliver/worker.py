@@ -85,6 +85,11 @@ class ExportWorker:
         """Whether every span has been passed to the destination or the store."""
         return not (self._waiting or self._batch or self._backlogs)
 
+    @property
+    def settled(self) -> bool:
+        """Whether it is idle, and has also called all that waited for the export."""
+        return self.idle and not self._awake
+
     def enqueue(self, queued_spans: list[QueuedSpan]) -> None:
         """Have the thread export these spans."""
         with self._changed:

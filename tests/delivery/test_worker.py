@@ -91,3 +91,11 @@ def test_closing_sends_the_rest_and_ends_the_thread(worker):
     [thread] = set(threading.enumerate()) - before
     worker.close()
     assert worker.batches == [[1]] and not thread.is_alive()
+
+
+def test_a_worker_with_nothing_to_send_is_not_settled_while_a_callback_waits(worker):
+    called = []
+    worker.after_export(lambda: called.append(True))
+    assert worker.idle and not worker.settled
+
+    assert worker.flush() and called == [True]
