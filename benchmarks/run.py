@@ -4,6 +4,7 @@ A name is a workload of peers.py, or one of costs, size, memory, interfaces and 
 """
 
 import argparse
+import compileall
 import os
 import platform
 import subprocess
@@ -26,6 +27,7 @@ options = parser.parse_args()
 if unknown := set(options.names) - {*peers.WORKLOADS, *SCRIPTS}:
     parser.error(f"there is no benchmark {unknown.pop()}")
 
+compileall.compile_dir(HERE.parent / "otel_replay", quiet=1)  # as an installed package is, like the peers
 print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
 for name in options.names or [*peers.WORKLOADS, *SCRIPTS]:
     if name in SCRIPTS:
