@@ -20,6 +20,8 @@ def holders():
 
 def contents(holder):
     found = dict(type.__getattribute__(holder, "__dict__") if isinstance(holder, type) else vars(holder))
+    # A static method is put back as a new one around the same function.
+    found = {name: each.__func__ if type(each) is staticmethod else each for name, each in found.items()}
     functions = {name: each for name, each in found.items() if type(each) is types.FunctionType}
     found = {name: id(each) for name, each in found.items() if callable(each) or type(each) is property}
     return found | {f"{name}.__code__": id(each.__code__) for name, each in functions.items()}
