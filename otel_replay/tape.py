@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-__all__ = ["Failure", "Outcome", "Output", "OutputKind", "RunKind", "Step", "Tape"]
+__all__ = ["Failure", "Input", "Outcome", "Output", "OutputKind", "RunKind", "Step", "Tape"]
 
-FORMAT = 2  # of the tapes that this release writes
+FORMAT = 3  # of the tapes that this release writes
 
 Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
 
@@ -154,6 +154,32 @@ class Reads:
 
 
 @dataclass(slots=True)
+class Input:
+    """One thing that the run found on its machine or in its process's memory. It is redacted.
+
+    Unlike a step it has no number, no span and no place in the run's order, and a replay may leave it unused.
+
+    Attributes:
+        kind: What sort of thing it is, such as "file", "variable" or "cache".
+        name: Which one of its kind it is, such as a path. A replay looks it up by kind and name.
+        content: What was found, in a form that depends on the kind.
+        caption: A short line for people, such as "read prompts/system.txt (1.2 KB)". One that has none
+            is not listed.
+        task: The name of the task or thread that found it.
+        after: The number of the last step that had started by then, or 0.
+        site: The place in the user's code, such as "agent.py:41 in plan".
+    """
+
+    kind: str
+    name: str
+    content: bytes = field(default=b"", repr=False)
+    caption: str = ""
+    task: str = ""
+    after: int = 0
+    site: str = ""
+
+
+@dataclass(slots=True)
 class Output:
     """One thing that the run's own code put out, which a replay has to put out too. It is redacted.
 
@@ -214,6 +240,7 @@ class Tape:
         sync_points: The place in the run's order of each timer and job, or 0 for one never reached.
         notes: Data about the run as a whole, by name, such as its "arguments" or its web "request".
         gaps: What could not be recorded, each as a clause. A tape with any does not replay exactly.
+        inputs: The files, variables and remembered results that it found, in order. They came with format 3.
         outputs: What the program put out beside its steps and its result. Format 1 has none.
         outcome: How the run ended, or None if the tape was never closed.
         command: The command line of the recorded process.
@@ -223,6 +250,7 @@ class Tape:
         hash_seed: The value of PYTHONHASHSEED, if it was set.
         time_zone: The name of the local time zone.
         utc_offset: That zone's offset when the run started, in seconds east of UTC.
+        excluded: The instrumentors that `exclude=` had switched off.
         forked_from: The id of the trace whose replay this run records, or "".
         format: The version of the format in which it was stored.
         own: Whether it was read from the user's own store, so that its command may be run again.
@@ -251,6 +279,8 @@ class Tape:
     forked_from: str = ""
     format: int = FORMAT
     own: bool = False
+    inputs: list[Input] = field(default_factory=list, repr=False)
+    excluded: list[str] = field(default_factory=list)
 
     @property
     def closed(self) -> bool:

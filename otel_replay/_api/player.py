@@ -23,7 +23,7 @@ from otel_replay._instrumentors.concurrency.stranded import Stranded
 from otel_replay._record.session import Recording
 from otel_replay._redaction import has_placeholder
 from otel_replay._replay import environment
-from otel_replay._replay.options import Names, Options
+from otel_replay._replay.options import Names, Options, surroundings
 from otel_replay._replay.session import Replay
 from otel_replay._report import listeners
 from otel_replay._report.report import Report
@@ -85,6 +85,9 @@ class Player(Harness):
             What it lets through happens again, for real, and makes the replay not exact.
         replace: Other results for tool, model or HTTP steps, by the step's number. An exception is
             raised in place of the result. A strict replay forks after the first of them.
+        env: Environment variables that win over the recorded ones.
+        files: Which version of the program's own files, such as prompts, is read: "current" or "recorded".
+        keep_files: A folder that gets the files which the replay wrote. By default they are thrown away.
 
     Attributes:
         tape: The tape that is replayed.
@@ -110,6 +113,9 @@ class Player(Harness):
         step_into: Names = (),
         allow: Names = (),
         replace: Mapping[int, Any] | None = None,
+        env: Mapping[str, str] | None = None,
+        files: str = "current",
+        keep_files: str | os.PathLike[str] | None = None,
     ) -> None:
         self.tape = trace if isinstance(trace, Tape) else load(trace, source=source)
         self.quiet = False
@@ -117,7 +123,8 @@ class Player(Harness):
         self.on_step: Callable[[Step], None] | None = None
         self.on_error: Callable[[OtelReplayError], None] | None = None
         self.on_failure: Callable[[BaseException], None] | None = None
-        self._options = Options(self.tape, match, fork_at, live, step_into, allow, replace)
+        chosen = surroundings(env, files, keep_files)
+        self._options = Options(self.tape, match, fork_at, live, step_into, allow, replace, chosen)
         self._replay: Replay | None = None
         self._token: Token[Scope | None] | None = None
         self._process: list[Scope | None] = []  # the scope to give back, if it took the whole process
@@ -286,7 +293,9 @@ class Player(Harness):
 
     def _earlier(self, trace: str) -> Replay:
         tape = load(trace, source=settings().store.folder)
-        options = Options(tape, Match.ORDERED, None, (), (), self._options.allow, None)
+        options = Options(
+            tape, Match.ORDERED, None, (), (), self._options.allow, None, self._options.surroundings
+        )
         return Replay(tape, options, settings().rules, self._record)
 
     def _record(self) -> Recording:
@@ -296,6 +305,7 @@ class Player(Harness):
         delivery.hold()
         recording = Recording(tape.name, tape.kind, delivery, settings())
         recording.emitter.header.forked_from, recording.emitter.header.entry = tape.trace_id, tape.entry
+        recording.emitter.header.excluded = tape.excluded
         recording.emitter.links = ((tape.trace_id, tape.run_id),)
         for name, content in tape.notes.items():
             # Only the recorded command makes the earlier runs, and the new trace has this process's.

@@ -24,6 +24,7 @@ from otel_replay._boundary.scope import current, untracked
 
 # By instrumentor, why it is off, or what it can't reach. Every tape repeats these.
 switched_off: dict[str, str] = {}
+excluded: set[str] = set()  # the instrumentors that the user has switched off
 
 _ABSENT = object()
 _log = logging.getLogger("otel_replay")

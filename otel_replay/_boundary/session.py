@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import Context
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, TypeVar
@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, TypeVar
 from otel_replay._boundary.callsite import Origin
 from otel_replay._boundary.descriptions import VALUE, Call, Form
 from otel_replay._boundary.tracebacks import tasks_user_frame
+from otel_replay._data.surroundings import Surroundings
 from otel_replay._data.tasks import child_name, root_of
 from otel_replay.errors import Abort, OtelReplayError
-from otel_replay.tape import FORMAT, Output, RunKind, Step
+from otel_replay.tape import FORMAT, Input, Output, RunKind, Step, Tape
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle
@@ -59,6 +60,10 @@ class Collector(Protocol):
 
 C = TypeVar("C", bound=Collector)
 
+# Each is called with a recording's first task, untracked, just before the first event is written. It may
+# add the inputs that every run of the process carries.
+before_first_event: list[Callable[[Scope], None]] = []
+
 
 class Session:
     """One recording or replay, as instrumentors see it. This base keeps and decides nothing.
@@ -78,6 +83,8 @@ class Session:
     background: Scope | None = None  # for threads that serve the process: exporters, pool workers
     follows_frames = False  # a debugger may want to know which of the user's frames started a task
     format = FORMAT  # of its tape. A replay of an older one must not ask for what that can't hold.
+    tape: Tape | None = None  # the one that is replayed
+    surroundings = Surroundings()
 
     def __init__(self) -> None:
         self.collectors: dict[type[Any], Any] = {}
@@ -150,6 +157,23 @@ class Session:
     def recall(self, name: str) -> bytes | None:
         """On replay, return the recording's note of that name."""
         return None
+
+    def has_inputs(self, instrumentor: str) -> bool:
+        """Tell whether the tape holds that instrumentor's inputs: it is new enough, and had it on."""
+        return self.format > 2 and not (self.tape and instrumentor in self.tape.excluded)
+
+    def keep_input(self, scope: Scope, found: Input) -> None:
+        """Put on the tape what `scope` has found. Its `task` and `after` are set here, and it is redacted.
+
+        Call it on replay too, with what the program was given, so that a fork's tape is whole.
+        """
+
+    def inputs(self, kind: str, name: str | None = None) -> Sequence[Input]:
+        """On replay, return the tape's inputs of that kind and unredacted name, or of any name, in order."""
+        return ()
+
+    def note_change(self, what: str) -> None:
+        """Say, in a clause, what is not here as it was in the recording. That alone leaves a replay exact."""
 
     def upcoming(self, scope: Scope) -> Step | None:
         """On replay, return the task's next model call."""

@@ -16,6 +16,7 @@ from otel_replay._cli import commands, launch, verdicts
 from otel_replay._cli.findings import Findings
 from otel_replay._data.modes import Effect, Match
 from otel_replay._data.programs import ENTRY_MODULE, Program, command_of, program_of
+from otel_replay._data.surroundings import Files
 from otel_replay._data.text import line
 from otel_replay.errors import ReplayError, TapeEnded, UsageError
 from otel_replay.tape import Note, Tape
@@ -49,6 +50,16 @@ from otel_replay.tape import Note, Tape
     type=click.Choice([effect.value for effect in Effect]),
     help="Lift the guard on unrecorded side effects of this kind.",
 )
+@click.option(
+    "--env", multiple=True, metavar="NAME=VALUE", help="A variable that wins over the recorded one."
+)
+@click.option(
+    "--files",
+    type=click.Choice([version.value for version in Files]),
+    default="current",
+    help="Read the program's own files, such as prompts, as they are now (the default) or as they were.",
+)
+@click.option("--keep-files", metavar="DIR", help="Put the files that the replay writes in this folder.")
 @click.option("--sealed", is_flag=True, help="Start the program only if the kernel's guard can be in force.")
 @click.option("--pdb", is_flag=True, help="Debug the failure or divergence.")
 @click.option("--break-at", multiple=True, type=int, metavar="STEP", help="Debug just before this step.")
@@ -58,6 +69,8 @@ def command(
     source: str | None,
     entry: str | None,
     replace: tuple[str, ...],
+    env: tuple[str, ...],
+    keep_files: str | None,
     sealed: bool,
     pdb: bool,
     break_at: tuple[int, ...],
@@ -80,6 +93,7 @@ def command(
     if entry and program:
         raise UsageError("Give --entry or a command, not both.")
     replaced = dict(map(_replacement, replace))
+    options |= {"env": dict(map(_variable, env)), "keep_files": keep_files and os.path.abspath(keep_files)}
     found = find(trace, source)
     tape = found.tape
     _check_breaks(tape, break_at, options["step_into"])
@@ -97,6 +111,14 @@ def command(
             status = launch.supervise(chosen, launch.environment(plan, tape.hash_seed))
         status = _conclude(Path(folder), tape, chosen, status, findings)
     launch.end_as(status)
+
+
+def _variable(given: str) -> tuple[str, str]:
+    """Parse one --env option into the variable's name and value."""
+    name, equals, value = given.partition("=")
+    if not (name and equals):
+        raise UsageError("--env takes NAME=VALUE, as in --env MODEL=gpt-4o.")
+    return name, value
 
 
 def _replacement(given: str) -> tuple[int, Any]:

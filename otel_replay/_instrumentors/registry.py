@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import NamedTuple
 
-from otel_replay._boundary import Patcher, guarding, rebinding, untracked
+from otel_replay._boundary import Patcher, guarding, patching, rebinding, untracked
 from otel_replay._boundary.gaps import tools_off
 from otel_replay._boundary.imports import when_imported
 from otel_replay._boundary.patching import switched_off
@@ -55,6 +55,8 @@ def install(excluded: frozenset[str] | None = None) -> None:
             elif name not in patchers:
                 _add(name, instrumentor)
         _excluded = excluded
+        patching.excluded.clear()
+        patching.excluded.update(excluded)
 
 
 def uninstall() -> None:

@@ -17,7 +17,7 @@ from otel_replay import _wire as wire
 from otel_replay._boundary import Call, fault, outcomes
 from otel_replay._boundary.faults import gap
 from otel_replay._boundary.gaps import Gap
-from otel_replay._boundary.patching import switched_off
+from otel_replay._boundary.patching import excluded, switched_off
 from otel_replay._data import zones
 from otel_replay._data.spans import Span, label
 from otel_replay._deliver.delivery import Delivery
@@ -25,7 +25,7 @@ from otel_replay._record.scrub import Scrubber
 from otel_replay._redaction import Redactor, is_secret_variable
 from otel_replay._settings import Settings
 from otel_replay._wire.pieces import SPILL_NAME
-from otel_replay.tape import Attributes, Note, Outcome, RunKind, Step, Tape
+from otel_replay.tape import Attributes, Input, Note, Outcome, RunKind, Step, Tape
 
 # An implicit run that has called no model or tool yet leaves this much work undone, since most
 # never will. Past that its events are compressed, and past the last limit given up.
@@ -86,6 +86,7 @@ class Emitter:
         self._undone.append((event, call))
         if self.dormant and call and event.step:
             self._undone_bytes += len(call.body) + sum(map(len, event.step.parts))
+            self._undone_bytes += sum(len(found.content) for found in event.inputs)
             if len(self._undone) < _UNDONE_EVENTS and self._undone_bytes < _UNDONE_BYTES:
                 return
         self._catch_up()
@@ -165,6 +166,8 @@ class Emitter:
             if event.notes or event.gaps:
                 event.notes = {name: scrubber.redactor.data(note) for name, note in event.notes.items()}
                 event.gaps = list(map(scrubber.redactor.text, event.gaps))
+            if event.inputs:
+                event.inputs = [_redacted(found, scrubber.redactor) for found in event.inputs]
             if event.outputs:
                 event.outputs = outcomes.redacted_outputs(event.outputs, scrubber.redactor)
             if step and call:
@@ -175,7 +178,7 @@ class Emitter:
             what = f"step {step.number}" if step else "part of the run"
             fault(error, what)
             # What may not have been redacted is withheld. The step keeps its place, so replay can name it.
-            event.notes, event.outputs, event.gaps = {}, [], [gap(error, what)]
+            event.notes, event.inputs, event.outputs, event.gaps = {}, [], [], [gap(error, what)]
             if step:
                 step.read_segments, step.partial, step.ending = list, True, "lacking"
                 step.parts, step.positions, step.changed, step.error = [], step.positions[:1], b"", None
@@ -196,11 +199,19 @@ class Emitter:
         return Span(header.trace_id, span_id, header.run_id, name, start, end, attributes, failed, not tool)
 
 
+def _redacted(found: Input, redactor: Redactor) -> Input:
+    """Return an input without its secrets. Its content comes first, since that may teach one."""
+    content = redactor.data(found.content)
+    name, caption = redactor.text(found.name), redactor.text(found.caption)
+    return Input(found.kind, name, content, caption, found.task, found.after, found.site)
+
+
 def _describe_process(header: Tape, redactor: Redactor) -> None:
     """Put on the header what a replay needs to know of this process."""
     header.name = redactor.text(header.name)
     header.command = redactor.argv(header.command or [sys.executable, *sys.orig_argv[1:]])
     header.python = "{}.{}.{}".format(*sys.version_info)
+    header.excluded = sorted({*header.excluded, *excluded})
     header.hash_seed = os.environ.get("PYTHONHASHSEED", "")
     header.time_zone, header.utc_offset = zones.local_zone(), zones.utc_offset(header.start_ns)
 

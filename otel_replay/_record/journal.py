@@ -10,13 +10,14 @@ from contextvars import Context
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from otel_replay._boundary import Call, OpenStep, Scope, Session, StandIn, enter, fault, leave
+from otel_replay._boundary import Call, OpenStep, Scope, Session, StandIn, enter, failsafe, fault, leave
 from otel_replay._boundary.callsite import Origin
 from otel_replay._boundary.gaps import Gap
+from otel_replay._boundary.session import before_first_event
 from otel_replay._record.callbacks import CallbackCount, CountedCallback
 from otel_replay._record.emitter import Emitter
 from otel_replay._wire import Event
-from otel_replay.tape import CALLBACKS, Reads, Step
+from otel_replay.tape import CALLBACKS, Input, Reads, Step
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle
@@ -24,12 +25,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _BATCH = 4096  # values or sync points that are written without waiting for a step to end
+_BATCH_BYTES = 1 << 20  # of inputs, likewise
 _MOST_GAPS = 100
 _MOST_IN_A_TOOL = 10_000  # values; they serve `step_into` alone, and a simulation draws millions
 
 
 class Journal(Session):
-    """The part of a recording that takes down values, sync points, notes, gaps and finished steps.
+    """The part of a recording that takes down values, inputs, sync points, notes, gaps and finished steps.
 
     An event is written whenever a step ends or a batch is full. It holds all that came since the last one.
     """
@@ -38,6 +40,9 @@ class Journal(Session):
         super().__init__()
         self.note_folder()
         self.emitter = emitter
+        self.root = Scope(self)
+        self._steps = 0  # the number of the last one that has started
+        self._has_event = self._forgotten = False
         self._epoch = emitter.header.start_ns - perf_counter_ns()
         self._ticks = itertools.count(1)
         self._callbacks = CallbackCount()
@@ -48,6 +53,8 @@ class Journal(Session):
         self._values: deque[tuple[str, str, Origin, Any]] = deque()
         self._sync_points: deque[tuple[str, int]] = deque()
         self._notes: deque[tuple[str, bytes]] = deque()
+        self._inputs: deque[Input] = deque()
+        self._input_bytes = 0
         self._gaps: deque[str] = deque()
         self._noted: set[object] = set()  # the places of all the run's gaps, written or not
         self._finished: deque[tuple[Step, Call] | tuple[None, None]] = deque()
@@ -114,6 +121,19 @@ class Journal(Session):
         if not self.ended:
             self._notes.append((name, content))
 
+    def keep_input(self, scope: Scope, found: Input) -> None:
+        # Also while the run is ending, since its closing event can still take it.
+        if self._forgotten:
+            return
+        found.task, found.after = scope.task, self._steps
+        self._inputs.append(found)
+        self._input_bytes += len(found.content)
+        if self._input_bytes > _BATCH_BYTES or len(self._inputs) > _BATCH:
+            try:
+                self._flush((None, None))
+            except Exception as error:
+                fault(error, "a batch of inputs", self)
+
     def mark_inexact(self, what: str) -> None:
         # Also once the run has ended: writing its last steps may fail, and its closing event then says so.
         place = what.place if isinstance(what, Gap) else what
@@ -164,7 +184,12 @@ class Journal(Session):
 
     def _event(self) -> Event:
         """Move all that has been collected, but for steps, into a new event."""
-        if not (self._values or self._sync_points or self._notes or self._gaps):
+        if not self._has_event:
+            self._has_event = True
+            for add in before_first_event:
+                with failsafe("what the run shares with its process", self):
+                    add(self.root)
+        if not (self._values or self._sync_points or self._notes or self._gaps or self._inputs):
             return Event(None, [], {}, {}, [])
         reads: dict[tuple[str, str, str], Reads] = {}
         for kind, task, reader, value in _take(self._values):
@@ -174,12 +199,14 @@ class Journal(Session):
             else:
                 reads[key] = Reads(kind, task, reader.name, reader.shape, [value])
         sync_points, notes, gaps = dict(_take(self._sync_points)), dict(_take(self._notes)), _take(self._gaps)
-        return Event(None, list(reads.values()), sync_points, notes, gaps)
+        self._input_bytes = 0
+        return Event(None, list(reads.values()), sync_points, notes, gaps, _take(self._inputs))
 
     def _forget(self) -> None:
         """Free what is held, since contexts that the program copied may keep this object alive for long."""
+        self._forgotten = True
         self.emitter.forget()
-        for held in (self._open, self._values, self._sync_points, self._notes, self._finished):
+        for held in (self._open, self._values, self._sync_points, self._notes, self._inputs, self._finished):
             held.clear()
         self.collectors.clear()
 

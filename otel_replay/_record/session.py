@@ -39,10 +39,8 @@ class Recording(Journal):
         self.name = name
         self.delivery = delivery
         self.trace_id = delivery.trace_id
-        self.root = Scope(self)
         self._failed = False
         self._numbers = itertools.count(1)
-        self._steps = 0
 
     def begin(self, call: Call, scope: Scope, site: str, inner: str = "") -> OpenStep:
         """Start a step. A fork gives `inner`, the name that a tool's body has in the tape that it replays."""
@@ -87,8 +85,11 @@ class Recording(Journal):
         old = sorted({*points.values(), *(at for step in steps for at in step.positions)})
         moved = {at: next(self._ticks) * CALLBACKS + at % CALLBACKS if at else 0 for at in old}
         reads = [reads for reads in tape.reads if root_of(reads.task) in bodies]
-        if reads or points:
-            self.emitter.emit(Event(None, reads, {point: moved[at] for point, at in points.items()}), None)
+        inputs = [found for found in tape.inputs if root_of(found.task) in bodies]
+        inputs = [dataclasses.replace(found, after=numbers.get(found.after, 0)) for found in inputs]
+        if reads or points or inputs:
+            points = {point: moved[at] for point, at in points.items()}
+            self.emitter.emit(Event(None, reads, points, inputs=inputs), None)
         now = self._epoch + perf_counter_ns()
         for step in steps:
             copy = dataclasses.replace(step, number=numbers[step.number], parent=numbers[step.parent])

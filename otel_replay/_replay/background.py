@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from otel_replay._boundary import Call, OpenStep, Scope, Session
 from otel_replay.errors import OtelReplayError
+from otel_replay.tape import Input
 
 
 class BackgroundSession(Session):
@@ -17,6 +19,7 @@ class BackgroundSession(Session):
         super().__init__()
         self._replay, self.folder = replay, replay.folder
         self.trace_id, self.offline, self.format = replay.trace_id, replay.offline, replay.format
+        self.tape, self.surroundings = replay.tape, replay.surroundings
         self.background = Scope(self)
 
     def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
@@ -24,6 +27,15 @@ class BackgroundSession(Session):
 
     def recall(self, name: str) -> bytes | None:
         return self._replay.recall(name)
+
+    def keep_input(self, scope: Scope, found: Input) -> None:
+        self._replay.keep_input(scope, found)
+
+    def inputs(self, kind: str, name: str | None = None) -> Sequence[Input]:
+        return self._replay.inputs(kind, name)
+
+    def note_change(self, what: str) -> None:
+        self._replay.note_change(what)
 
     def abort(self, error: OtelReplayError) -> NoReturn:
         self._replay.abort(error)

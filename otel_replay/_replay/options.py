@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
@@ -13,6 +14,7 @@ from otel_replay import _codec as codec
 from otel_replay._boundary import Call, outcomes
 from otel_replay._data import http
 from otel_replay._data.modes import Effect, Match
+from otel_replay._data.surroundings import Files, Surroundings
 from otel_replay.errors import UsageError
 from otel_replay.tape import Step, Tape
 
@@ -31,7 +33,9 @@ class Options:
         step_into: Names,
         allow: Names,
         replace: Mapping[int, Any] | None,
+        surroundings: Surroundings,
     ) -> None:
+        self.surroundings = surroundings
         if match not in list(Match):
             raise UsageError(f'match must be "strict", "loose" or "ordered", not {match!r}.')
         last = tape.steps[-1].number if tape.steps else 0
@@ -61,6 +65,20 @@ class Options:
     def steps_into(self, step: Step) -> bool:
         """Tell whether the tool's body runs: it was named, or holds a step to fork at or to replace."""
         return step.kind == "tool" and (step.number in self._entered or _matches(step.name, self.step_into))
+
+
+def surroundings(
+    env: Mapping[str, str] | None, files: str, keep_files: str | os.PathLike[str] | None
+) -> Surroundings:
+    """Check those arguments of `Player`, and return them as one object."""
+    if files not in list(Files):
+        raise UsageError(f'files must be "current" or "recorded", not {files!r}.')
+    variables = {} if env is None else env
+    if not isinstance(variables, Mapping) or not all(
+        isinstance(x, str) for x in (*variables, *variables.values())
+    ):
+        raise UsageError("env must map the names of variables to their values, all as text.")
+    return Surroundings(dict(variables), Files(files), os.path.abspath(keep_files) if keep_files else "")
 
 
 def _tools_around(tape: Tape, numbers: list[int]) -> set[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from otel_replay._boundary import (
@@ -25,6 +25,7 @@ from otel_replay._guard.policy import Guard
 from otel_replay._redaction import Redactor, Rules
 from otel_replay._replay.background import BackgroundSession
 from otel_replay._replay.choosing import Chooser
+from otel_replay._replay.inputs import Inputs
 from otel_replay._replay.matching import CallKey, Matcher
 from otel_replay._replay.options import Options
 from otel_replay._replay.reachable import reachable_steps, tool_bodies
@@ -39,7 +40,7 @@ from otel_replay._report.report import Report
 from otel_replay._schedule.order import Waiter
 from otel_replay._schedule.pacing import Pacer, running_loop, stall_limit
 from otel_replay.errors import OtelReplayError, Refused
-from otel_replay.tape import Output, RunKind, Step, Tape
+from otel_replay.tape import Input, Output, RunKind, Step, Tape
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle
@@ -56,6 +57,7 @@ class Replay(Session):
     """
 
     replaying = True
+    tape: Tape
 
     def __init__(self, tape: Tape, options: Options, rules: Rules, record: Callable[[], Rerecording]) -> None:
         super().__init__()
@@ -72,7 +74,7 @@ class Replay(Session):
         self._series: Series[Replay] | None = None
         self._on_end: Callable[[], None] | None = None
         self._rewound = False
-        self.options = options
+        self.options, self.surroundings = options, options.surroundings
         self._rules = rules
         self._record = record
         self._steps, self._levels = reachable_steps(tape, options)
@@ -92,6 +94,8 @@ class Replay(Session):
             self._steps, sync_points, self.patience, self._stuck, self.mark_inexact, Scope(self, "waiting")
         )
         self._values = Values(tape, (reads for reads in tape.reads if root_of(reads.task) in levels))
+        inputs = (found for found in tape.inputs if root_of(found.task) in levels)
+        self._inputs = Inputs(inputs, self.matcher.redactor)
         self._rerecording = self._record() if options.may_go_live or options.replaced else None
         if self._rerecording:
             self._rerecording.use_format(tape.format)
@@ -255,6 +259,16 @@ class Replay(Session):
 
     def recall(self, name: str) -> bytes | None:
         return self.tape.notes.get(name)
+
+    def keep_input(self, scope: Scope, found: Input) -> None:
+        if self._rerecording:
+            self._rerecording.keep_input(scope, found)
+
+    def inputs(self, kind: str, name: str | None = None) -> Sequence[Input]:
+        return self._inputs.find(kind, name)
+
+    def note_change(self, what: str) -> None:
+        self.status.note_change(what)
 
     def upcoming(self, scope: Scope) -> Step | None:
         with self._lock:

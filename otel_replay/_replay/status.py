@@ -30,11 +30,14 @@ class Status:
         self._steps = steps
         self._wake = wake
         self._lock = threading.RLock()
+        self._changes: list[str] = []
         self.restart()
 
     def restart(self) -> None:
         """Forget what has happened so far."""
-        self.report = Report(self.tape.trace_id, self._steps, inexact=list(self.tape.gaps))
+        self.report = Report(
+            self.tape.trace_id, self._steps, inexact=list(self.tape.gaps), changes=self._changes
+        )
         # By task: a cancellation that came earlier than in the recording, and is raised at its place.
         self.early_cancellations: dict[str, BaseException] = {}
 
@@ -42,6 +45,11 @@ class Status:
         """Add a clause to the reasons why the replay is not exact."""
         if what not in self.report.inexact and not self.run_ended:
             self.report.inexact.append(what)
+
+    def note_change(self, what: str) -> None:
+        """Add a clause to what has changed since the recording. A restart keeps these."""
+        if what not in self._changes:
+            self._changes.append(what)
 
     def check(self) -> None:
         """Raise `Abort` if the replay has failed or been closed."""

@@ -25,6 +25,8 @@ class Report:
         inexact: Every other reason why the replay was not exact, each as a clause.
         redacted: The numbers of the steps whose result or headers hold a placeholder for a secret.
         compared: What was compared with the recording, such as "steps" and "standard output".
+        changes: What is not here as it was in the recording, such as the code, a prompt file or a variable,
+            each as a clause. None of it makes a replay inexact, but it is the likely cause if one is.
         guard: Which guard was in force, as a phrase.
         saved_as: The id of the new trace, if the replay went live or had a result replaced.
     """
@@ -40,6 +42,7 @@ class Report:
     saved_as: str | None = None
     compared: list[str] = field(default_factory=list)
     guard: str = "Python's guard"
+    changes: list[str] = field(default_factory=list)
 
     @property
     def exact(self) -> bool:
@@ -66,6 +69,8 @@ class Report:
 
     def __str__(self) -> str:
         text = f"Replayed {self.trace_id}{'' if self.exact else ','} {self.summary}"
+        if self.changes:
+            text += f"\n  Since the recording: {'; '.join(line(what, 300) for what in self.changes)}."
         if self.compared:
             text += f"\n  Compared: {', '.join(self.compared)}.\n  In force: {self.guard}."
         return f"{text}\nSaved as a new trace: {self.saved_as}" if self.saved_as else text

@@ -15,7 +15,19 @@ from otel_replay._wire import pieces
 from otel_replay._wire.bodies import Bodies
 from otel_replay._wire.writing import HEADER_FIELDS
 from otel_replay.errors import DamagedTape, LimitExceeded, NewerFormat
-from otel_replay.tape import FORMAT, Ending, Failure, Outcome, Output, OutputKind, Reads, RunKind, Step, Tape
+from otel_replay.tape import (
+    FORMAT,
+    Ending,
+    Failure,
+    Input,
+    Outcome,
+    Output,
+    OutputKind,
+    Reads,
+    RunKind,
+    Step,
+    Tape,
+)
 
 T = TypeVar("T")
 
@@ -92,6 +104,7 @@ class _Decoder:
         tape.gaps += [_typed(str, what) for what in fields.get("lacks", ())]
         for name, size in fields.get("notes", {}).items():
             tape.notes[name] = self._blob(size)
+        tape.inputs += [self._input(*each) for each in fields.get("inputs", ())]
         for kind, *texts in fields.get("outputs", ()):
             tape.outputs.append(Output(OutputKind(kind), *(_typed(str, text) for text in texts)))
         if "step" in fields:
@@ -146,8 +159,16 @@ class _Decoder:
             setattr(self.tape, name, _typed(kind, fields["run"][name]))
         self.tape.kind = RunKind(self.tape.kind)
         _time(self.tape.start_ns)
-        for word in self.tape.command:
+        self.tape.excluded = _typed(list, fields["run"].get("excluded", []))
+        for word in self.tape.command + self.tape.excluded:
             _typed(str, word)
+
+    def _input(
+        self, kind: Any, name: Any, size: Any, caption: Any, task: Any, after: Any, site: Any
+    ) -> Input:
+        for text in (kind, name, caption, task, site):
+            _typed(str, text)
+        return Input(kind, name, self._blob(size), caption, task, _typed(int, after), site)
 
     def _step(self, fields: dict[str, Any], span: Span) -> Step:
         """Return the step that an event holds."""

@@ -11,7 +11,7 @@ import zstandard
 
 from otel_replay._wire.bodies import History
 from otel_replay._wire.pieces import cut
-from otel_replay.tape import Failure, Outcome, Output, Reads, Step, Tape
+from otel_replay.tape import Failure, Input, Outcome, Output, Reads, Step, Tape
 
 HEADER_FIELDS = {
     "name": str,
@@ -40,6 +40,7 @@ class Event:
     sync_points: dict[str, int] = field(default_factory=dict)
     notes: dict[str, bytes] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
+    inputs: list[Input] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
     outcome: Outcome | None = None  # closes the tape
     end_ns: int = 0
@@ -67,6 +68,8 @@ class Writer:
         if not self._count:
             fields["format"] = self._header.format
             fields["run"] = {name: getattr(self._header, name) for name in HEADER_FIELDS}
+            if self._header.excluded:
+                fields["run"]["excluded"] = self._header.excluded
         if event.reads:
             fields["reads"] = [(r.kind, r.task, r.reader, r.shape, r.values) for r in event.reads]
         if event.sync_points:
@@ -75,6 +78,11 @@ class Writer:
             fields["lacks"] = event.gaps
         if event.notes:
             fields["notes"] = {name: _blob(blobs, content) for name, content in event.notes.items()}
+        if event.inputs and self._header.format > 2:
+            fields["inputs"] = [
+                (i.kind, i.name, _blob(blobs, i.content), i.caption, i.task, i.after, i.site)
+                for i in event.inputs
+            ]
         if event.outputs and self._header.format > 1:
             fields["outputs"] = [(o.kind, o.name, o.content, o.site, o.source) for o in event.outputs]
         try:

@@ -1,0 +1,1 @@
+"""Checks of credentials, which a tape does not hold."""

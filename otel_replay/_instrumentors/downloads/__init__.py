@@ -1,0 +1,1 @@
+"""What libraries fetch once and keep on the disk."""

@@ -1,0 +1,1 @@
+"""What earlier runs have left in the process's memory."""
