@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import inspect
 import io
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote, unquote_to_bytes
 
 from otel_replay._boundary import current, enter, leave
-from otel_replay._data.text import line
 from otel_replay._replay.session import Replay
 from otel_replay._web import capture
 from otel_replay._web.comparing import compare
 from otel_replay._web.exchange import Exchange, Protocol
+from otel_replay._web.lifespan import Background, lifespan
 from otel_replay._web.recorded import Answer, Request, read_answer, read_request
 from otel_replay.errors import UsageError
 from otel_replay.tape import Tape
-
-# Makes a block that is guarded, but reads nothing from the tape.
-Background = Callable[[], AbstractContextManager[None]]
 
 
 def sender(
@@ -55,7 +50,7 @@ def sender(
         return judged(replay, exchange)
 
     async def over_asgi() -> object:
-        async with _lifespan(app, background) as state:
+        async with lifespan(app, background) as state:
             exchange = Exchange(_scope(request, state), resent=True)
             with _FromTheStart() as replay:
                 await _send_asgi(exchange, app, request.body)
@@ -163,39 +158,3 @@ async def _send_asgi(exchange: Exchange, app: Any, body: bytes) -> None:
             answered.set()
 
     await capture.serve_asgi(exchange, app, receive, send)
-
-
-@contextlib.asynccontextmanager
-async def _lifespan(app: Any, background: Background) -> AsyncIterator[dict[str, Any]]:
-    """Start and stop the application as a server does, guarded but off the tape."""
-    state: dict[str, Any] = {}
-    inbox: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
-    outbox: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
-
-    async def serve() -> None:
-        try:
-            with contextlib.suppress(Exception):  # the way to say that it has no lifespan
-                scope = {"type": "lifespan", "asgi": {"version": "3.0"}, "state": state}
-                await app(scope, inbox.get, outbox.put)
-        finally:
-            outbox.put_nowait({"type": "ended"})
-
-    async def ask(event: str) -> dict[str, Any]:
-        inbox.put_nowait({"type": f"lifespan.{event}"})
-        return await outbox.get()
-
-    with background():
-        task = asyncio.ensure_future(serve())
-        reply = await ask("startup")
-        if task.done():
-            task.result()
-    if reply["type"] == "lifespan.startup.failed":
-        cause = str(reply.get("message", "")).strip().rpartition("\n")[2]
-        raise UsageError(f"The application failed to start: {line(cause, 300)}")
-    try:
-        yield state
-    finally:
-        with background():
-            if not task.done():
-                await ask("shutdown")
-            task.cancel()
