@@ -1,6 +1,7 @@
-"""The real Collector, Jaeger and Zipkin, each built or fetched once and cached outside the checkout."""
+"""The programs of real servers. Those that are built or fetched are cached outside the checkout."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -47,3 +48,11 @@ def zipkin_jar():
         run_build("mvn", "-B", "dependency:copy", f"-Dartifact={ZIPKIN}", "-DoutputDirectory=.", cwd=folder)
 
     return next(cached("zipkin", ZIPKIN, build).glob("*.jar"))
+
+
+def postgres_programs():
+    """The folder of PostgreSQL's server programs, which Debian keeps off PATH."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
+    if not found[-1]:
+        pytest.skip("PostgreSQL is not installed")
+    return Path(found[-1]).parent

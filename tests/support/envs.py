@@ -20,8 +20,14 @@ IMPORT_PATH = os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))
 
 # What libraries would otherwise do unasked.
 QUIET = {
+    "AIDER_ANALYTICS": "false",
+    "AIDER_CHECK_UPDATE": "false",
+    "AIDER_DETECT_URLS": "false",
+    "AIDER_SHOW_MODEL_WARNINGS": "false",
+    "AIDER_SHOW_RELEASE_NOTES": "false",
     "ANONYMIZED_TELEMETRY": "false",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "BROWSER": "true",  # the command, which opens nothing
     "CREWAI_DISABLE_TELEMETRY": "true",
     "CREWAI_DISABLE_VERSION_CHECK": "true",
     "DO_NOT_TRACK": "true",

@@ -1,4 +1,4 @@
-"""Real tracing servers on free loopback ports, with their telemetry off. Each is a context manager.
+"""Real servers on free loopback ports, with their telemetry off. Each is a context manager.
 
 with collector(tmp_path) as otel:
     run_agent(env=otel.exporter_env())
@@ -7,15 +7,17 @@ with collector(tmp_path) as otel:
 
 import json
 import os
+import shutil
 import socket
 import subprocess
+import tempfile
 import time
 import urllib.request
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from support.builds import collector_binary, jaeger_binary, zipkin_jar
+from support.builds import collector_binary, jaeger_binary, postgres_programs, zipkin_jar
 from support.envs import QUIET, ROOT, python_for
 
 CONFIGS = ROOT / "collector-config"
@@ -165,3 +167,30 @@ def mlflow(folder):
     env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
     with running(command, folder, [f"http://{address}/health"], env):
         yield Server(url=f"http://{address}", http=f"http://{address}")
+
+
+@contextmanager
+def postgres_cluster():
+    """A new PostgreSQL cluster, as a context manager that runs it and gives its URL."""
+    tools = postgres_programs()
+    host, port = free_addresses(1)[0].split(":")
+    # PostgreSQL won't run as root, and another user can't enter pytest's own folders.
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(tool, *args):
+            command = [tools / tool, "-D", f"{folder}/data", *args]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL, timeout=120)
+
+        @contextmanager
+        def started():
+            run("pg_ctl", "start", "-w", "-l", f"{folder}/log", "-o", f"-h {host} -p {port} -k {folder} -F")
+            try:
+                yield f"postgresql://agent@{host}:{port}/postgres"
+            finally:
+                run("pg_ctl", "stop", "-m", "fast")
+
+        run("initdb", "-U", "agent", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        yield started
