@@ -150,7 +150,7 @@ def _describe(code: CodeType, namespace: dict[str, Any]) -> Origin:
     """Work out the origin of a function from its module's globals, and remember it."""
     module = module_name(namespace)
     is_script = namespace.get("__name__") == "__main__"
-    role = _role(module, str(namespace.get("__file__") or code.co_filename), is_script)
+    role = role_of(module, str(namespace.get("__file__") or code.co_filename), is_script)
     if module == "asyncio.base_events" and code.co_name == "time":
         role = Role.RELAY
     package = "" if role is Role.USER else module.partition(".")[0]
@@ -176,7 +176,7 @@ def _describe(code: CodeType, namespace: dict[str, Any]) -> Origin:
     return found
 
 
-def _role(module: str, path: str, is_script: bool) -> Role:
+def role_of(module: str, path: str, is_script: bool) -> Role:
     """Return the role of a module, going by where its file lies and then by its name."""
     if _BUNDLE and path.startswith(_BUNDLE + os.sep):
         # The program's own modules count as installed ones, which are the user's once they are claimed.
