@@ -19,6 +19,7 @@ from otel_replay.tape import Outcome, Step, Tape
 _CANDIDATES = 8  # unused steps that are compared with a call, to find the one it was meant to be
 _LISTED = 3
 _LONGEST = 1450
+_LONGEST_CHANGES = 500
 
 
 class Reason(StrEnum):
@@ -54,6 +55,7 @@ class Divergence:
         hint: A guess at a source that was not recorded, and how to record it. It may be empty.
         why: Why the call could not run live, if the replay would otherwise have let it.
         advice: What to do next.
+        changes: What has changed since the recording, each as a clause: code, packages, files, variables.
     """
 
     reason: Reason
@@ -69,6 +71,7 @@ class Divergence:
     hint: str = ""
     why: str = ""
     advice: str = ""
+    changes: tuple[str, ...] = ()
 
     @property
     def where(self) -> str:
@@ -100,8 +103,15 @@ class Divergence:
 
     def __str__(self) -> str:
         text = "\n  ".join([f"Replay diverged {self.where}", *self.details()])
-        room = _LONGEST - len(self.advice.encode())
-        return f"{text.encode()[:room].decode(errors='ignore')}\n{self.advice}".rstrip()
+        end = f"{since(self.changes)}\n{self.advice}" if self.changes else self.advice
+        room = _LONGEST - len(end.encode())
+        return f"{text.encode()[:room].decode(errors='ignore')}\n{end}".rstrip()
+
+
+def since(changes: Sequence[str]) -> str:
+    """Return the line that names what has changed since the recording."""
+    text = line("; ".join(changes), _LONGEST_CHANGES).encode()[: _LONGEST_CHANGES + 2]
+    return f"Since the recording: {text.decode(errors='ignore')}."
 
 
 def unmatched(tape: Tape, now: Step, unused: list[Step], used: list[Step], why: str = "") -> Divergence:

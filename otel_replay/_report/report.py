@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from otel_replay._data.text import counted, line
-from otel_replay._report.divergence import Divergence
+from otel_replay._report.divergence import Divergence, since
 from otel_replay.tape import Step
 
 _MOST_LINES = 8
@@ -70,7 +70,7 @@ class Report:
     def __str__(self) -> str:
         text = f"Replayed {self.trace_id}{'' if self.exact else ','} {self.summary}"
         if self.changes:
-            text += f"\n  Since the recording: {'; '.join(line(what, 300) for what in self.changes)}."
+            text += f"\n  {since(self.changes)}"
         if self.compared:
             text += f"\n  Compared: {', '.join(self.compared)}.\n  In force: {self.guard}."
         return f"{text}\nSaved as a new trace: {self.saved_as}" if self.saved_as else text

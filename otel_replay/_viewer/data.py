@@ -8,13 +8,13 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from otel_replay._data import contexts, http
+from otel_replay._data import code, contexts, http
 from otel_replay._viewer.transcript import Transcript, TranscriptEntry
 from otel_replay._viewer.values import Binary, plain
 from otel_replay.tape import Failure
 
 _RUN = ("trace_id", "run_id", "name", "kind", "start_ns", "end_ns", "command", "directory", "entry")
-_ABOUT = ("python", "hash_seed", "time_zone", "forked_from", "gaps")
+_ABOUT = ("python", "hash_seed", "time_zone", "forked_from", "excluded", "gaps")
 _STEP = ("number", "kind", "name", "target", "site", "task", "parent", "read_only", "start_ns", "end_ns")
 
 
@@ -25,6 +25,12 @@ def lines(transcript: Transcript) -> Iterator[str]:
         "state": transcript.state,
         "error": _failure(outcome.error if outcome else None),
         "result": plain(outcome.result) if outcome and outcome.result is not None else None,
+        "code": dataclasses.asdict(code.recorded(tape)),
+        "inputs": [
+            dataclasses.asdict(found) | {"content": _content(found.content, True)}
+            for found in tape.inputs
+            if found.kind != code.KIND
+        ],
         "outputs": [dataclasses.asdict(output) for output in tape.outputs],
         "notes": {name: _content(note, name.endswith("_body")) for name, note in tape.notes.items()},
         "values": [

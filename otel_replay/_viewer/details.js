@@ -121,6 +121,12 @@ function section(title, stored, twins, pattern) {
   return stored.length ? [el("h3", "", title), el("div", "blocks", ...blockViews(stored, twins, pattern))] : [];
 }
 
+/** A heading and a line for each input, or nothing if there are none. */
+function foundView(title, stored, pattern) {
+  const lines = stored.map((block) => text(block[3])).join("\n");
+  return lines ? [el("h3", "", title), marked("text code", lines, { pattern })] : [];
+}
+
 function conversationView(step, twin, pattern) {
   const model = step.kind === "model";
   const asked = el("div", "blocks", ...blockViews(step.asked, twin?.asked, pattern));
@@ -141,6 +147,7 @@ function conversationView(step, twin, pattern) {
     ...section("Context", step.context, twin?.context, pattern),
     el("h3", "", model ? "Answer" : "Result"),
     el("div", "blocks", ...blockViews(step.answer, twin?.answer, pattern)),
+    ...foundView("Found before this step", step.found, pattern),
   ];
 }
 
@@ -200,6 +207,7 @@ function endView(run, twin, pattern, side) {
     ["trace", run.trace],
     ["command", run.command],
     ["forked from", run.forkedFrom],
+    ...run.code.map((block) => [block[0], text(block[3])]),
   ].filter((fact) => fact[1]);
   return el(
     "article",
@@ -207,6 +215,7 @@ function endView(run, twin, pattern, side) {
     el("h2", "", side && el("span", "side", side), title[run.state]),
     factsView(run.facts),
     el("div", "blocks", ...blockViews(run.ending, twin?.ending, pattern)),
+    ...foundView("Found after the last step", run.found, pattern),
     ...section("Put out", run.outputs, twin?.outputs, pattern),
     el("h3", "", "Started with"),
     el("div", "blocks", ...blockViews(run.opening, twin?.opening, pattern)),

@@ -148,7 +148,7 @@ function search(query) {
   const has = (index) => known.get(index) ?? known.set(index, text(index).search(pattern) >= 0).get(index);
   const inStep = (step) =>
     step && ([step.label, step.site, ...step.answer.map((block) => block[2])].join("\n").search(pattern) >= 0 || textsOf(step).some(has));
-  const inEnds = () => DATA.runs.some((run) => [...run.opening, ...run.outputs, ...run.ending].some((block) => has(block[3])));
+  const inEnds = () => DATA.runs.some((run) => [...run.opening, ...run.found, ...run.outputs, ...run.ending].some((block) => has(block[3])));
   for (const row of rows) row.node.hidden = Boolean(pattern) && !(row.steps.length ? row.steps.some(inStep) : inEnds());
   state.pattern = pattern;
   state.shown = rows.filter((row) => !row.node.hidden);

@@ -68,7 +68,7 @@ function wholeConversation(step) {
 
 /** The texts in which a search looks: what the step added and what came back, not resent history. */
 function textsOf(step) {
-  const blocks = [...step.asked, ...step.context, ...step.answer];
+  const blocks = [...step.asked, ...step.context, ...step.answer, ...step.found];
   return [step.target, ...blocks.map((block) => block[3])];
 }
 

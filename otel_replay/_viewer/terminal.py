@@ -31,7 +31,7 @@ _COLOURS = {
     "error": "red",
     **dict.fromkeys(["stopped", "gap"], "yellow"),
 }
-_QUIET = ("setting", "context", "history", "thinking")
+_QUIET = ("setting", "context", "history", "thinking", "input", "code", "packages")
 _SIGNS = {
     "same": (" ", None, ""),
     "request": ("~", "yellow", "request differs"),
@@ -43,6 +43,7 @@ _SIGNS = {
 _CAPTION = 11  # columns
 _LINES = 4  # of one message, unless all is asked for
 _BLOCKS = 16  # of one request, likewise
+_INPUTS = 4  # between two steps, likewise
 _AROUND = 2  # equal steps shown around a difference
 
 
@@ -91,6 +92,8 @@ def run(transcript: Transcript, where: str, *, full: bool = False, timeline: boo
     if transcript.opening:
         yield from ["", *_blocks(transcript.opening, margin, columns, full)]
     for entry in transcript.entries:
+        if not timeline:
+            yield from _inputs(entry.found, margin, columns, full)
         if not timeline or entry is transcript.entries[0]:
             yield ""
         yield _heading(entry, tape, margin, columns)
@@ -98,11 +101,15 @@ def run(transcript: Transcript, where: str, *, full: bool = False, timeline: boo
             indent = margin + 2 * min(entry.depth, 6)
             context = entry.context if full or entry.step.kind != "model" else []  # it repeats at each turn
             yield from _blocks(_request(entry, full) + context + entry.answer.blocks, indent, columns, full)
+    if not timeline:
+        yield from _inputs(transcript.found_last, margin, columns, full)
     if transcript.outputs and not timeline:
         yield from ["", *_blocks(_shortened(transcript.outputs, full), margin, columns, full)]
     yield ""
     yield f"{state(transcript.state)} after {duration(tape.end_ns - tape.start_ns)}"
     yield from _blocks(transcript.ending, margin, columns, full)
+    if not timeline and (code := transcript.code):
+        yield from ["", *_blocks(code, margin, columns, full)]
     if transcript.entries and not (full or timeline):
         yield from ["", dim(f"One step in full: otel-replay show {line(where, 1000)} --step N")]
 
@@ -207,6 +214,17 @@ def _heading(entry: TranscriptEntry, tape: Tape, margin: int, columns: int) -> s
     took = f"{duration(this.end_ns - this.start_ns):>9}"
     number = style(f"{this.number:>{margin - 2}}", bold=True)
     return f"{number}  {style(label, colour, bold=True)} {bar}{took}" + (dim(f"  {used}") if used else "")
+
+
+def _inputs(found: list[Block], indent: int, columns: int, full: bool) -> Iterator[str]:
+    """Yield a line for each of the inputs between two steps, or unless `full` for the first few."""
+    if len(found) > _INPUTS and not full:
+        found = [*found[: _INPUTS - 1], Block("", "input", f"… {len(found) - _INPUTS + 1:,} more")]
+    if found:
+        yield ""
+    for at, block in enumerate(found):
+        text = line(block.text, 4000 if full else columns - indent - _CAPTION)
+        yield f"{'':{indent}}{dim(('' if at else captions.caption(block)).ljust(_CAPTION) + text)}"
 
 
 def _request(entry: TranscriptEntry, full: bool) -> list[Block]:

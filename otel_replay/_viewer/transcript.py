@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from otel_replay._data import contexts
+from otel_replay._data import code, contexts
 from otel_replay._data.difference import common_prefix
 from otel_replay._data.text import counted
 from otel_replay._viewer.answers import Answer, answer
@@ -37,6 +38,7 @@ class TranscriptEntry:
     depth: int  # how many tools it is inside
     base: int  # the earlier step whose request this one goes on from
     fields: dict[str, Item | list[range | Item]]  # the request; a range is of that field in `base`
+    found: list[Block] = field(default_factory=list)  # the inputs between the step before and this one
 
     @property
     def context(self) -> list[Block]:
@@ -66,6 +68,7 @@ class Transcript:
 
     tape: Tape
     entries: list[TranscriptEntry] = field(default_factory=list)
+    found_last: list[Block] = field(default_factory=list)  # the inputs after the last step
     _said: dict[tuple[str, Item], list[Block]] = field(default_factory=dict)
 
     @property
@@ -87,6 +90,20 @@ class Transcript:
             given["request"] = f"{request.get('method')} {request.get('target')}"
             given["body"] = self._body(Note.REQUEST_BODY)
         return [Block("", "argument", text, name) for name, text in given.items() if text]
+
+    @property
+    def code(self) -> list[Block]:
+        """Which code made the run."""
+        named = code.recorded(self.tape)
+        state = {True: " with uncommitted changes", False: ", clean", None: ""}[named.dirty]
+        parts = [
+            named.version and f"version {named.version}",
+            named.commit and f"commit {named.commit}{state}",
+        ]
+        text = "  ·  ".join(filter(None, [*parts, f"Python {self.tape.python}" if named.packages else ""]))
+        packages = ", ".join(f"{name} {version}" for name, version in named.packages.items())
+        found = [Block("", "code", text), Block("", "packages", packages)]
+        return [block for block in found if block.text]
 
     @property
     def outputs(self) -> list[Block]:
@@ -151,7 +168,20 @@ def read(tape: Tape) -> Transcript:
         fields = {n: v if isinstance(v, Item) else request.runs[n] for n, v in request.fields.items()}
         entries[step.number] = TranscriptEntry(step, asked, result, inside, depth, request.base, fields)
     transcript.entries = list(entries.values())
+    _place_inputs(transcript)
     return transcript
+
+
+def _place_inputs(transcript: Transcript) -> None:
+    """Put each input that has a caption before the step that came next. A repeat there is left out."""
+    numbers = [entry.step.number for entry in transcript.entries]
+    placed: defaultdict[int, dict[Block, None]] = defaultdict(dict)
+    for found in transcript.tape.inputs:
+        if found.caption:
+            placed[bisect_right(numbers, found.after)][Block("", "input", found.caption)] = None
+    for at, entry in enumerate(transcript.entries):
+        entry.found = list(placed.get(at, ()))
+    transcript.found_last = list(placed.get(len(numbers), ()))
 
 
 def _conversation(
