@@ -1,0 +1,106 @@
+"""Finds out which code this process runs: the user's modules, their commit, and the packages in use."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import sys
+import zlib
+from pathlib import Path
+from types import ModuleType
+
+from otel_replay._boundary import callsite
+
+_COMMIT = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+# A line of a distribution's RECORD that names a module, without its `/__init__` and its extension.
+_RECORDED_MODULE = re.compile(rb"^([\w/]+?)(?:/__init__)?(?:\.[\w-]+)?\.(?:py|so|pyd),", re.MULTILINE)
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_RECORD_BYTES = 4096  # its first lines are enough to find the package
+
+
+def own_modules() -> dict[str, str]:
+    """Return the source file of each of the user's modules that is loaded, by name, a script's first."""
+    found = {}
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType:  # a lazy one would load at a look
+            path = module.__dict__.get("__file__")
+            if type(path) is str and path.endswith(".py") and _is_the_users(module.__dict__, path):
+                found[callsite.module_name(module.__dict__)] = path
+    return found
+
+
+def _is_the_users(namespace: dict[str, object], path: str) -> bool:
+    is_script = namespace.get("__name__") == "__main__"
+    role = callsite.role_of(callsite.module_name(namespace), path, is_script)
+    return role is callsite.Role.USER and not path.startswith(_OURS)
+
+
+def checksum(path: str) -> str:
+    """Return a short checksum of a source file that ignores the kind of line ends, or "" if it is gone."""
+    try:
+        with open(path, "rb") as file:
+            return format(zlib.crc32(file.read().replace(b"\r", b"")), "08x")
+    except OSError:
+        return ""
+
+
+def working_tree(path: str) -> Path | None:
+    """Return the top of the git working tree that holds the file `path`, if any."""
+    return next((folder for folder in Path(path).absolute().parents if os.path.exists(folder / ".git")), None)
+
+
+def commit(tree: Path) -> str:
+    """Return the commit that is checked out in a working tree, or "". Production seldom has `git` itself."""
+    with contextlib.suppress(OSError, ValueError):
+        own = tree / ".git"
+        if own.is_file():  # a linked working tree or a submodule
+            own = tree / own.read_text("utf-8").removeprefix("gitdir:").strip()
+        head = (own / "HEAD").read_text("utf-8").strip()
+        if head.startswith("ref: "):
+            shared = own / "commondir"
+            head = _resolved(own / shared.read_text("utf-8").strip() if shared.exists() else own, head[5:])
+        return head if _COMMIT.fullmatch(head) else ""
+    return ""
+
+
+def _resolved(repository: Path, ref: str) -> str:
+    if (repository / ref).exists():
+        return (repository / ref).read_text("utf-8").strip()
+    packed = (repository / "packed-refs").read_text("utf-8").splitlines()
+    return next((entry.partition(" ")[0] for entry in packed if entry.endswith(f" {ref}")), "")
+
+
+def packages_in_use() -> dict[str, str]:
+    """Return the version of each installed distribution whose package has been imported."""
+    found: dict[str, str] = {}
+    for folder in reversed(sys.path):  # an earlier folder wins
+        found |= {name: version for name, version, module in _installed(folder) if module in sys.modules}
+    return dict(sorted(found.items()))
+
+
+@functools.cache
+def _installed(folder: str) -> list[tuple[str, str, str]]:
+    """Return the name, version and outermost module of each distribution in a folder.
+
+    `importlib.metadata` takes a hundred times as long for this, since it parses all of each one's files.
+    """
+    found = []
+    with contextlib.suppress(OSError, TypeError):
+        for entry in os.listdir(folder):
+            if entry.endswith(".dist-info"):
+                name, _, version = entry.removesuffix(".dist-info").rpartition("-")
+                name = re.sub(r"[-_.]+", "_", name).lower()
+                module = name if name in sys.modules else _outermost(os.path.join(folder, entry, "RECORD"))
+                found.append((name.replace("_", "-"), version, module or name))
+    return found
+
+
+def _outermost(record: str) -> str:
+    try:
+        with open(record, "rb", buffering=0) as file:
+            paths: list[bytes] = _RECORDED_MODULE.findall(file.read(_RECORD_BYTES))
+    except OSError:
+        return ""
+    return min(paths, key=lambda path: path.count(b"/"), default=b"").decode().replace("/", ".")
