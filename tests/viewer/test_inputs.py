@@ -49,7 +49,7 @@ def test_an_export_keeps_them(cli, store):
 def test_the_page_has_them(view):  # noqa: F811
     page = view(reader())
     page.locator("#row-1").click()
-    assert "read 499.py" in page.locator("#details").text_content()
+    assert "read 2.py" in page.locator("#details").text_content()
     assert not page.locator("#details b").count()
     page.locator("#row-2").click()
     assert "rates() from its cache" in page.locator("#details").text_content()
