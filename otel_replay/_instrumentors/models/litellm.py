@@ -66,6 +66,9 @@ def install(module: Any, patch: Patcher) -> None:
         classify(Role.QUIET, *_BOOKKEEPING)
         patch.wrap(module, "get_llm_provider", _get_llm_provider)
     elif module.__name__ == "litellm.anthropic_beta_headers_manager":  # it downloads a table on first use
+        if not hasattr(module, "get_beta_headers_config"):  # 1.81 has only the table that it comes with
+            require(module, "_load_beta_headers_config")
+            return
         bundled = module.GetAnthropicBetaHeadersConfig.load_local_beta_headers_config
         keep_off_tape(patch, module, "get_beta_headers_config", bundled)
     else:
