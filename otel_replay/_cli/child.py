@@ -12,9 +12,10 @@ import orjson
 from otel_replay._boundary import untracked
 from otel_replay._cli import commands
 from otel_replay._cli.launch import announce, say
+from otel_replay._cli.launched import claim_launched_package
 from otel_replay._exit import hooks, status
 from otel_replay.errors import OtelReplayError
-from otel_replay.tape import Note
+from otel_replay.tape import Note, RunKind
 
 
 def start(text: str) -> None:
@@ -43,6 +44,9 @@ def _replay(plan: dict[str, Any]) -> str:
     from otel_replay._cli.replayed import ReplayedProcess
 
     process = ReplayedProcess(plan)
+    tape = process.player.tape
+    if tape.kind is RunKind.COMMAND and tape.format > 2:
+        claim_launched_package()
     process.start()
     return process.player.trace_id
 
@@ -61,6 +65,7 @@ def _record(plan: dict[str, Any]) -> str:
 
     if "folder" not in plan:  # the command has become this process, so nothing else can announce the run
         hooks.at_process_end(announce_run)  # given first, so it is called after the run has ended
+    claim_launched_package()
     recording = start_command_run(typed if direct else python)
     if direct:
         say(f"recording trace {recording.trace_id}")

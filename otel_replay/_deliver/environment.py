@@ -33,15 +33,11 @@ def otlp_target() -> OtlpTarget | None:
     return OtlpTarget("grpc" if protocol == "grpc" else "http", endpoint)
 
 
-def service_name() -> str:
-    """Return the service's name, or "" if the environment gives none."""
-    if name := _variable("OTEL_SERVICE_NAME"):
-        return name
-    for pair in _variable("OTEL_RESOURCE_ATTRIBUTES").split(","):
-        key, _, value = pair.partition("=")
-        if key.strip() == "service.name":
-            return unquote(value.strip())
-    return ""
+def resource() -> dict[str, str]:
+    """Return the resource's attributes as the environment gives them, such as the service's name."""
+    pairs = (pair.partition("=") for pair in _variable("OTEL_RESOURCE_ATTRIBUTES").split(","))
+    found = {key.strip(): unquote(value.strip()) for key, _, value in pairs}
+    return found | {"service.name": name} if (name := _variable("OTEL_SERVICE_NAME")) else found
 
 
 def _variable(name: str) -> str:

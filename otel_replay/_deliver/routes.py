@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from otel_replay._boundary import Patcher, failsafe
@@ -84,12 +84,15 @@ def find(settings: Settings, otlp_target: Callable[[], OtlpTarget | None]) -> Ro
     return routes.own[target] if target in routes.own else _through_own_exporter(routes, target)
 
 
+def resource(settings: Settings) -> Mapping[str, object]:
+    """Return the attributes of the resource that this process's spans belong to."""
+    found = getattr(provider(settings), "resource", None)
+    return environment.resource() if found is None else found.attributes
+
+
 def service_name(settings: Settings) -> str:
     """Return the name of the service that this process's spans belong to, or ""."""
-    resource = getattr(provider(settings), "resource", None)
-    return (
-        environment.service_name() if resource is None else str(resource.attributes.get("service.name", ""))
-    )
+    return str(resource(settings).get("service.name", ""))
 
 
 def flush() -> None:

@@ -34,7 +34,7 @@ from otel_replay._replay.series import Series
 from otel_replay._replay.status import Status
 from otel_replay._replay.steps import CannedStep, LiveStep
 from otel_replay._replay.values import Values
-from otel_replay._report import listeners, outputs, verdict
+from otel_replay._report import changes, listeners, outputs, verdict
 from otel_replay._report.divergence import Reason
 from otel_replay._report.report import Report
 from otel_replay._schedule.order import Waiter
@@ -317,6 +317,8 @@ class Replay(Session):
             put_out = outcomes.outputs(self)
             if status.error is None:
                 self._judge(error, failed, result, put_out)
+            if status.error is None and not status.report.exact:
+                changes.add_to_report(status.report, self.tape)
             status.run_ended = True
             self._pacer.give_up()
             if self._rerecording and (status.report.live or self.options.replaced):

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from otel_replay._boundary import untracked
 from otel_replay._boundary.gaps import same_site
-from otel_replay._report import divergence
+from otel_replay._report import changes, divergence
 from otel_replay._report.divergence import Reason
 from otel_replay._report.report import Report
 from otel_replay.errors import Abort, Diverged, OtelReplayError, Refused
@@ -64,12 +64,14 @@ class Status:
             if self.error is not None or self.closed:
                 return False
             self.error = error
+        changes.add_to_report(self.report, self.tape)
         if isinstance(error, Diverged) and error.divergence is not None:
             self.report.divergences.append(error.divergence)
         else:
             said = str(error).partition("\n")[0]
             repeated = [gap for gap in self.tape.gaps if same_site(said, gap)]
             self.report.inexact[:] = [*(what for what in self.report.inexact if what not in repeated), said]
+        changes.add_to_error(error, self.report.changes)
         self._wake()
         return True
 

@@ -1,15 +1,10 @@
-import contextlib
-import os
 import re
-import shutil
-import socket
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from support.scenarios import Scenarios
+from support.servers import postgres_cluster
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -44,31 +39,5 @@ def pytest_itemcollected(item):
 @pytest.fixture(scope="session")
 def postgres():
     """A context manager that runs a real PostgreSQL on loopback, and gives its URL."""
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
-    if not found[-1]:
-        pytest.skip("PostgreSQL is not installed")
-    tools = Path(found[-1]).parent
-    # PostgreSQL won't run as root, and another user can't enter pytest's own folders.
-    user = "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
-        if user:
-            shutil.chown(folder, user)
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-
-        def run(tool, *args):
-            command = [tools / tool, "-D", f"{folder}/data", *args]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL, timeout=120)
-
-        @contextlib.contextmanager
-        def running():
-            options = f"-h 127.0.0.1 -p {port} -k {folder} -F"
-            run("pg_ctl", "start", "-w", "-l", f"{folder}/log", "-o", options)
-            try:
-                yield f"postgresql://agent@127.0.0.1:{port}/postgres"
-            finally:
-                run("pg_ctl", "stop", "-m", "fast")
-
-        run("initdb", "-U", "agent", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        yield running
+    with postgres_cluster() as started:
+        yield started
