@@ -18,6 +18,7 @@ TRIGGERS = {
     ],
     "files.files": ["io"],
     "machine.environment": ["os"],
+    "machine.code": ["sys"],
     "machine.host": ["os"],
     "runtime.ids": ["sys"],
     "runtime.stdin": ["sys"],

@@ -1,0 +1,100 @@
+"""Names the program's code on each tape: its commit, its version, its modules and its packages."""
+
+from __future__ import annotations
+
+import functools
+import os
+import signal
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from otel_replay._boundary import Patcher, Scope, Session, codebase, outcomes, process_scope
+from otel_replay._boundary.session import before_first_event
+from otel_replay._data.code import Code
+from otel_replay._deliver import routes
+from otel_replay._settings import settings
+from otel_replay.tape import Input, Output
+
+_MOST_MODULES = 200
+_GIT_SECONDS = 2
+# Where builds and hosts leave the commit, for an image that has no repository.
+_COMMIT_VARIABLES = """GIT_COMMIT GIT_SHA SOURCE_COMMIT DD_GIT_COMMIT_SHA HEROKU_BUILD_COMMIT
+    RAILWAY_GIT_COMMIT_SHA RENDER_GIT_COMMIT VERCEL_GIT_COMMIT_SHA""".split()  # noqa: SIM905
+
+_checksum = functools.cache(codebase.checksum)  # as near as we come to the source that was loaded
+
+
+class _Named:
+    """What one run's tape has said of the code so far."""
+
+    def __init__(self) -> None:
+        self.said: Input | None = None
+
+    def outputs(self) -> Iterable[Output]:
+        return ()
+
+
+def install(_module: ModuleType, patch: Patcher) -> None:
+    """Name the code as a tape begins, and again as it ends if more has been imported."""
+    before_first_event.append(_name)
+    outcomes.before_outputs.append(_name_again)
+    patch.on_undo(lambda: before_first_event.remove(_name))
+    patch.on_undo(lambda: outcomes.before_outputs.remove(_name_again))
+
+
+def _name(scope: Scope) -> None:
+    named, now = scope.session.collector(_Named), _present(len(sys.modules))
+    if named.said is not now:
+        named.said = now
+        scope.session.keep_input(scope, replace(now))
+
+
+def _name_again(session: Session) -> None:
+    if _Named in session.collectors:
+        _name(Scope(session))
+
+
+@functools.lru_cache(maxsize=1)
+def _present(_modules_loaded: int) -> Input:
+    """Return the code of this process, which is looked at again only after an import."""
+    paths = dict(list(codebase.own_modules().items())[:_MOST_MODULES])
+    tree = codebase.working_tree(next(iter(paths.values()))) if paths else None
+    commit, dirty = _checkout(tree) if tree else ("", None)
+    resource = routes.resource(settings())
+    commit = commit or _commit_of_the_build(resource)
+    modules = {name: _checksum(path) for name, path in paths.items()}
+    version = str(resource.get("service.version", ""))
+    return Code(commit, dirty, version, codebase.packages_in_use(), modules).as_input()
+
+
+def _commit_of_the_build(resource: Mapping[str, object]) -> str:
+    named = (resource.get("vcs.ref.head.revision"), *map(os.environ.get, _COMMIT_VARIABLES))
+    return str(next(filter(None, named), ""))
+
+
+@functools.cache
+def _checkout(tree: Path) -> tuple[str, bool | None]:
+    return codebase.commit(tree), _is_dirty(tree)
+
+
+def _is_dirty(tree: Path) -> bool | None:
+    """Ask git whether a tracked file has changed. Return None if it can't be asked, or can't tell.
+
+    No child is started in a replay, nor in a program that would notice its end.
+    """
+    scope, child_ended = process_scope(), getattr(signal, "SIGCHLD", None)
+    if (scope and scope.session.replaying) or (
+        child_ended and signal.getsignal(child_ended) != signal.SIG_DFL
+    ):
+        return None
+    import subprocess
+
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=", "status", "--porcelain", "-uno"]
+    try:
+        done = subprocess.run(command, cwd=tree, input=b"", capture_output=True, timeout=_GIT_SECONDS)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return None if done.returncode else bool(done.stdout)
