@@ -10,6 +10,7 @@ from functools import lru_cache
 
 PREFIX = b"__REDACTED_"
 PLACEHOLDER = re.compile(PREFIX + rb"[A-Z0-9]++(?:_[A-Z0-9]++){0,40}+__")
+_SIGNATURE = PREFIX + b"JWT_SIGNATURE_"
 
 
 @lru_cache(maxsize=1024)
@@ -19,10 +20,22 @@ def placeholder(name: str) -> str:
     return f"__REDACTED_{'_'.join(words) or 'SECRET'}__"
 
 
+def signature_placeholder(number: int, lost_claims: bool) -> bytes:
+    """The placeholder for a token's signature. Its length is a multiple of four, so it is valid base64."""
+    start = b"__REDACTED_JWT_CLAIMS_" if lost_claims else _SIGNATURE
+    digits = b"%d__" % number
+    return start + b"0" * (-len(start + digits) % 4) + digits
+
+
 def has_placeholder(data: bytes) -> bool:
+    """Whether anything in `data` has been replaced, be it only a token's signature."""
     return PREFIX in data and PLACEHOLDER.search(data) is not None
 
 
 def placeholders(data: bytes) -> list[str]:
-    """The distinct placeholders in `data`, in order of first appearance."""
-    return [found.decode() for found in dict.fromkeys(PLACEHOLDER.findall(data))]
+    """The distinct placeholders in `data`, in order of first appearance.
+
+    That of a token's signature is left out: a program that reads the token misses nothing but its check.
+    """
+    distinct = dict.fromkeys(PLACEHOLDER.findall(data))
+    return [found.decode() for found in distinct if not found.startswith(_SIGNATURE)]

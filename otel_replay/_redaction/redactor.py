@@ -25,6 +25,8 @@ from otel_replay._redaction.syntax import (
     is_json_value,
     keep_json_valid,
 )
+from otel_replay._redaction.tokens import Tokens, without_claims
+from otel_replay.tape import FORMAT
 
 # Removing a secret teaches its value, so a second pass finds it bare. The third normally finds nothing.
 _PASSES = 6
@@ -37,12 +39,15 @@ class Redactor:
     It remembers each value that it removes, so that the value gets the same placeholder wherever it turns
     up later in the run. Replay depends on that: the program reads a placeholder from the tape and builds
     its next request from it, and that request has to equal the recorded one.
+
+    For a tape whose `tape_format` is older than 3 it redacts as the release that wrote the tape did.
     """
 
-    __slots__ = ("_headers", "_learned", "_ordinary", "_rules")
+    __slots__ = ("_headers", "_learned", "_ordinary", "_rules", "_tokens")
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, tape_format: int = FORMAT) -> None:
         self._rules = rules
+        self._tokens = Tokens() if tape_format > 2 else None
         self._learned = Known()
         self._headers: set[str] = set()  # the values that it has learned from
         self._ordinary: set[str] = set()  # names of headers that need no second look
@@ -152,8 +157,8 @@ class Redactor:
         return self._learn(encode(value) if isinstance(value, str) else value, name).decode()
 
     def same_but_for_secrets(self, recorded: bytes, now: bytes) -> bool:
-        """Whether two redacted requests are equal once a placeholder may stand for any one word."""
-        pairs = differing_secrets(recorded, now)
+        """Whether two redacted requests are equal once a placeholder may stand for any one word or token."""
+        pairs = differing_secrets(without_claims(recorded), without_claims(now))
         for replacement, value in pairs or ():
             if value and PREFIX not in value:
                 self._learned.add(value, replacement)
@@ -165,6 +170,8 @@ class Redactor:
             return value
         if typed := TYPED.match(value):
             value = value[typed.end() :]
+        if token := self._token(value):
+            return token
         known = self._rules.environment().placeholders.get(value) or self._learned.placeholders.get(value)
         if known:
             return known
@@ -176,6 +183,15 @@ class Redactor:
             )
             self._learned.add(value, replacement, anywhere=not ordinary)
         return replacement
+
+    def _token(self, value: bytes) -> bytes | None:
+        """Return a signed token without its signature, and remember that. Any other value gives None."""
+        stripped = self._tokens and self._tokens.strip(value, lambda claims: self._redact([claims])[0])
+        if not stripped:
+            return None
+        if stripped.signature:
+            self._learned.add(stripped.signature, placeholder("signature").encode())
+        return stripped.text
 
     def _whole_value(self, value: str, kind: Credential) -> str:
         data = encode(value)
@@ -206,7 +222,7 @@ class Redactor:
         environment = self._rules.environment()
         for _ in range(_PASSES):
             data = b"".join(parts)
-            found = scan(data)
+            found = scan(data, older=self._tokens is None)
             known = environment.find(data) + self._learned.find(data)
             if not (found or known) or not (edits := self._edits(data, found, known)):
                 break
@@ -222,8 +238,8 @@ class Redactor:
             if edits and start < edits[-1][1]:
                 edits[-1] = (edits[-1][0], max(end, edits[-1][1]), edits[-1][2])
             elif start < end:
-                edits.append(
-                    (start, end, self._learn(data[start:end], name) if isinstance(name, str) else name)
-                )
+                value = data[start:end]
+                new = self._learn(value, name) if isinstance(name, str) else self._token(value) or name
+                edits.append((start, end, new))
         edits = [edit for edit in edits if data[edit[0] : edit[1]] != edit[2]]
         return keep_json_valid(data, edits) if edits else edits

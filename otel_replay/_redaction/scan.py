@@ -11,15 +11,23 @@ from otel_replay._redaction.syntax import Found
 _NAME_ENDINGS = b"\"'\\=:>,;|\t\r\n"
 _FOLD = bytes.maketrans(b"-" + _NAME_ENDINGS, b"_" + b" " * len(_NAME_ENDINGS)).lower()
 
+_OLDER = shapes.FINDERS | dict.fromkeys(fields.STEMS, fields.find)
+# Tapes of formats 1 and 2 were written without these, and a replay has to redact as their recording did.
+_NEWER: dict[bytes, shapes.Finder] = {b"eyJ": shapes.other_token}
+_NEWER_FINDERS = frozenset(_NEWER.values())
+
 _FINDERS: dict[bytes, list[shapes.Finder]] = {}
-for _literal, _finder in (shapes.FINDERS | dict.fromkeys(fields.STEMS, fields.find)).items():
+for _literal, _finder in [*_OLDER.items(), *_NEWER.items()]:
     _FINDERS.setdefault(_literal.translate(_FOLD), []).append(_finder)
 _BY_INDEX = list(_FINDERS.values())
 _hits = searcher(list(_FINDERS))
 
 
-def scan(data: bytes) -> list[Found]:
-    """The secrets in `data` that show by their shape or their name. They may overlap."""
+def scan(data: bytes, *, older: bool = False) -> list[Found]:
+    """The secrets in `data` that show by their shape or their name. They may overlap.
+
+    With `older`, they are those that tapes of formats 1 and 2 lost.
+    """
     found: list[Found] = []
     skip_from = skip_to = next_table = 0
     for index, at, _ in _hits(data.translate(_FOLD)):
@@ -27,6 +35,8 @@ def scan(data: bytes) -> list[Found]:
         if skip_from <= at < skip_to:
             continue
         for finder in _BY_INDEX[index]:
+            if older and finder in _NEWER_FINDERS:
+                continue
             if secrets := list(finder(data, at)):
                 found += secrets
                 skip_from, skip_to = secrets[0][0], secrets[-1][1]

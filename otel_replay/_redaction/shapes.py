@@ -30,6 +30,11 @@ _TOKENS = [
     ("access_token", "shpat_ dop_v1_ glsa_ sntrys_ lin_api_", r"\w{32,300}+"),
     ("jwt", "eyJ", r"[\w-]{8,4000}+\.eyJ[\w-]{4,16000}+\.[\w-]{8,2000}+"),
 ]
+# An encrypted JWT, which has five parts, or one whose signature may be short or missing.
+_OTHER_TOKEN = (
+    rb"eyJ[\w-]{8,4000}+\.(?:[\w-]{0,2000}+\.[\w-]{16,32}+\.[\w-]{2,16000}+\.[\w-]{16,100}+"
+    rb"|ey[\w-]{5,16000}+\.[\w-]{0,2000}+)"
+)
 _CAPITALS = range(ord("A"), ord("Z") + 1)
 _GAP = rb"(?:\s|\\+[nr])"
 _PRIVATE_KEY = (
@@ -61,6 +66,12 @@ def _token(kind: str, pattern: bytes, data: bytes, at: int) -> Iterable[Found]:
         if is_random(match[0]) if slug else _is_no_phrase(match[1]):
             return [(at, match.end(), kind)]
     return ()
+
+
+def other_token(data: bytes, at: int) -> Iterable[Found]:
+    """Find a JWT that is encrypted, unsigned or otherwise unusual."""
+    match = _compiled(_OTHER_TOKEN).match(data, at) if starts_word(data, at) else None
+    return [(at, match.end(), "jwt")] if match else ()
 
 
 def _in_base64(data: bytes, at: int) -> bool:

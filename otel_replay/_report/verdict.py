@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from otel_replay._data.text import counted
 from otel_replay._redaction import has_placeholder, placeholders
+from otel_replay._redaction.tokens import without_claims
 from otel_replay._report import divergence, outputs
 from otel_replay._report.report import Report
 from otel_replay.errors import Diverged, OtelReplayError, TapeEnded
@@ -50,7 +51,19 @@ def _same(tape: Tape, recorded: Outcome, now: Outcome, report: Report) -> bool:
     if recorded.result is None or now.result is None:
         return True
     report.inexact += outputs.hidden("its result", recorded.result)
-    return recorded.result == now.result
+    if recorded.result == now.result:
+        return True
+    report.inexact += (clauses := other_claims("its result", recorded.result, now.result))
+    return bool(clauses)
+
+
+def other_claims(what: str, recorded: bytes, now: bytes) -> list[str]:
+    """Return a clause if two redacted copies of `what` differ in their JWTs, and in nothing else.
+
+    That is no divergence, since a token's id often comes from `secrets`, which is not recorded.
+    """
+    differ = recorded != now and without_claims(recorded) == without_claims(now)
+    return [f"a token in {what} has other claims than it had"] if differ else []
 
 
 def compared(tape: Tape, now: Outcome, stdout: bool) -> list[str]:
@@ -78,9 +91,8 @@ def tape_ended(tape: Tape) -> TapeEnded:
 def note_redactions(report: Report, step: Step) -> None:
     """List a step that holds a placeholder. In a result, unlike a header, it makes the replay inexact."""
     result = b"".join(step.parts[step.http :]) + step.changed + (step.error.stored if step.error else b"")
-    if has_placeholder(result):
-        names = ", ".join(dict.fromkeys(placeholders(result)))
+    if names := ", ".join(placeholders(result)):
         report.inexact.append(f"the result of step {step.number} holds {names} in place of a secret")
-    elif not (step.http and step.parts and has_placeholder(step.parts[0])):
+    elif not has_placeholder(b"".join(step.parts[: step.http]) + result):
         return
     report.redacted.append(step.number)

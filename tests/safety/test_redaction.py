@@ -32,7 +32,7 @@ SECRETS = [
     f"«sk-ant-api03-{RANDOM}_-{RANDOM}AA»",
     f"«ghp_{RANDOM}abcd» «xoxb-1234567890-{RANDOM}» «hf_{RANDOM}» «sk_live_{RANDOM}» «AIza{RANDOM}abc»",
     "id «AKIA" + "Q7ZR2LMX9VB4NT6Y», region eu-west-1",
-    f"token «{JWT}».",
+    f"token {JWT.removesuffix(RANDOM)}«{RANDOM}».",
     f"the key:\n«{PEM}»\nthanks",
     f"«{PEM[:80]}»... (cut)",
     "postgresql://app:«postgres»@db.test:5432/app",
