@@ -29,7 +29,8 @@ class Call:
     `arguments` are a tool's arguments by name; a replay repeats what the tool changed in them. With
     `http`, the result's parts are a response's head and then the chunks of its body. `headers` are
     not stored: they only tell the redactor which credentials to remove elsewhere. `partial` says
-    that `body` is only as much as was sent before the call failed.
+    that `body` is only as much as was sent before the call failed. `inflated` is set once the client
+    inflates the response's body with a package that a replay may lack, so that the tape holds it inflated.
 
     `attributes` go on the step's span. They are never changed, so calls may share them. `facts` makes
     more of them from the body of a successful HTTP response.
@@ -53,6 +54,7 @@ class Call:
     dummy: Sequence[bytes] | None = None
     dropped: Sequence[bytes] | None = None
     context: bytes = b""
+    inflated: bool = False
 
 
 @dataclass(slots=True, frozen=True)
