@@ -7,14 +7,16 @@ import io
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from otel_replay._boundary import Original, Patcher, begin, current, require, untracked
+from otel_replay._boundary import Original, Patcher, Role, begin, callsite, current, require, untracked
 from otel_replay._instrumentors.processes.child import (
     Child,
     Feed,
@@ -37,6 +39,8 @@ class _State:
 
     child: Child
     polls: Feed
+    skips_finalisers: bool  # an older tape holds their calls as steps
+    cleaned_up: bool = False  # a finaliser may have seen its end, and no step has yet
 
 
 def options_of(args: Any, kwargs: Any) -> dict[str, Any]:
@@ -49,7 +53,7 @@ def _start(wrapped: Original, process: Any, args: Any, kwargs: Any) -> None:
     if "args" not in options or _is_for_asyncio():
         wrapped(*args, **kwargs)
         return
-    child = Child(options["args"], options)
+    child, scope = Child(options["args"], options), current()
 
     def start() -> Any:
         wrapped(*args, **kwargs)
@@ -62,7 +66,7 @@ def _start(wrapped: Original, process: Any, args: Any, kwargs: Any) -> None:
         report_redirection(options)
         _set_up_without_process(process, pid, options)
     child.started(pid)
-    process._replay_state = _State(child, Feed(child, "poll"))
+    process._replay_state = _State(child, Feed(child, "poll"), scope is None or scope.session.format > 2)
     for label in _PIPES:
         if options.get(label) == subprocess.PIPE:
             setattr(process, label, recorded_stream(child, label, getattr(process, label), options))
@@ -100,11 +104,40 @@ def _state_of(process: Any) -> _State | None:
     return state if state and (state.child.from_tape or current()) else None
 
 
+def _is_cleaning_up(state: _State) -> bool:
+    """Tell whether a library's finaliser is the caller, as when GitPython ends the commands that it keeps.
+
+    The garbage collector gets to one at another time in each process, so its calls are no steps.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while state.skips_finalisers and frame and callsite.origin(frame).role is not Role.USER:
+        if frame.f_code.co_name == "__del__":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _clean_up(call: Callable[[], Any], process: Any, state: _State) -> Any:
+    """Make a finaliser's call off the tape. A process from the tape counts as one that has ended."""
+    if state.child.from_tape:
+        return process.returncode or 0
+    state.cleaned_up = _end_is_unseen(process, state)
+    with untracked():
+        return call()
+
+
+def _end_is_unseen(process: Any, state: _State) -> bool:
+    """Tell whether no step has given the exit status of the process yet."""
+    return process.returncode is None or state.cleaned_up
+
+
 def _poll(wrapped: Original, process: Any, args: Any, kwargs: Any) -> Any:
     state = _state_of(process)
     if state is None or args or kwargs:
         return wrapped(*args, **kwargs)
-    if process.returncode is None:
+    if _is_cleaning_up(state):
+        return _clean_up(partial(wrapped, *args, **kwargs), process, state)
+    if _end_is_unseen(process, state):
         with state.polls as step:
             _set_returncode(process, state, step.pull(state.child.if_real(wrapped)))
     return process.returncode
@@ -114,14 +147,16 @@ def _wait(wrapped: Original, process: Any, args: Any, kwargs: Any) -> Any:
     state = _state_of(process)
     if state is None:
         return wrapped(*args, **kwargs)
-    if process.returncode is None:
+    if _is_cleaning_up(state):
+        return _clean_up(partial(wrapped, *args, **kwargs), process, state)
+    if _end_is_unseen(process, state):
         _set_returncode(process, state, state.child.perform("wait", partial(wrapped, *args, **kwargs)))
     return process.returncode
 
 
 def _set_returncode(process: Any, state: _State, returncode: int | None) -> None:
     if returncode is not None:
-        process.returncode = returncode
+        process.returncode, state.cleaned_up = returncode, False
         state.polls.close()
 
 
@@ -179,7 +214,9 @@ def _send_signal(wrapped: Original, process: Any, args: Any, kwargs: Any) -> Non
         wrapped(*args, **kwargs)
         return process.returncode
 
-    if process.returncode is None:
+    if _is_cleaning_up(state):
+        _clean_up(partial(wrapped, *args, **kwargs), process, state)
+    elif _end_is_unseen(process, state):
         signal = signal_number(args[0] if args else kwargs["sig"])
         _set_returncode(process, state, state.child.perform("signal", send, signal=signal))
 
