@@ -1,0 +1,80 @@
+"""What the body of a cached function got from the outside, so that a later run's hit can take it along."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from otel_replay._data.tasks import root_of
+from otel_replay.tape import Input, Step
+
+_MOST_BYTES = 1 << 20
+# These are found by name alone, so they mean the same in any run.
+_PORTABLE = ("file", "variable", "host", "download")
+
+
+class Trail:
+    """The steps, values and inputs of one call of a body, which a recording adds while it is `open`.
+
+    `run` stands for the recording, and `root` is the tool's body that the call lies in, or "". The steps
+    are redacted. A trail that is not `whole` holds nothing, since it was too long or had a gap.
+    """
+
+    __slots__ = ("inputs", "open", "root", "run", "size", "steps", "values", "waits", "whole")
+
+    def __init__(self, run: object, root: str) -> None:
+        self.run, self.root = run, root
+        self.open = self.whole = True
+        self.waits = False  # the body had sync points or tasks
+        self.size = 0
+        self.steps: list[Step] = []
+        self.values: list[tuple[str, str, Any]] = []  # each with its kind and reader
+        self.inputs: list[Input] = []
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the body only computed."""
+        return self.whole and not (self.size or self.waits)
+
+    def add_step(self, step: Step) -> None:
+        if self._has_room(len(step.body) + sum(map(len, step.parts))):
+            self.steps.append(step)
+
+    def add_value(self, kind: str, reader: str, value: Any) -> None:
+        if self._has_room(0):
+            self.values.append((kind, reader, value))
+
+    def add_input(self, found: Input) -> None:
+        if found.kind in _PORTABLE and self._has_room(len(found.content)):
+            self.inputs.append(found)
+
+    def extend(self, inner: Trail) -> None:
+        """Add the trail of a cached function that this body has called."""
+        self.waits |= inner.waits
+        if not inner.whole:
+            self.give_up()
+        elif inner.size and self._has_room(inner.size):
+            self.steps += inner.steps
+            self.values += inner.values
+            self.inputs += inner.inputs
+
+    def give_up(self) -> None:
+        """Say that the body can't be run against this trail."""
+        self.whole, self.size = False, 0
+        self.steps, self.values, self.inputs = [], [], []
+
+    def _has_room(self, size: int) -> bool:
+        if self.whole:
+            self.size += size + 100
+            if self.size > _MOST_BYTES:
+                self.give_up()
+        return self.whole
+
+
+following: ContextVar[Trail | None] = ContextVar("otel_replay.trail", default=None)
+
+
+def trail_of(run: object, task: str) -> Trail | None:
+    """Return the open trail that takes what `task` does, if any. `run` is the recording's `collectors`."""
+    trail = following.get()
+    return trail if trail and trail.open and trail.run is run and trail.root == root_of(task) else None
