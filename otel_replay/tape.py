@@ -7,7 +7,18 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-__all__ = ["Failure", "Input", "Outcome", "Output", "OutputKind", "RunKind", "Step", "Tape"]
+__all__ = [
+    "Failure",
+    "Input",
+    "Outcome",
+    "Output",
+    "OutputKind",
+    "RunKind",
+    "Startup",
+    "StartupPart",
+    "Step",
+    "Tape",
+]
 
 FORMAT = 3  # of the tapes that this release writes
 
@@ -30,6 +41,8 @@ class Note(StrEnum):
     SECRET_VARIABLES = "environment"  # the names of the variables that held secrets
     FIRST_RUN = "first"  # the script's own first call of a decorated function made this run
     EARLIER_RUNS = "earlier"  # the runs that the script made before this one
+    LATER_RUN = "later"  # the process had made other runs before this one
+    INSTRUMENTED_IN = "instrumented"  # of a start-up: the user's function that called `instrument()`
     WRAPPER = "wrapper"  # the script that started the recorded Python
     RELAUNCH = "relaunch"  # a fork whose command may be run again
     REQUEST = "request"
@@ -223,6 +236,52 @@ class RunSummary:
 
 
 @dataclass(slots=True)
+class StartupPart:
+    """One stretch of a start-up: all that came before the first run, or one round of a background task.
+
+    Attributes:
+        tape: Its steps, values, inputs and gaps. The steps have numbers of their own.
+        place: For a round, where its task had waited.
+        wakes: Whether it begins with the end of that wait, and does not carry on an earlier part.
+        job: If it came while the run lasted, the name of its sync points on the run's tape.
+        stored: The part as it is stored, which a fork copies.
+    """
+
+    tape: Tape
+    place: str = ""
+    wakes: bool = False
+    job: str = ""
+    stored: bytes = field(default=b"", repr=False)
+
+
+@dataclass(slots=True)
+class Startup:
+    """What a run's process did between `instrument()` and its first run. `str()` says it in one line.
+
+    Attributes:
+        parts: First the start-up itself, and then the latest rounds of its background tasks, in order.
+    """
+
+    parts: list[StartupPart] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        first, rounds = self.parts[0].tape, self.parts[1:]
+        counts = {
+            "step": len(first.steps),
+            "input": sum(bool(found.caption) for found in first.inputs),
+            "value": sum(len(reads.values) for reads in first.reads),
+            "background round": sum(not part.job for part in rounds),
+            "mid-run round": sum(bool(part.job) for part in rounds),
+            "gap": sum(len(part.tape.gaps) for part in self.parts),
+        }
+        said = [f"{count:,} {what}{'s' * (count > 1)}" for what, count in counts.items() if count]
+        labels = list(dict.fromkeys(step.label for step in first.steps))
+        if labels:
+            said[0] += f" ({', '.join(labels[:3])}{', ...' * (len(labels) > 3)})"
+        return ", ".join(said)
+
+
+@dataclass(slots=True)
 class Tape:
     """All that one run saw of the outside, as `load` returns it.
 
@@ -251,6 +310,7 @@ class Tape:
         time_zone: The name of the local time zone.
         utc_offset: That zone's offset when the run started, in seconds east of UTC.
         excluded: The instrumentors that `exclude=` had switched off.
+        startup: What its process did before its first run, or None. It came with format 3.
         forked_from: The id of the trace whose replay this run records, or "".
         format: The version of the format in which it was stored.
         own: Whether it was read from the user's own store, so that its command may be run again.
@@ -281,6 +341,7 @@ class Tape:
     own: bool = False
     inputs: list[Input] = field(default_factory=list, repr=False)
     excluded: list[str] = field(default_factory=list)
+    startup: Startup | None = field(default=None, repr=False)
 
     @property
     def closed(self) -> bool:

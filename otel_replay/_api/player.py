@@ -192,6 +192,8 @@ class Player(Harness):
             self._process = [set_process_scope(scope)]
             if self._replay and self._runs_recorded_command():
                 self._replay.follow_earlier_runs(self._earlier)
+                if self.tape.startup:
+                    enter(self._starting())
         else:
             self._token = enter_block(scope)
             self._stranded = Stranded(scope.session)
@@ -199,12 +201,25 @@ class Player(Harness):
 
     @contextlib.contextmanager
     def background(self) -> Iterator[None]:
-        """Guard a block, such as an import, and give it dummy keys but none of the tape's values."""
-        token = enter(self._scope().session.background)
+        """Run a block, such as an import, as the process's start-up: guarded, and with what that had read."""
+        token = enter(self._starting())
+        startup, director = (self._replay.startup, self._replay.director) if self._replay else (None, None)
+        if startup:
+            startup.is_driven, startup.run_began = True, False
         try:
             yield
         finally:
             leave(token)
+            if director:
+                director.stop_watching()
+
+    def _starting(self) -> Scope | None:
+        """Return the scope for code that is to repeat the process's start-up."""
+        root, replay = self._scope(), self._replay
+        if replay and replay.startup and replay.director:
+            replay.director.watch()
+            return replay.startup.root
+        return root.session.background
 
     def finish(self, error: BaseException | None = None, result: Any = outcomes.NO_RESULT) -> None:
         """End the replay that `start` or `wrap` began. `close` is another name for this method.
@@ -251,9 +266,15 @@ class Player(Harness):
 
     def _entered(self) -> Self:
         self._nested = bool(self._process or self._token)
-        if self._nested and self._replay:
-            self._replay.rewind(recorded_run=False)
-        return self if self._nested else self.__enter__()
+        if not self._nested:
+            self.__enter__()
+        # A request's run begins later, once its application has been started.
+        if self._replay and Note.REQUEST not in self.tape.notes:
+            if self._nested:
+                self._replay.rewind(recorded_run=False)
+            elif self._replay.director:
+                self._replay.director.catch_up()
+        return self
 
     def _exit(self, error: BaseException | None, result: Any = outcomes.NO_RESULT) -> None:
         nested, self._nested = self._nested, False
@@ -307,6 +328,8 @@ class Player(Harness):
         recording.emitter.header.forked_from, recording.emitter.header.entry = tape.trace_id, tape.entry
         recording.emitter.header.excluded = tape.excluded
         recording.emitter.links = ((tape.trace_id, tape.run_id),)
+        if tape.startup:
+            recording.copy_startup(tape.startup)
         for name, content in tape.notes.items():
             # Only the recorded command makes the earlier runs, and the new trace has this process's.
             if name != Note.EARLIER_RUNS or self._runs_recorded_command():

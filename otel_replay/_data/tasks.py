@@ -71,6 +71,16 @@ def is_users_task(task: str) -> bool:
     return task.rpartition("#")[0].endswith("/")
 
 
+def label_of(name: str) -> str:
+    """The label of a task or sync point, without the package that made it."""
+    return name.rpartition("/")[2].rpartition("#")[0].rpartition(".")[2]
+
+
+def refresh_job(count: int) -> str:
+    """The job that repeats what the start-up's background tasks did at one moment of a run."""
+    return child_name("", Label.JOB.made_by("startup"), count)
+
+
 def start_of(job: str) -> str:
     """The sync point at which a job starts to run."""
     return f"{job}/start"

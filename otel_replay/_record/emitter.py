@@ -21,11 +21,11 @@ from otel_replay._boundary.patching import excluded, switched_off
 from otel_replay._data import zones
 from otel_replay._data.spans import Span, label
 from otel_replay._deliver.delivery import Delivery
-from otel_replay._record.scrub import Scrubber
+from otel_replay._record.scrub import Scrubber, redacted_input
 from otel_replay._redaction import Redactor, is_secret_variable
 from otel_replay._settings import Settings
 from otel_replay._wire.pieces import SPILL_NAME
-from otel_replay.tape import Attributes, Input, Note, Outcome, RunKind, Step, Tape
+from otel_replay.tape import Attributes, Note, Outcome, RunKind, Step, Tape
 
 # An implicit run that has called no model or tool yet leaves this much work undone, since most
 # never will. Past that its events are compressed, and past the last limit given up.
@@ -52,6 +52,7 @@ class Emitter:
         self.settings = settings
         # Gives further notes whenever an event is written, and is told whether that is the last.
         self.notes: Callable[[Redactor, bool], dict[str, bytes]] | None = None
+        self.startup: Callable[[], list[tuple[str, bytes]]] | None = None  # gives its further parts
         self.links: tuple[tuple[str, str], ...] = ()
         self._delivery = delivery
         self._writing: tuple[Scrubber, wire.Writer] | None = None
@@ -159,6 +160,12 @@ class Emitter:
         if self._gaps:
             event.gaps += self._gaps
             self._gaps = []
+        if self.startup:
+            try:
+                event.startup = self.startup()
+            except Exception as error:
+                fault(error, "the process's start-up")
+                event.gaps.append(gap(error, "the process's start-up"))
         step, length = event.step, self._delivery.prepare()
         try:
             if self.notes:
@@ -167,7 +174,7 @@ class Emitter:
                 event.notes = {name: scrubber.redactor.data(note) for name, note in event.notes.items()}
                 event.gaps = list(map(scrubber.redactor.text, event.gaps))
             if event.inputs:
-                event.inputs = [_redacted(found, scrubber.redactor) for found in event.inputs]
+                event.inputs = [redacted_input(found, scrubber.redactor) for found in event.inputs]
             if event.outputs:
                 event.outputs = outcomes.redacted_outputs(event.outputs, scrubber.redactor)
             if step and call:
@@ -197,13 +204,6 @@ class Emitter:
             attributes["error.type"] = label(step.error.type)
         start, end, failed = step.start_ns, step.end_ns, "error.type" in attributes
         return Span(header.trace_id, span_id, header.run_id, name, start, end, attributes, failed, not tool)
-
-
-def _redacted(found: Input, redactor: Redactor) -> Input:
-    """Return an input without its secrets. Its content comes first, since that may teach one."""
-    content = redactor.data(found.content)
-    name, caption = redactor.text(found.name), redactor.text(found.caption)
-    return Input(found.kind, name, content, caption, found.task, found.after, found.site)
 
 
 def _describe_process(header: Tape, redactor: Redactor) -> None:

@@ -14,8 +14,10 @@ from otel_replay._boundary import Call, OpenStep, Scope, Session, StandIn, enter
 from otel_replay._boundary.callsite import Origin
 from otel_replay._boundary.gaps import Gap
 from otel_replay._boundary.session import before_first_event
+from otel_replay._data.tasks import end_of, start_of
 from otel_replay._record.callbacks import CallbackCount, CountedCallback
 from otel_replay._record.emitter import Emitter
+from otel_replay._record.startup.carried import Carried
 from otel_replay._wire import Event
 from otel_replay.tape import CALLBACKS, Input, Reads, Step
 
@@ -60,9 +62,15 @@ class Journal(Session):
         self._finished: deque[tuple[Step, Call] | tuple[None, None]] = deque()
         self._lock = threading.RLock()
         self._emitting = False
+        self.carried: Carried | None = None  # the start-up of its process
 
     def position(self) -> int:
         """Take the next position in the run's order."""
+        carried = self.carried
+        if carried and carried.version != carried.log.version and (job := carried.refresh()):
+            for point in (start_of(job), end_of(job)):
+                at = next(self._ticks) * CALLBACKS + self._callbacks.called % CALLBACKS
+                self._sync_points.append((point, at))
         return next(self._ticks) * CALLBACKS + self._callbacks.called % CALLBACKS
 
     def call_soon(
@@ -205,6 +213,7 @@ class Journal(Session):
     def _forget(self) -> None:
         """Free what is held, since contexts that the program copied may keep this object alive for long."""
         self._forgotten = True
+        self.carried = self.emitter.startup = None
         self.emitter.forget()
         for held in (self._open, self._values, self._sync_points, self._notes, self._inputs, self._finished):
             held.clear()

@@ -11,7 +11,7 @@ from otel_replay._data import http
 from otel_replay._data.signals import from_signal_handler
 from otel_replay._data.spans import label
 from otel_replay._redaction import Redactor
-from otel_replay.tape import Attributes, Step
+from otel_replay.tape import Attributes, Input, Step
 
 # They describe the body as it was sent, so they go when it changes.
 _ABOUT_THE_BYTES = ("content-length", "content-encoding", "content-md5", "x-amz-crc32", "x-amz-checksum-")
@@ -94,3 +94,10 @@ class Scrubber:
             except Exception as error:  # the server's answer has an unexpected shape, which is no fault
                 if from_signal_handler(error):
                     raise
+
+
+def redacted_input(found: Input, redactor: Redactor) -> Input:
+    """Return an input without its secrets. Its content comes first, since that may teach one."""
+    content = redactor.data(found.content)
+    name, caption = redactor.text(found.name), redactor.text(found.caption)
+    return Input(found.kind, name, content, caption, found.task, found.after, found.site)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import threading
 from time import perf_counter_ns
@@ -15,10 +16,12 @@ from otel_replay._data.tasks import root_of
 from otel_replay._deliver.delivery import Delivery
 from otel_replay._record.emitter import Emitter, now_ns
 from otel_replay._record.journal import Journal
+from otel_replay._record.startup.carried import Carried
+from otel_replay._record.startup.log import StartupLog
 from otel_replay._record.steps import RecordedStep
 from otel_replay._settings import Settings
 from otel_replay._wire import Event
-from otel_replay.tape import CALLBACKS, Output, RunKind, Step, Tape
+from otel_replay.tape import CALLBACKS, Output, RunKind, Startup, Step, Tape
 
 
 class Recording(Journal):
@@ -99,6 +102,16 @@ class Recording(Journal):
                 step.kind, step.name, step.target, step.body, partial=step.partial, context=step.context
             )
             self.emitter.emit(Event(copy), call)
+
+    def carry(self, log: StartupLog) -> None:
+        """Put the process's start-up on this run's tape, with all that is refreshed while the run lasts."""
+        self.carried = Carried(log)
+        self.emitter.startup = functools.partial(self.carried.take, self.emitter.settings.rules)
+
+    def copy_startup(self, startup: Startup) -> None:
+        """Put on a fork's tape the start-up of the one that it replays."""
+        parts = iter([[(part.job, part.stored) for part in startup.parts]])
+        self.emitter.startup = lambda: next(parts, [])
 
     def use_format(self, version: int) -> None:
         """Write the tape in that format. A fork can hold no more than the tape that it copies from."""

@@ -15,7 +15,12 @@ from otel_replay._report import divergence, verdict
 from otel_replay._report.divergence import Reason
 from otel_replay._schedule.pacing import Pacer
 from otel_replay.errors import Diverged, Refused
-from otel_replay.tape import Step
+from otel_replay.tape import Note, Step
+
+_BUILT_EARLIER = (
+    "An earlier run of the process may have made this call and kept its result, as a lazy singleton does. "
+    "Put @functools.cache on the function that builds it, or call it at start-up, or make its user a tool."
+)
 
 
 class Chooser:
@@ -88,6 +93,8 @@ class Chooser:
             raise verdict.tape_ended(tape)
         why = "It may have side effects, so it does not run live." if tried_live else ""
         found = divergence.unmatched(tape, now, unused, self._matcher.used[level], why)
+        if Note.LATER_RUN in tape.notes and now.kind != "model" and _is_extra(found, now, unused):
+            found.hint = _BUILT_EARLIER
         raise Diverged(str(found), found)
 
     def _refuse_placeholders(self, request: CallKey, site: str) -> None:
@@ -130,3 +137,10 @@ class Chooser:
         if step.number in self._passed_over:
             self._status.mark_inexact(f"step {step.number} came later than it did in the recording")
         return TapedStep(self._status, self._pacer, call, step, scope.task), step.inner
+
+
+def _is_extra(found: divergence.Divergence, now: Step, unused: list[Step]) -> bool:
+    """Tell whether a call seems to be one more than the tape has, and no recorded one that has changed."""
+    function = now.site.partition(" in ")[2]
+    is_elsewhere = all(step.site.partition(" in ")[2] != function for step in unused)
+    return found.reason is Reason.MISSING or (found.reason is Reason.CHANGED and is_elsewhere)

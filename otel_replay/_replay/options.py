@@ -59,12 +59,16 @@ class Options:
 
     def permits(self, call: Call) -> bool:
         """Tell whether `call` may run for real, in a replay that may go live."""
-        asks_only = call.kind == "model" and not http.lets_provider_act(call.body)
-        return call.read_only or asks_only or _matches(call.name, self.live)
+        return only_asks(call) or _matches(call.name, self.live)
 
     def steps_into(self, step: Step) -> bool:
         """Tell whether the tool's body runs: it was named, or holds a step to fork at or to replace."""
         return step.kind == "tool" and (step.number in self._entered or _matches(step.name, self.step_into))
+
+
+def only_asks(call: Call) -> bool:
+    """Tell whether a call is known to have no side effect."""
+    return call.read_only or (call.kind == "model" and not http.lets_provider_act(call.body))
 
 
 def surroundings(

@@ -31,6 +31,8 @@ from otel_replay._replay.options import Options
 from otel_replay._replay.reachable import reachable_steps, tool_bodies
 from otel_replay._replay.rerecording import RerecordedStep, Rerecording
 from otel_replay._replay.series import Series
+from otel_replay._replay.startup.director import Director
+from otel_replay._replay.startup.session import StartupReplay
 from otel_replay._replay.status import Status
 from otel_replay._replay.steps import CannedStep, LiveStep
 from otel_replay._replay.values import Values
@@ -83,6 +85,12 @@ class Replay(Session):
         self._background = BackgroundSession(self)
         self.background = self._background.background
         self._lock = threading.RLock()
+        self.startup: StartupReplay | None = None
+        self.director: Director | None = None
+        # The tape of a whole process holds its own start-up.
+        if tape.format > 2 and tape.kind in (RunKind.BLOCK, RunKind.SPAN):
+            self.startup = StartupReplay(self, self.status, options, Redactor(rules), lambda: self.matcher)
+            self.director = Director(self.startup, self)
         self._start()
 
     def _start(self) -> None:
@@ -93,6 +101,7 @@ class Replay(Session):
         self._pacer = Pacer(
             self._steps, sync_points, self.patience, self._stuck, self.mark_inexact, Scope(self, "waiting")
         )
+        self._pacer.on_wait = self.director.refresh_during_run if self.director else None
         self._values = Values(tape, (reads for reads in tape.reads if root_of(reads.task) in levels))
         inputs = (found for found in tape.inputs if root_of(found.task) in levels)
         self._inputs = Inputs(inputs, self.matcher.redactor)
@@ -120,6 +129,8 @@ class Replay(Session):
         if self._chooser.calls or self.status.run_ended or self.status.error or self._rewound:
             return False
         self._rewound = recorded_run
+        if self.director:
+            self.director.catch_up()
         self._pacer.end()
         if self._rerecording:
             self._rerecording.abandon()
@@ -265,7 +276,11 @@ class Replay(Session):
             self._rerecording.keep_input(scope, found)
 
     def inputs(self, kind: str, name: str | None = None) -> Sequence[Input]:
-        return self._inputs.find(kind, name)
+        own = self._inputs.find(kind, name)
+        if self.startup is None or (own and name is not None):
+            return own
+        names = {found.name for found in own}
+        return [*(found for found in self.startup.own_inputs(kind, name) if found.name not in names), *own]
 
     def note_change(self, what: str) -> None:
         self.status.note_change(what)
@@ -292,6 +307,12 @@ class Replay(Session):
 
     def _wake(self) -> None:
         self._pacer.end()
+        self._end_startup()
+
+    def _end_startup(self) -> None:
+        if self.startup and self.director:
+            self.director.stop_watching()
+            self.startup.end()
 
     def _stuck(self, step: Step, unfinished: bool) -> None:
         """Fail because the program waits for `step` in vain, unless another order is tolerated."""
@@ -321,6 +342,7 @@ class Replay(Session):
                 changes.add_to_report(status.report, self.tape)
             status.run_ended = True
             self._pacer.give_up()
+            self._end_startup()
             if self._rerecording and (status.report.live or self.options.replaced):
                 self._rerecording.keep()
                 self._rerecording.close(status.error or error, failed, result, put_out)
@@ -338,6 +360,8 @@ class Replay(Session):
         report, tape = self.report, self.tape
         now = outcomes.outcome(error, failed, result, self.matcher.redactor)
         report.unused = self.matcher.left()
+        if self.startup:
+            report.inexact += self.startup.status.reasons
         if not self._chooser.forked:
             report.inexact += self._values.departures()
         # What follows a live step or another result is bound to differ.
@@ -353,4 +377,8 @@ class Replay(Session):
         """Cancel the tasks that still wait, refuse their further calls, and free the background threads."""
         self.status.closed = self._background.ended = True
         self._pacer.end(cancel=True)
+        self._end_startup()
+        # What it has left running is the process's again, unless the process exists only to replay.
+        if self.startup and process_scope() is not self.root:
+            self.startup.ended = True
         self._guard.close()

@@ -55,6 +55,7 @@ class Divergence:
         hint: A guess at a source that was not recorded, and how to record it. It may be empty.
         why: Why the call could not run live, if the replay would otherwise have let it.
         advice: What to do next.
+        in_startup: Whether it came before the run, as the process's start-up was replayed.
         changes: What has changed since the recording, each as a clause: code, packages, files, variables.
     """
 
@@ -71,12 +72,15 @@ class Divergence:
     hint: str = ""
     why: str = ""
     advice: str = ""
+    in_startup: bool = False
     changes: tuple[str, ...] = ()
 
     @property
     def where(self) -> str:
         """Where it happened, such as "at step 7 of 12: chat gpt-4o   (agent.py:41 in plan)"."""
-        if not self.step:
+        if self.in_startup:
+            place = "in the start-up"
+        elif not self.step:
             place = "at its end" if self.reason is Reason.OUTCOME else "from its tape"
         elif self.step > self.steps:
             place = f"after the last of {counted(self.steps, 'step')}" if self.steps else "at its first step"

@@ -25,6 +25,7 @@ from otel_replay._boundary.calls import UNRECORDED
 from otel_replay._boundary.scope import own_scope
 from otel_replay._data.tasks import is_queued_work
 from otel_replay._record.session import Recording
+from otel_replay._runs import startup
 from otel_replay.errors import UsageError
 from otel_replay.tape import Note, RunKind
 
@@ -85,6 +86,8 @@ def open_run(name: str, kind: RunKind, make: Callable[[], Recording]) -> Run:
     recording = _made(make)
     if recording is None:
         return unrecorded_run()
+    with failsafe("the process's start-up", recording):
+        startup.attach(recording)
     if kind is RunKind.BLOCK:
         with failsafe("the script's earlier runs", recording):
             _note_earlier_runs(recording)
@@ -98,6 +101,9 @@ def start_process(make: Callable[[], Recording]) -> Recording | None:
     if (scope := process_scope()) and not scope.session.ended:
         return None
     if recording := _made(make):
+        if recording.kind is RunKind.PROCESS:
+            with failsafe("the process's start-up", recording):
+                startup.begin(recording)
         set_process_scope(recording.root)
     return recording
 

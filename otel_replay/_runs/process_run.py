@@ -13,7 +13,7 @@ from otel_replay._deliver.delivery import Delivery
 from otel_replay._exit import hooks, status
 from otel_replay._instrumentors import registry
 from otel_replay._record.session import Recording
-from otel_replay._runs import opening
+from otel_replay._runs import opening, startup
 from otel_replay._settings import settings
 from otel_replay.errors import UsageError
 from otel_replay.tape import RunKind
@@ -101,6 +101,7 @@ def _close(error: BaseException | None) -> None:
 def _stop() -> None:
     with failsafe("the end of the process's run"):
         _close(None)
+    startup.forget()
     scope = process_scope()
     if scope and isinstance(scope.session, Recording):
         set_process_scope(None)

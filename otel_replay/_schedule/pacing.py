@@ -87,10 +87,16 @@ class Pacer:
             waiting_loops=self._waiting_loops,
             on_stall=self._unstick,
         )
-        self.order: Order = Order(list(owners), threaded, self._watchdog.start)
+        self.on_wait: Callable[[], None] | None = None  # called whenever somebody starts to wait
+        self.order: Order = Order(list(owners), threaded, self._waits)
         self._undecided: list[Waiter] = []  # timers that never fired in the recording
         self._parked: dict[int, tuple[Step, Waiter]] = {}  # by number: steps that never finished in it
         self._ended = False
+
+    def _waits(self) -> None:
+        self._watchdog.start()
+        if self.on_wait:
+            self.on_wait()
 
     @contextlib.contextmanager
     def running_live(self) -> Iterator[None]:

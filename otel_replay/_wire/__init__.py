@@ -13,7 +13,7 @@ from otel_replay._wire.pieces import (
     spread,
 )
 from otel_replay._wire.reading import RunSpans, runs
-from otel_replay._wire.writing import Event, Writer
+from otel_replay._wire.writing import Event, Writer, nest
 
 __all__ = [
     "LONGEST_PIECE",
@@ -25,6 +25,7 @@ __all__ = [
     "RunSpans",
     "Writer",
     "is_tape",
+    "nest",
     "runs",
     "spread",
 ]

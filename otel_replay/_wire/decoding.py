@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable
 from itertools import accumulate
@@ -25,6 +26,8 @@ from otel_replay.tape import (
     OutputKind,
     Reads,
     RunKind,
+    Startup,
+    StartupPart,
     Step,
     Tape,
 )
@@ -36,6 +39,7 @@ MOST_FIELD_BYTES = 8 << 20
 MOST_TAPE_BYTES = 256 << 20  # past this, also at most MOST_RATIO times the compressed size
 MOST_RATIO = 20
 MOST_STEPS = 200_000
+MOST_STARTUP_PARTS = 5_000
 
 # What parsed fields take in memory, which is counted against MOST_TAPE_BYTES before they are parsed.
 _ITEM_BYTES, _CONTAINER_BYTES, _EVENT_BYTES = 40, 100, 500
@@ -73,10 +77,15 @@ def _time(value: Any) -> int:
 
 
 class _Decoder:
-    """Reads one run's events in order, checking the type and the size of all that they hold."""
+    """Reads one run's events in order, checking the type and the size of all that they hold.
 
-    def __init__(self, tape: Tape) -> None:
+    What a part of a start-up holds counts against the limits of `outer`, which reads the run that carries it.
+    """
+
+    def __init__(self, tape: Tape, outer: _Decoder | None = None) -> None:
         self.tape = tape
+        self._outer = outer
+        self._steps = 0
         self.count = 0
         self._inflater = zstandard.ZstdDecompressor(max_window_size=8 << 20).decompressobj()
         self._inflated = self._compressed = 0
@@ -105,10 +114,13 @@ class _Decoder:
         for name, size in fields.get("notes", {}).items():
             tape.notes[name] = self._blob(size)
         tape.inputs += [self._input(*each) for each in fields.get("inputs", ())]
+        for job, size in fields.get("startup", ()):
+            self._startup(_typed(str, job), self._blob(size), span)
         for kind, *texts in fields.get("outputs", ()):
             tape.outputs.append(Output(OutputKind(kind), *(_typed(str, text) for text in texts)))
         if "step" in fields:
             tape.steps.append(self._step(fields["step"], span))
+            (self._outer or self)._steps += 1
         self.count += 1
         if close := fields.get("close"):
             if close["events"] != self.count:
@@ -117,8 +129,22 @@ class _Decoder:
             error = self._failure(close["error"])
             result = None if close["result"] is None else self._blob(close["result"])
             tape.outcome = Outcome(bool(close["failed"]), error, result)
-        if len(tape.steps) > MOST_STEPS:
+        if (self._outer or self)._steps > MOST_STEPS:
             raise self._too_much(f"over {MOST_STEPS:,} steps")
+
+    def _startup(self, job: str, stored: bytes, span: Span) -> None:
+        """Add a part to the tape's start-up. It is a stream of events, each after its size."""
+        if self._outer or not stored:
+            raise ValueError("no part of a start-up")
+        startup = self.tape.startup = self.tape.startup or Startup()
+        if len(startup.parts) >= MOST_STARTUP_PARTS:
+            raise self._too_much(f"a start-up of over {MOST_STARTUP_PARTS:,} parts")
+        tape = Tape(self.tape.trace_id, self.tape.run_id)
+        decoder, span, at = _Decoder(tape, self), dataclasses.replace(span, attributes={}), 0
+        while at < len(stored):
+            start, at = at + 4, at + 4 + int.from_bytes(stored[at : at + 4])
+            decoder.add(stored[start:at], span)
+        startup.parts.append(StartupPart(tape, tape.name, bool(tape.entry), job, stored))
 
     def _fields(self, data: bytes) -> Any:
         """Open an event: a line of JSON, then the blobs whose sizes it gives."""
@@ -146,6 +172,9 @@ class _Decoder:
         return content
 
     def _spend(self, size: int) -> None:
+        if self._outer:
+            self._outer._spend(size)
+            return
         self._inflated += size
         if self._inflated > MOST_TAPE_BYTES and self._inflated > MOST_RATIO * self._compressed:
             raise self._too_much(f"over {MOST_TAPE_BYTES >> 20} MiB, {MOST_RATIO} times its own size")

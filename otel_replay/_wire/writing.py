@@ -44,6 +44,7 @@ class Event:
     outputs: list[Output] = field(default_factory=list)
     outcome: Outcome | None = None  # closes the tape
     end_ns: int = 0
+    startup: list[tuple[str, bytes]] = field(default_factory=list)  # parts from `nest`, each with its job
 
 
 class Writer:
@@ -59,7 +60,12 @@ class Writer:
         self._count = 0
 
     def write(self, event: Event, length: int, after_body: Callable[[], object] | None = None) -> list[str]:
-        """The event's pieces, each at most `length` characters. If this raises, nothing was written.
+        """Do as `pack` does, and return the event in pieces of at most `length` characters."""
+        data = self.pack(event, after_body)
+        return cut(self._header.run_id, self._count - 1, data, length)
+
+    def pack(self, event: Event, after_body: Callable[[], object] | None = None) -> bytes:
+        """Return the next event of the stream, compressed. If this raises, nothing was written.
 
         `after_body` is the moment to redact the step's result, which may repeat a secret of its request.
         """
@@ -83,6 +89,8 @@ class Writer:
                 (i.kind, i.name, _blob(blobs, i.content), i.caption, i.task, i.after, i.site)
                 for i in event.inputs
             ]
+        if event.startup and self._header.format > 2:
+            fields["startup"] = [(job, _blob(blobs, part)) for job, part in event.startup]
         if event.outputs and self._header.format > 1:
             fields["outputs"] = [(o.kind, o.name, o.content, o.site, o.source) for o in event.outputs]
         try:
@@ -101,8 +109,7 @@ class Writer:
             self._history = History()  # later requests must not refer to this one
             raise
         self._count += 1
-        data = b"".join([*self._compressor.compress(content), *self._compressor.flush()])
-        return cut(self._header.run_id, self._count - 1, data, length)
+        return b"".join([*self._compressor.compress(content), *self._compressor.flush()])
 
     def _step(
         self, step: Step, blobs: list[bytes], after_body: Callable[[], object] | None
@@ -143,6 +150,11 @@ class Writer:
         if step.changed or step.error:
             fields.update(changed=_blob(blobs, step.changed), error=_failure(step.error, blobs))
         return fields
+
+
+def nest(events: list[bytes]) -> bytes:
+    """Return a whole stream of packed events as one blob, for the event of another tape to hold."""
+    return b"".join(len(event).to_bytes(4) + event for event in events)
 
 
 def _blob(blobs: list[bytes], content: bytes) -> int:

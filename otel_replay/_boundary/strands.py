@@ -1,0 +1,81 @@
+"""The tasks of a process's start-up, which a recording and a replay have to tell apart in the same way.
+
+A server starts its application by other tasks than a replay does, so their names say nothing. What
+counts is whether a task is the start-up's main flow or runs beside it, and where it waits.
+"""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+
+from otel_replay._boundary import callsite
+from otel_replay._boundary.session import Scope, Session
+from otel_replay._data.tasks import Label, label_of
+
+# A task that one of these starts carries the main flow on, as that of a lifespan does.
+_SERVERS = frozenset(
+    {"uvicorn", "gunicorn", "hypercorn", "daphne", "granian", "starlette", "asgi_lifespan", "otel_replay"}
+)
+_POOLS = frozenset({"psycopg_pool"})  # their workers serve the process
+_TIMED = frozenset({Label.SLEEP, Label.PAUSE, Label.TIMER, Label.TIMEOUT, Label.FAILED})
+
+BESIDE = "/background"  # in a start-up's tape, the task of all that was not done by its main flow
+
+
+class Strand(Scope):
+    """A task of the start-up.
+
+    `head` is None for the main flow. For a background task, it is the outermost one that it descends from.
+    `round` is the session's note of what the task has been busy with since it, or an ancestor, last woke.
+    """
+
+    __slots__ = ("head", "round", "waits")
+
+    def __init__(self, session: Session, task: str = "", parent: Strand | None = None) -> None:
+        super().__init__(session, task)
+        self.head: Strand | None = parent.head if parent else None
+        self.round: object = parent.round if parent else None
+        self.waits: dict[str, tuple[str, str]] = {}  # by label: its latest timed wait, and that one's place
+
+    def child(self, label: str) -> Scope:
+        child = super().child(label)
+        package = label.partition(".")[0]
+        if package in _POOLS:
+            return self.session.background or child
+        strand = type(self)(self.session, child.task, self)
+        strand.started_in = child.started_in
+        if strand.head is None and package not in _SERVERS:
+            strand.head = strand
+        return strand
+
+    def begin_wait(self, point: str) -> str:
+        """Return the place of the timed wait that a background task begins, or "" for any other sync point.
+
+        It names the kind of wait, the user's function that waits, and the task among its siblings.
+        """
+        label = label_of(point)
+        if self.head is None or label not in _TIMED:
+            return ""
+        frame = callsite.user_frame()
+        place = f"{label} {callsite.origin(frame).name if frame else ''} {self.task.rpartition('/')[2]}"
+        self.waits[label] = point, place
+        return place
+
+    def end_wait(self, point: str) -> str:
+        """Return the place of the timed wait that has run out, or "" for any other sync point."""
+        latest, place = self.waits.get(label_of(point), ("", ""))
+        return place if latest == point else ""
+
+
+def is_starting_up() -> bool:
+    """Tell whether the caller works for an import of the user's module, or for an application's lifespan."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (found := callsite.origin(frame)).name != "asyncio.events:Handle._run":
+        name = found.code.co_name
+        if name == "<module>" and not found.package and frame.f_globals.get("__name__") != "__main__":
+            return True
+        if name.endswith("lifespan") or (found.package and name == "startup"):
+            return True
+        frame = frame.f_back
+    return False

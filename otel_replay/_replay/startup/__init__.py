@@ -1,0 +1,1 @@
+"""Replays what a process did before its first run, and what its background tasks had loaded since."""

@@ -1,0 +1,311 @@
+"""The session of a replay's imports and lifespan, and of the tasks that those leave in the background.
+
+It is lenient where a run is strict. A server does things that a replay does not, and a module may have
+been imported already, so whatever goes unused is no divergence. Whether the start-up left the program as
+it had been shows in the run, which is compared as ever.
+"""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from otel_replay._boundary import Call, OpenStep, Scope, Session, StandIn, callsite, current, green, untracked
+from otel_replay._boundary.callsite import Origin
+from otel_replay._boundary.gaps import Gap
+from otel_replay._boundary.strands import BESIDE, Strand
+from otel_replay._data.modes import Match
+from otel_replay._data.tasks import Label, label_of
+from otel_replay._redaction import Redactor
+from otel_replay._replay.inputs import Inputs
+from otel_replay._replay.matching import CallKey, Matcher
+from otel_replay._replay.options import Options, only_asks
+from otel_replay._replay.startup.parts import Part
+from otel_replay._replay.startup.rounds import Rounds, Sleeper
+from otel_replay._replay.startup.steps import HeldStep, missing
+from otel_replay._replay.status import Status
+from otel_replay._replay.steps import LiveStep, TapedStep
+from otel_replay._schedule.loops import call_on
+from otel_replay._schedule.pacing import Pacer
+from otel_replay.errors import Abort, OtelReplayError, Refused
+from otel_replay.tape import Input, Note, RunKind, StartupPart, Step, Tape
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+T = TypeVar("T")
+
+_OVER = "The recorded run has ended, and this call is no part of it."
+
+
+class StartupReplay(Session):
+    """The start-up of `run`, a replay whose `status` it reports to and whose steps `matcher()` holds."""
+
+    replaying = True
+    tape: Tape
+
+    def __init__(
+        self,
+        run: Session,
+        status: Status,
+        options: Options,
+        redactor: Redactor,
+        matcher: Callable[[], Matcher],
+    ) -> None:
+        super().__init__()
+        self._run, self._options, self._redactor, self._runs_matcher = run, options, redactor, matcher
+        self.tape, self.folder, self.background = status.tape, run.folder, run.background
+        self.trace_id, self.offline, self.format = run.trace_id, run.offline, run.format
+        self.patience, self.surroundings = run.patience, run.surroundings
+        self.root: Strand = _ReplayedStrand(self)
+        self.status = _StartupStatus(status)
+        self.is_driven = False  # a player will start the run, so no code of the start-up's may
+        self.run_began = self.run_ended = self.shuts_down = False
+        self.held: dict[object, OtelReplayError] = {}  # the calls that the main flow may be waiting for
+        self._recorded = self.tape.startup.parts if self.tape.startup else [StartupPart(Tape("", ""))]
+        self._pacer = Pacer([], {}, self.patience, lambda *_: None, lambda _: None, Scope(self, "waiting"))
+        self._asleep: dict[str, tuple[Strand, str]] = {}  # by sync point, the task and its recorded place
+        self._have_woken: set[Strand | None] = set()  # the heads of tasks that are past a timed wait
+        self._timeouts: list[Callable[[bool], object]] = []  # of threads that have no round left
+        self._quiet_guard: Any = None
+        self._is_instrumented = False
+        parts = [Part(each, redactor) for each in self._recorded]
+        self.first, self.rounds = parts[0], Rounds(parts, status.note_change)
+        self._inputs: tuple[int, Inputs] = (0, Inputs((), redactor))
+
+    def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
+        """Open the recorded step. What is not on the tape never runs, unless a loose replay only asks."""
+        if call.dummy is not None:
+            return self._run.begin(call, scope, site)
+        self.status.check()
+        strand = scope if isinstance(scope, Strand) else self.root
+        if self._is_stopped(strand):
+            raise Abort(Refused(_OVER))
+        with untracked():
+            if opened := self.serve(call, strand, site):
+                return opened
+            if strand.head or (self.is_driven and self.run_began):
+                return self._hold(call, strand, site)
+            belongs_to_run = self.run_began or self._is_the_runs(call)
+        if belongs_to_run:
+            return self._run.begin(call, Scope(self._run, "/aside"), site)
+        with untracked():
+            return self._tolerate(call, site)
+
+    def serve(self, call: Call, strand: Strand, site: str) -> OpenStep | None:
+        """Open the step of the start-up that answers the call, if it has one by now."""
+        rounds, task = self.rounds, BESIDE if strand.head else ""
+        with rounds.lock:
+            own = rounds.latest.get(strand.round) if isinstance(strand.round, str) else None
+            parts = [*filter(None, [own]), *rounds.opened] if strand.head else [self.first]
+            step = next(filter(None, (part.take(call, task) for part in parts)), None)
+            # Rounds in between have been dropped, so a cursor or a count in the request may be another.
+            if step is None and strand.head and (part := own or rounds.latest.get("")):
+                step = part.take_alike(call, task, site)
+            if step is None:
+                return None
+            rounds.work(strand)
+        return self._open(call, step, strand.task)
+
+    def _open(self, call: Call, step: Step, task: str) -> OpenStep:
+        return TapedStep(self.status, self._pacer, call, step, task)
+
+    def _is_the_runs(self, call: Call) -> bool:
+        matcher = self._runs_matcher()
+        return matcher.find(CallKey(call, matcher), "", 0) is not None
+
+    def _tolerate(self, call: Call, site: str) -> OpenStep:
+        """Answer a call of the main flow that the tape lacks, if the options allow for that, or abort."""
+        if self._options.may_go_live and only_asks(call):
+            self.status.mark_inexact(f"a call that the tape lacks ran live ({site})")
+            return LiveStep(self._pacer, None, call.read_only)
+        if self._options.match is Match.ORDERED and (step := self.first.take_alike(call, "", site)):
+            self.status.mark_inexact(f"a call that has changed got its recorded answer ({site})")
+            return self._open(call, step, "")
+        self.abort(missing(self.first, call, site))
+
+    def _hold(self, call: Call, strand: Strand, site: str) -> OpenStep:
+        """Keep a background task at a call that the tape lacks, unless a later round brings the answer."""
+        error, key, opened = missing(self.first, call, site), object(), len(self.rounds.opened)
+        if strand.head not in self._have_woken:
+            self.held[key] = error
+            self._run.note_change(f"the tape lacks a call of a background task of the start-up ({site})")
+        self.rounds.rest(strand)
+
+        def find() -> OpenStep | None:
+            nonlocal opened
+            self.status.check()
+            if self.run_ended:
+                raise Abort(Refused(_OVER))
+            if opened == (opened := len(self.rounds.opened)):
+                return None
+            if step := self.serve(call, strand, site):
+                self.held.pop(key, None)
+            return step
+
+        return HeldStep(find, partial(Abort, error))
+
+    def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
+        if not isinstance(scope, Strand) or self.run_ended:
+            return actual
+        part = self.rounds.latest.get(scope.round) if isinstance(scope.round, str) else None
+        return (part or self.first).value(kind, BESIDE if scope.head else "", reader, actual, stand_in)
+
+    def expect(self, scope: Scope, point: str) -> bool:
+        """Take charge of a wait at which a recorded round began. Any other gets the real clock."""
+        if not isinstance(scope, Strand) or self.run_ended:
+            return False
+        with untracked():
+            own = scope.begin_wait(point)
+        is_sleep = label_of(point) in (Label.SLEEP, Label.PAUSE)
+        if place := own and self.rounds.place(own):
+            self._asleep[point] = scope, place
+        elif own and is_sleep:
+            self._have_woken.add(scope.head)
+            self.rounds.rest(scope)
+        return bool(place)
+
+    def will_reach(self, point: str) -> bool:
+        asleep = self._asleep.get(point)
+        if asleep and not self.rounds.is_due(asleep[1]):
+            self.rounds.rest(asleep[0])
+            del self._asleep[point]
+        return point in self._asleep
+
+    def reach(self, scope: Scope, point: str) -> None:
+        """Block a thread until its next round, and end it if the run ends first."""
+        if asleep := self._asleep.pop(point, None):
+            with untracked():
+                woken = threading.Event()
+                self._sleep(*asleep, woken.set, None)
+                green.wait_until(woken)
+            if self.run_ended:
+                raise Abort(Refused(_OVER))
+        elif isinstance(scope, Strand) and scope.end_wait(point):
+            self._have_woken.add(scope.head)
+
+    def arrange(self, point: str, loop: AbstractEventLoop | None, release: Callable[[bool], object]) -> None:
+        if loop and (asleep := self._asleep.pop(point, None)):
+            self._sleep(*asleep, partial(call_on, loop, release, True), loop)
+        else:
+            self._timeouts.append(release)
+            if self.run_ended:
+                release(False)
+
+    def _sleep(self, strand: Strand, place: str, wake: Callable[[], object], loop: Any) -> None:
+        self._have_woken.add(strand.head)
+        self.rounds.sleep(place, Sleeper(strand, wake, loop))
+        if self.run_ended:
+            self.rounds.release_all()
+
+    def rest(self, scope: Scope, ended: bool = False) -> None:
+        if isinstance(scope, Strand) and (scope is scope.head or (ended and scope.waits)):
+            self.rounds.rest(scope)
+
+    def recall(self, name: str) -> bytes | None:
+        if label_of(name) == "connect":  # the note is named after its task, which has another name here
+            return b"true" if self._is_to_fail_connecting() else None
+        return self.first.tape.notes.get(name)
+
+    def _is_to_fail_connecting(self) -> bool:
+        strand = scope if isinstance(scope := current(), Strand) else self.root
+        part = self.rounds.latest.get(strand.round) if isinstance(strand.round, str) else None
+        step = (part or self.first).upcoming(BESIDE if strand.head else "")
+        return step is not None and (step.kind, step.name) == ("sql", "connect")
+
+    def inputs(self, kind: str, name: str | None = None) -> Sequence[Input]:
+        """Return what the start-up has found so far, or else what the run did."""
+        return self.own_inputs(kind, name) or self._run.inputs(kind, name)
+
+    def own_inputs(self, kind: str, name: str | None) -> Sequence[Input]:
+        """Return what the start-up has found so far."""
+        opened = self.rounds.opened
+        if self._inputs[0] != len(opened):
+            found = (each for part in opened for each in part.tape.inputs)
+            self._inputs = len(opened), Inputs(found, self._redactor)
+        return self._inputs[1].find(kind, name)
+
+    def note_change(self, what: str) -> None:
+        self._run.note_change(what)
+
+    def mark_inexact(self, what: str) -> None:
+        if not (isinstance(what, Gap) or self.run_began):  # the guard refuses what lies in a gap
+            self.status.mark_inexact(what)
+
+    def abort(self, error: OtelReplayError) -> NoReturn:
+        if isinstance(scope := current(), Strand) and self._is_stopped(scope):
+            raise Abort(error)
+        self._run.abort(error)
+
+    def guard(self, scope: Scope) -> Any:
+        """Return the run's guard. What comes after the run is refused too, but has no say in the verdict."""
+        guard = self._run.guard(scope)
+        if not self._is_stopped(scope if isinstance(scope, Strand) else self.root):
+            return guard
+        if self._quiet_guard is None:
+            self._quiet_guard = copy.copy(guard)
+            self._quiet_guard.refuse, self._quiet_guard.allow = _refuse_quietly, frozenset()
+        return self._quiet_guard
+
+    def _is_stopped(self, strand: Strand) -> bool:
+        return self.run_ended and (self.shuts_down or strand.head is not None)
+
+    def earlier_run(self) -> Scope | None:
+        return None if self.is_driven else self._run.earlier_run()
+
+    def start_recorded_run(self, kind: RunKind, name: str | None) -> Scope | None:
+        if kind is RunKind.PROCESS:
+            self._instrumented()
+        return None if self.is_driven else self._run.start_recorded_run(kind, name)
+
+    def _instrumented(self) -> None:
+        """Give back the values that the program has read on its way to the `instrument()` that recorded."""
+        frame, was_instrumented, self._is_instrumented = callsite.user_frame(), self._is_instrumented, True
+        caller = callsite.origin(frame).name.encode(errors="replace") if frame else b""
+        if not was_instrumented and caller == self.first.tape.notes.get(Note.INSTRUMENTED_IN):
+            self.first.restart_values()
+
+    def end(self) -> None:
+        """Stop the background tasks, since the run is over."""
+        self.run_ended = True
+        self.rounds.release_all()
+        self._pacer.end()
+        while self._timeouts:
+            self._timeouts.pop()(False)
+
+
+class _ReplayedStrand(Strand):
+    __slots__ = ()
+
+    def child(self, label: str) -> Scope:
+        child = super().child(label)
+        if isinstance(child, Strand) and child.head and isinstance(self.session, StartupReplay):
+            self.session.rounds.has_tasks = True
+        return child
+
+
+class _StartupStatus(Status):
+    """Passes on to the run's status what the start-up's steps report, and says that it is the start-up's."""
+
+    def __init__(self, run: Status) -> None:
+        self._run = run
+        self.reasons: list[str] = []  # why it is not exact
+        super().__init__(run.tape, 0, lambda: None)
+
+    def mark_inexact(self, what: str) -> None:
+        if (clause := f"in the start-up, {what}") not in self.reasons:
+            self.reasons.append(clause)
+
+    def check(self) -> None:
+        self._run.check()
+
+    def abort(self, error: OtelReplayError) -> NoReturn:
+        error.args = (f"In the start-up: {error}", *error.args[1:])
+        self._run.abort(error)
+
+
+def _refuse_quietly(error: Refused) -> NoReturn:
+    raise Abort(error)
