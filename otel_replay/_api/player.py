@@ -21,7 +21,7 @@ from otel_replay._guard import guard
 from otel_replay._instrumentors import registry
 from otel_replay._instrumentors.concurrency.stranded import Stranded
 from otel_replay._record.session import Recording
-from otel_replay._redaction import has_placeholder
+from otel_replay._redaction import placeholders
 from otel_replay._replay import environment
 from otel_replay._replay.options import Names, Options, surroundings
 from otel_replay._replay.session import Replay
@@ -351,7 +351,7 @@ class Player(Harness):
         for name, parameter in signature.parameters.items():
             unstorable: list[str] = []
             is_taped = name in given and name not in overrides
-            if is_taped and has_placeholder(codec.dumps(given[name], unstorable)) and not unstorable:
+            if is_taped and placeholders(codec.dumps(given[name], unstorable)) and not unstorable:
                 redacted.append(name)
             if name in given and not unstorable:
                 bound.arguments[name] = given[name]

@@ -147,7 +147,7 @@ class Emitter:
     def _start(self, event: wire.Event) -> tuple[Scrubber, wire.Writer]:
         """Return what redacts and writes events. The first time, also describe the process on `event`."""
         if self._writing is None:
-            redactor = Redactor(self.settings.rules)
+            redactor = Redactor(self.settings.rules, self.header.format)
             _describe_process(self.header, redactor)
             if names := _secret_variables(_variable_names()):
                 event.notes[Note.SECRET_VARIABLES.value] = names

@@ -96,7 +96,7 @@ class Replay(Session):
     def _start(self) -> None:
         """Make every part that keeps a place on the tape, at the tape's start."""
         tape, options, levels = self.tape, self.options, self._levels
-        self.matcher = Matcher(self._steps, Redactor(self._rules), tape.format)
+        self.matcher = Matcher(self._steps, Redactor(self._rules, tape.format), tape.format)
         sync_points = {point: at for point, at in tape.sync_points.items() if root_of(point) in levels}
         self._pacer = Pacer(
             self._steps, sync_points, self.patience, self._stuck, self.mark_inexact, Scope(self, "waiting")
