@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from time import perf_counter_ns
 from typing import Any
 
 from otel_replay._boundary import Call, OpenStep, Scope, StandIn, current, fault
@@ -44,6 +45,7 @@ class _Followed(Recording):
     def finished(self, step: Step, call: Call) -> None:
         try:
             if strand := self.makers.pop(step.number, None):
+                step.end_ns = self._epoch + perf_counter_ns()
                 self.log.step(strand, step, call)
         except Exception as error:
             fault(error, _WHAT)

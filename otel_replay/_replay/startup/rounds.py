@@ -43,9 +43,7 @@ class Rounds:
         self._places = list(dict.fromkeys(part.place for part in parts if part.place))
         self._claimed: dict[str, str] = {}  # by the place of a wait here, the recorded one
         self._sleepers: dict[str, Sleeper] = {}
-        self._busy: set[Strand] = (
-            set()
-        )  # the heads of tasks that were woken or served since they waited
+        self._busy: set[Strand] = set()  # the heads of tasks that were woken or served since they waited
         self._awaited = parts[0] if parts else None  # the part whose steps are to be used up
         self._wakes = 0
         self._absent: set[str] = set()
