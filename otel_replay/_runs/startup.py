@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from otel_replay._boundary import callsite
 from otel_replay._boundary.strands import is_starting_up
+from otel_replay._record.following import follow
 from otel_replay._record.session import Recording
-from otel_replay._record.startup.following import follow
 from otel_replay._record.startup.log import StartupLog
 from otel_replay._record.startup.stretch import Noted
 from otel_replay.tape import Note
