@@ -12,7 +12,7 @@ from otel_replay import _codec as codec
 from otel_replay._boundary import Call, Original, Patcher, Replacement, begin, current, fail_open
 from otel_replay._boundary.rebinding import builtin
 
-_ASKS_FOR_SECRET = re.compile(r"(?i)\b(?:password|passphrase|secret|api[ _-]?key|token)\b(?: \(.*\))?\W*$")
+ASKS_FOR_SECRET = re.compile(r"(?i)\b(?:password|passphrase|secret|api[ _-]?key|token)\b(?: \(.*\))?\W*$")
 
 
 def _ask(name: str, prompt: str, secret: bool, ask: Callable[[], str], screen: Any) -> str:
@@ -41,7 +41,7 @@ class _Input(Replacement):
 
 def _input(wrapped: Original, _instance: None, args: tuple[str, ...], _kwargs: Any) -> str:
     prompt = args[0] if args else ""
-    secret = bool(_ASKS_FOR_SECRET.search(prompt[-200:]))
+    secret = bool(ASKS_FOR_SECRET.search(prompt[-200:]))
     return _ask("input", prompt, secret, lambda: wrapped(*args), getattr(sys, "stdout", None))
 
 
