@@ -1,11 +1,14 @@
-"""How an HTTP response lies on the tape: a head, then the body's chunks exactly as they came."""
+"""How an HTTP response lies on the tape: a head, then the body's chunks.
+
+They are as they came, unless the head says that they have been inflated.
+"""
 
 from __future__ import annotations
 
 import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import orjson
 
@@ -13,6 +16,8 @@ from otel_replay._data.signals import from_signal_handler
 from otel_replay.errors import DamagedTape, LimitExceeded
 
 MOST_DECODED = 256 << 20
+_ENCODING = "content-encoding"
+_INFLATED = "Inflated-"  # before that header's name, where the tape's body is no longer in the encoding
 _BINARY = (bytes, bytearray)
 
 # Servers that the provider calls, and state that it keeps, which may hold tools of its own.
@@ -54,6 +59,22 @@ class Head:
             for key, value in self.headers
         ]
 
+    @property
+    def is_inflated(self) -> bool:
+        """Whether the body that follows has been inflated already."""
+        return bool(self.get(_INFLATED.lower() + _ENCODING))
+
+    def of_inflated(self) -> Head:
+        """Return this head as it is stored before an inflated body."""
+        headers = [(_INFLATED * (name.lower() == _ENCODING) + name, value) for name, value in self.headers]
+        return replace(self, headers=headers)
+
+    def as_sent(self) -> Head:
+        """Undo `of_inflated`."""
+        marked = _INFLATED.lower() + _ENCODING
+        headers = [(name[len(_INFLATED) * (name.lower() == marked) :], value) for name, value in self.headers]
+        return replace(self, headers=headers)
+
     def decode(self, chunks: Sequence[bytes]) -> bytes:
         """Return the decoded body that follows this head, or its bytes if they are not in its encoding."""
         try:
@@ -88,6 +109,17 @@ def decoded(encoding: str, chunks: Sequence[bytes]) -> list[bytes]:
         if name in ("gzip", "x-gzip", "deflate", "zstd", "br") and any(result):
             result = _inflate(name, result)
     return result
+
+
+def inflated(parts: list[bytes]) -> list[bytes]:
+    """Return a response's parts with the body inflated, or as they are if it is cut off or invalid."""
+    head, chunks = Head.loads(parts[0]), parts[1:]
+    if head.get("content-length") not in ("", str(sum(map(len, chunks)))):
+        return parts
+    try:
+        return [head.of_inflated().dumps(), *decoded(head.get(_ENCODING), chunks)]
+    except ValueError:
+        return parts
 
 
 def body(parts: Sequence[bytes]) -> bytes:
@@ -126,7 +158,11 @@ def _decoder(name: str, start: bytes) -> Callable[[bytes], bytes]:
     if name == "br":
         import importlib
 
-        return importlib.import_module("brotli").Decompressor().process  # type: ignore[no-any-return]
+        try:
+            brotli = importlib.import_module("brotli")
+        except ImportError:
+            brotli = importlib.import_module("brotlicffi")
+        return brotli.Decompressor().process  # type: ignore[no-any-return]
     bare = name == "deflate" and int.from_bytes(start[:2]) % 31 != 0  # servers send it both ways
     return zlib.decompressobj(-15 if bare else 47).decompress
 

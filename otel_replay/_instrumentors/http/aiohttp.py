@@ -33,8 +33,6 @@ from otel_replay._instrumentors.http.exchange import RESPONSE_BODY, closing
 from otel_replay._instrumentors.http.keys import describe_request
 from otel_replay._redaction import has_placeholder
 
-# aiohttp inflates a body before anyone sees it, so on the tape its encoding goes by another name.
-_INFLATED = "Inflated-"
 _HEADER_READERS = ("__getitem__", "__repr__", "get", "getall", "getone", "items", "values")
 _NO_PROTOCOL = SimpleNamespace(pause_reading=lambda: None, resume_reading=lambda **_: None)
 
@@ -130,7 +128,7 @@ class _Exchanges:
         return response
 
     def _rebuild_head(self, request: Any, data: bytes) -> Any:
-        head, module = Head.loads(data), self._module
+        head, module = Head.loads(data).as_sent(), self._module
         known = {"request_info": request.request_info, "traces": request._traces, "loop": request.loop}
         known |= {"session": request._session, "writer": None, "continue100": None, "timer": None}
         if self._takes_stream_writer:
@@ -138,7 +136,7 @@ class _Exchanges:
         response = request.response_class(request.method, request.original_url, **known)
         response.status, response.reason = head.status, head.reason
         response.version = module.HttpVersion10 if head.version == "HTTP/1.0" else module.HttpVersion11
-        raw = tuple((name.removeprefix(_INFLATED.encode()), value) for name, value in head.raw)
+        raw = tuple(head.raw)
         decoded = [[part.decode("utf-8", "surrogateescape") for part in pair] for pair in raw]
         spelt = [(self._spellings.get(name.lower(), name), value) for name, value in decoded]
         response._raw_headers = raw
@@ -151,12 +149,10 @@ class _Exchanges:
 
 
 def _store_head(inflating: bool, response: Any) -> bytes:
-    headers = [
-        (_INFLATED + name if inflating and name.lower() == "content-encoding" else name, value)
-        for name, value in text_headers(response.raw_headers)
-    ]
+    """Return a response's head as bytes. aiohttp inflates a body before anyone sees it."""
     version = f"HTTP/{response.version.major}.{response.version.minor}"
-    return Head(response.status, headers, response.reason or "", version).dumps()
+    head = Head(response.status, text_headers(response.raw_headers), response.reason or "", version)
+    return (head.of_inflated() if inflating else head).dumps()
 
 
 class _Writing:

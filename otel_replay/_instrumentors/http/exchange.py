@@ -1,6 +1,6 @@
 """What the HTTP clients' instrumentors share in making a step of a request and its response.
 
-A step's parts are an `http.Head` and then the body's chunks as they came, still compressed.
+A step's parts are an `http.Head` and then the body's chunks as they came, mostly still compressed.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from otel_replay._boundary import (
+    Call,
     Form,
     OpenStep,
     Scope,
@@ -21,7 +22,7 @@ from otel_replay._boundary import (
     read,
     replaying,
 )
-from otel_replay._instrumentors.http import uploads
+from otel_replay._instrumentors.http import inflation, uploads
 from otel_replay._instrumentors.http.keys import Destination, Headers, describe_request
 
 T = TypeVar("T")
@@ -33,8 +34,16 @@ def send_whole(
     destination: Destination, headers: Headers, body: bytes, transmit: Callable[[], T], head: Form[T]
 ) -> tuple[OpenStep, T]:
     """Begin the step of a blocking request whose body is at hand, and pull the response's head."""
-    step = begin(describe_request(*destination, headers, body))
-    return step, step.pull(transmit, head)
+    return _send(describe_request(*destination, headers, body), transmit, head)
+
+
+def _send(call: Call, fetch: Callable[[], T], head: Form[T]) -> tuple[OpenStep, T]:
+    step = begin(call)
+    response = step.pull(fetch, head)
+    if step.live:
+        with failsafe(RESPONSE_BODY):
+            inflation.watch(response, call)
+    return step, response
 
 
 def send_streamed(
@@ -52,8 +61,7 @@ def send_streamed(
             with failsafe(uploads.WHAT, upload.session):
                 upload.settle()
 
-    step = begin(call)
-    return step, step.pull(fetch, head)
+    return _send(call, fetch, head)
 
 
 async def closing(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:

@@ -29,7 +29,7 @@ from otel_replay._boundary import (
     untracked,
 )
 from otel_replay._data.http import Head, text_headers
-from otel_replay._instrumentors.http import httpx_streams, redacted_reads, uploads
+from otel_replay._instrumentors.http import httpx_streams, inflation, redacted_reads, uploads
 from otel_replay._instrumentors.http.exchange import closing, elapsed
 from otel_replay._instrumentors.http.keys import describe_request
 
@@ -41,6 +41,7 @@ _STREAMS = re.compile(rf"(httpx|httpcore)2?\.|(openai|anthropic|groq)\._streamin
 
 def install(module: Any, patch: Patcher) -> None:
     require(module, "ASGITransport", "WSGITransport", "ByteStream", "Request._content", "Response._content")
+    require(module, "Response._get_content_decoder", "Response._decoder", "_decoders.IdentityDecoder")
     exchanges = _Exchanges(module)
     for client in module.Client, module.AsyncClient:
         require_parameters(client._transport_for_url, "url")
@@ -48,6 +49,7 @@ def install(module: Any, patch: Patcher) -> None:
     patch.wrap(module.AsyncClient, "aclose", closing)
     patch.wrap(module.AsyncClient, "__aexit__", closing)
     patch.set(module.Response, "elapsed", _recorded_duration(module.Response.elapsed))
+    patch.wrap(module.Response, "_get_content_decoder", _get_decoder, unless=inflation.is_ordinary)
     readers = ("__getitem__", "__repr__", "get_list", "items", "multi_items", "raw", "values")
     redacted_reads.watch(patch, module.Headers, *readers)
     patch.later("asyncio", _finalize_streams_untracked)
@@ -68,6 +70,13 @@ def _choosing(choose: Callable[[Any, Any], Any], exchanges: _Exchanges) -> Calla
             return real
 
     return transport_for_url
+
+
+def _get_decoder(wrapped: Any, response: Any, args: Any, kwargs: Any) -> Any:
+    decoder = wrapped(*args, **kwargs)
+    if type(decoder).__name__ != "IdentityDecoder":
+        inflation.note_inflating(response)
+    return decoder
 
 
 def _recorded_duration(original: property) -> property:
@@ -130,7 +139,7 @@ class _Exchanges:
             body = upload.drain(request.stream) if replaying() else request.stream
             fetch = partial(self._sending(body, upload).send, handle, request)
         step = begin(call)
-        return self._attach(step, step.pull(fetch, redacted_reads.noting(self._head)))
+        return self._attach(step, call, step.pull(fetch, redacted_reads.noting(self._head)))
 
     async def amake(self, handle: Any, _: None, args: Any, kwargs: Any) -> Any:
         """Do as `make` does, for an async client."""
@@ -141,13 +150,15 @@ class _Exchanges:
             body = await upload.adrain(request.stream) if replaying() else request.stream
             fetch = partial(self._sending(body, upload).asend, handle, request)
         step = begin(call)
-        return self._attach(step, await step.apull(fetch, redacted_reads.noting(self._head)))
+        return self._attach(step, call, await step.apull(fetch, redacted_reads.noting(self._head)))
 
-    def _attach(self, step: OpenStep, response: Any) -> Any:
+    def _attach(self, step: OpenStep, call: Call, response: Any) -> Any:
         if response.is_closed:  # a mock or a custom transport has read it already
             step.pull(lambda: getattr(response, "_content", b""), RAW, last=True)
         else:
             response.stream = self._receiving(step, response.stream)
+            if step.live:
+                inflation.watch(response, call)
         return response
 
 
@@ -160,12 +171,17 @@ def _store_head(response: Any) -> bytes:
     headers = text_headers(response.headers.raw)
     if response.is_closed and "content-encoding" in response.headers:  # only its decoded content is left
         headers = [pair for pair in headers if pair[0].lower() not in ("content-encoding", "content-length")]
-    return Head(response.status_code, headers, response.reason_phrase, response.http_version).dumps()
+    head = Head(response.status_code, headers, response.reason_phrase, response.http_version)
+    return inflation.stored(response, head)
 
 
 def _rebuild_head(module: Any, data: bytes) -> Any:
     head = Head.loads(data)
     extensions = {"http_version": head.version.encode(), "reason_phrase": head.reason.encode()}
-    return module.Response(
-        head.status, headers=head.raw, stream=module.ByteStream(b""), extensions=extensions
+    response = module.Response(
+        head.status, headers=head.as_sent().raw, stream=module.ByteStream(b""), extensions=extensions
     )
+    if head.is_inflated:
+        response._decoder = module._decoders.IdentityDecoder()
+        inflation.note_rebuilt(response)
+    return response

@@ -29,20 +29,27 @@ def head_form(method: str) -> Form[Any]:
 
 
 def store_head(response: Any) -> bytes:
-    """Return a response's head as bytes. A mock's may have neither a version nor headers."""
+    """Return a response's head as bytes."""
+    return head_of(response).dumps()
+
+
+def head_of(response: Any) -> Head:
+    """Return a response's head. A mock's may have neither a version nor headers."""
     version = "HTTP/1.0" if getattr(response, "version", 11) == 10 else "HTTP/1.1"
     headers = list(getattr(response, "headers", {}).items())
-    return Head(response.status, headers, response.reason, version).dumps()
+    return Head(response.status, headers, response.reason, version)
 
 
 def rebuild_head(method: str, data: bytes) -> Any:
     """Return a response that has parsed a stored head, and that has no body until `attach` gives it one."""
     head = Head.loads(data)
-    lines = [f"{head.version} {head.status} {head.reason}", *map(": ".join, head.headers), "", ""]
+    lines = [f"{head.version} {head.status} {head.reason}", *map(": ".join, head.as_sent().headers), "", ""]
     file = io.BytesIO("\r\n".join(lines).encode("latin-1", "replace"))
     socket: Any = SimpleNamespace(makefile=lambda mode: file)
     response = HTTPResponse(socket, method=method)
     response.begin()
+    if head.is_inflated and response.length:  # that is the length as it was sent
+        response.length = None
     return response
 
 

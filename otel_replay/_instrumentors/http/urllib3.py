@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from otel_replay._boundary import Form, Patcher, current, failsafe, replaying, require, require_parameters
-from otel_replay._data.http import text_headers
-from otel_replay._instrumentors.http import exchange, keys, redacted_reads, responses, uploads
+from otel_replay._data.http import Head, text_headers
+from otel_replay._instrumentors.http import exchange, inflation, keys, redacted_reads, responses, uploads
 
 _TUNNEL = "_otel_replay_tunnel"  # on a replay's connection: opens its tunnel, should a step run live
 
@@ -16,10 +16,12 @@ def install(module: Any, patch: Patcher) -> None:
     require_parameters(module.HTTPConnectionPool._make_request, "conn", "method", "url", "body", "headers")
     require_parameters(module.HTTPSConnectionPool._prepare_proxy, "conn")
     require(module, "util.request.body_to_chunks", "connection.HTTPConnection._http_vsn_str")
-    require(module.HTTPResponse, "_original_response", "_connection", "_pool", "_body")
+    require(module.HTTPResponse, "_original_response", "_connection", "_pool", "_body", "CONTENT_DECODERS")
     responses.require_names()
     patch.wrap(module.HTTPConnectionPool, "_make_request", partial(_make_request, module))
     patch.wrap(module.HTTPSConnectionPool, "_prepare_proxy", _prepare_proxy)
+    for name in filter(vars(module.HTTPResponse).__contains__, ("read", "read1", "read_chunked")):
+        patch.wrap(module.HTTPResponse, name, _read, unless=inflation.is_ordinary)
     redacted_reads.watch(patch, module.HTTPHeaderDict, "__getitem__", "getlist", "iteritems", "itermerged")
 
 
@@ -69,13 +71,22 @@ def _content(module: Any, wrapped: Any, conn: Any, method: str, body: Any) -> An
     return b"".join(chunks) if isinstance(body, str) else chunks
 
 
+def _read(wrapped: Any, response: Any, args: Any, kwargs: Any) -> Any:
+    inflates = args[1] if len(args) > 1 else kwargs.get("decode_content")
+    if inflates is None and wrapped.__name__ != "read_chunked":
+        inflates = response.decode_content
+    if inflates and inflation.encoding(response) in response.CONTENT_DECODERS:
+        inflation.note_inflating(response)
+    return wrapped(*args, **kwargs)
+
+
 def _store(response: Any) -> bytes:
-    return responses.store_head(response._original_response)
+    return inflation.stored(response, responses.head_of(response._original_response))
 
 
 def _rebuild(module: Any, pool: Any, method: str, url: str, options: dict[str, Any], data: bytes) -> Any:
     original = responses.rebuild_head(method, data)
-    return module.HTTPResponse(
+    response = module.HTTPResponse(
         original,
         module.HTTPHeaderDict(original.headers.items()),
         original.status,
@@ -91,6 +102,10 @@ def _rebuild(module: Any, pool: Any, method: str, url: str, options: dict[str, A
         request_method=method,
         request_url=url,
     )
+    if Head.loads(data).is_inflated:
+        response.CONTENT_DECODERS, response.length_remaining = [], None
+        inflation.note_rebuilt(response)
+    return response
 
 
 def _prepare_proxy(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> None:
