@@ -26,6 +26,7 @@ _CAPTIONS = {
     "context": "context",
     "gap": "gap",
     "input": "found",
+    "start-up": "start-up",
     "code": "code",
     "packages": "packages",
     OutputKind.STDOUT: "printed",

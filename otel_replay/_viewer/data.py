@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from otel_replay._data import code, contexts, http
-from otel_replay._viewer.transcript import Transcript, TranscriptEntry
+from otel_replay._viewer.transcript import Transcript, TranscriptEntry, read
 from otel_replay._viewer.values import Binary, plain
 from otel_replay.tape import Failure
 
@@ -37,7 +37,9 @@ def lines(transcript: Transcript) -> Iterator[str]:
             {"kind": r.kind, "task": r.task, "reader": r.reader, "values": r.values} for r in tape.reads
         ],
     }
-    yield dumps(run)[:-1] + ', "steps": ['
+    parts = tape.startup.parts if tape.startup else ()
+    startup = ", ".join("".join(lines(read(part.tape))) for part in parts)
+    yield f'{dumps(run)[:-1]}, "startup": [{startup}], "steps": ['
     for entry in transcript.entries:
         yield dumps(step(entry)) + ("" if entry is transcript.entries[-1] else ",")
     yield "]}"

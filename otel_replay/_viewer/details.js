@@ -207,7 +207,7 @@ function endView(run, twin, pattern, side) {
     ["trace", run.trace],
     ["command", run.command],
     ["forked from", run.forkedFrom],
-    ...run.code.map((block) => [block[0], text(block[3])]),
+    ...run.process.map((block) => [block[0], text(block[3])]),
   ].filter((fact) => fact[1]);
   return el(
     "article",

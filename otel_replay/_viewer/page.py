@@ -83,7 +83,7 @@ class _Pool:
             "forkedFrom": line(tape.forked_from),
             "length": max(tape.end_ns - tape.start_ns, 1) / 1e6,
             "opening": self._blocks(transcript.opening),
-            "code": self._blocks(transcript.code),
+            "process": self._blocks(transcript.process),
             "found": self._blocks(transcript.found_last),
             "outputs": self._blocks(transcript.outputs),
             "ending": self._blocks(transcript.ending),

@@ -31,7 +31,7 @@ _COLOURS = {
     "error": "red",
     **dict.fromkeys(["stopped", "gap"], "yellow"),
 }
-_QUIET = ("setting", "context", "history", "thinking", "input", "code", "packages")
+_QUIET = ("setting", "context", "history", "thinking", "input", "start-up", "code", "packages")
 _SIGNS = {
     "same": (" ", None, ""),
     "request": ("~", "yellow", "request differs"),
@@ -108,14 +108,14 @@ def run(transcript: Transcript, where: str, *, full: bool = False, timeline: boo
     yield ""
     yield f"{state(transcript.state)} after {duration(tape.end_ns - tape.start_ns)}"
     yield from _blocks(transcript.ending, margin, columns, full)
-    if not timeline and (code := transcript.code):
-        yield from ["", *_blocks(code, margin, columns, full)]
+    if not timeline and (process := transcript.process):
+        yield from ["", *_blocks(process, margin, columns, full)]
     if transcript.entries and not (full or timeline):
         yield from ["", dim(f"One step in full: otel-replay show {line(where, 1000)} --step N")]
 
 
-def step(transcript: Transcript, entry: TranscriptEntry, where: str) -> Iterator[str]:
-    """Yield the lines that show one step in full, and how to fork at it."""
+def step(transcript: Transcript, entry: TranscriptEntry, where: str | None) -> Iterator[str]:
+    """Yield the lines that show one step in full, and how to fork at it unless `where` is None."""
     tape, columns, this = transcript.tape, width(), entry.step
     yield _heading(entry, tape, len(str(this.number)) + 2, columns)
     about = {
@@ -137,6 +137,8 @@ def step(transcript: Transcript, entry: TranscriptEntry, where: str) -> Iterator
         yield from _verbatim(entry.answer.data)
     if read := [block for block in entry.answer.blocks if block.kind != "value" or this.error]:
         yield from ["", *_blocks(read, 2, columns, True)]
+    if where is None:
+        return
     yield from [
         "",
         style("Fork here", bold=True),

@@ -92,8 +92,8 @@ class Transcript:
         return [Block("", "argument", text, name) for name, text in given.items() if text]
 
     @property
-    def code(self) -> list[Block]:
-        """Which code made the run."""
+    def process(self) -> list[Block]:
+        """Which code made the run, and what its process did as it started."""
         named = code.recorded(self.tape)
         state = {True: " with uncommitted changes", False: ", clean", None: ""}[named.dirty]
         parts = [
@@ -102,7 +102,8 @@ class Transcript:
         ]
         text = "  ·  ".join(filter(None, [*parts, f"Python {self.tape.python}" if named.packages else ""]))
         packages = ", ".join(f"{name} {version}" for name, version in named.packages.items())
-        found = [Block("", "code", text), Block("", "packages", packages)]
+        startup = str(self.tape.startup or "")
+        found = [Block("", "start-up", startup), Block("", "code", text), Block("", "packages", packages)]
         return [block for block in found if block.text]
 
     @property

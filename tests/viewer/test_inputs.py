@@ -8,7 +8,16 @@ from viewer.test_page import browser, view  # noqa: F401
 from otel_replay import _wire as wire
 from otel_replay._data.spans import Span
 from otel_replay.tape import Input
+from support.programs import Project
 from support.scripted import Script
+
+WORKER = """
+import subprocess, otel_replay
+otel_replay.instrument()
+subprocess.check_output(["echo", "settings-7"])
+with otel_replay.record("job"):
+    pass
+"""
 
 
 def reader():
@@ -53,3 +62,13 @@ def test_the_page_has_them(view):  # noqa: F811
     assert not page.locator("#details b").count()
     page.locator("#row-2").click()
     assert "rates() from its cache" in page.locator("#details").text_content()
+
+
+def test_a_start_up_is_one_line_and_can_be_shown_by_itself(cli, tmp_path):
+    project = Project(tmp_path)
+    project.write("worker.py", WORKER)
+    project.python("worker.py")
+    assert "start-up 1 step (process echo)" in " ".join(cli("show").stdout.split())
+    assert "settings-7" in cli("show", "--startup").stdout
+    assert "--fork-at" not in cli("show", "--startup", "--step", 1).stdout
+    assert json.loads(cli("show", "--json").stdout)["startup"][0]["steps"][0]["name"] == "echo"
