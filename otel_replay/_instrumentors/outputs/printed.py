@@ -22,6 +22,11 @@ _VARIES = re.compile(r"(?i)otel|trace|span|time|thread|process|pid|host")  # the
 # What these draw depends on the real clock.
 _DISPLAYS = ("tqdm", "rich.live", "_pytest")
 _PRINTS_ABOVE_A_BAR = "tqdm.std:tqdm.write"
+# On replay these show what was shown inside a step, where nothing counts: a prompt, a command's screen.
+_SHOWN_FOR_A_STEP = tuple(
+    f"otel_replay._instrumentors.{module}:"
+    for module in ("runtime.input", "runtime.prompt_toolkit", "processes.pexpect")
+)
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.,]*(?:Z|[+-]\d\d:?\d\d)?|\[?\d\d:\d\d:\d\d[\d.,]*]?")
 _INCIDENTAL = re.compile(
     r"\x1b\[[0-9;]*m"  # colours, which a terminal gets and a pipe does not
@@ -90,6 +95,8 @@ def _programs_part(text: str, frame: FrameType | None) -> str:
         if origin.role is Role.USER:
             if logged or origin.code.co_name != "write":  # that one is a stream of the user's own
                 break
+        elif origin.name.startswith(_SHOWN_FOR_A_STEP):
+            return ""
         elif origin.name.startswith(_LOGGERS):
             logged, record = True, record or _record(frame, text)
         elif origin.package != "otel_replay" and (logged or _on_its_own_account(origin, frame)):
