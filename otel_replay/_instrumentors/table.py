@@ -7,10 +7,12 @@ TRIGGERS = {
     "runtime.uuid": ["uuid"],
     "runtime.debuggers": ["bdb", "pdb", "pydevd", "_pydevd_bundle.pydevd_vars"],
     "runtime.input": ["builtins", "getpass"],
+    "runtime.prompt_toolkit": ["prompt_toolkit.shortcuts.prompt"],
     "runtime.numpy": ["numpy.random"],
     "runtime.uuid_utils": ["uuid_utils.compat"],
     "runtime.timeouts": ["threading"],
     "outputs.stdout": ["sys"],
+    "outputs.terminal": ["sys"],
     "outputs.exceptions": [
         *("logging", "traceback", "loguru._handler", "structlog.processors"),
         *("opentelemetry.sdk.trace", "opentelemetry.trace.span"),
@@ -75,6 +77,7 @@ TRIGGERS = {
     "sql.psycopg": ["psycopg", "psycopg_pool"],
     "sql.sqlalchemy": ["sqlalchemy"],
     "processes.subprocess": ["subprocess", "asyncio.subprocess"],
+    "processes.pexpect": ["pexpect.pty_spawn"],
 }
 
 # By instrumentor, its parts for other libraries, in the same form. A part that fails goes off alone.
