@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import os
 import sys
@@ -119,6 +120,18 @@ class Emitter:
         span = Span(header.trace_id, header.run_id, delivery.parent_id, name, header.start_ns, event.end_ns)
         span.attributes, span.error, span.links = attributes, outcome.failed, self.links
         delivery.close(span, pieces, outcome.failed)
+
+    def redacted_copy(self, step: Step, call: Call) -> Step:
+        """Return a finished step with its body, redacted as on this tape, for other runs to carry."""
+        if self._undone:  # they may teach secrets
+            self._catch_up()
+        scrubber = self._writing[0] if self._writing else Scrubber(Redactor(self.settings.rules))
+        clean = dataclasses.replace(step)
+        scrubber.request(clean, call)
+        body = [scrubber.redactor.data(call.body)]
+        clean.read_segments = body.copy
+        scrubber.result(clean, call)
+        return clean
 
     def forget(self) -> None:
         """Drop all that is held back, and what is kept for writing more."""

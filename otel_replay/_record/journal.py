@@ -10,9 +10,21 @@ from contextvars import Context
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from otel_replay._boundary import Call, OpenStep, Scope, Session, StandIn, enter, failsafe, fault, leave
+from otel_replay._boundary import (
+    Call,
+    OpenStep,
+    Scope,
+    Session,
+    StandIn,
+    enter,
+    failsafe,
+    fault,
+    leave,
+    untracked,
+)
 from otel_replay._boundary.callsite import Origin
 from otel_replay._boundary.gaps import Gap
+from otel_replay._boundary.memory.trails import following, trail_of
 from otel_replay._boundary.session import before_first_event
 from otel_replay._data.tasks import end_of, start_of
 from otel_replay._record.callbacks import CallbackCount, CountedCallback
@@ -29,6 +41,7 @@ T = TypeVar("T")
 _BATCH = 4096  # values or sync points that are written without waiting for a step to end
 _BATCH_BYTES = 1 << 20  # of inputs, likewise
 _MOST_GAPS = 100
+_CACHED = "what a cached function read"
 _MOST_IN_A_TOOL = 10_000  # values; they serve `step_into` alone, and a simulation draws millions
 
 
@@ -96,6 +109,10 @@ class Journal(Session):
             if drawn > _MOST_IN_A_TOOL:
                 return actual
         self._values.append((kind, scope.task, reader, actual))
+        if following.get():
+            with failsafe(_CACHED, self):
+                if trail := trail_of(self.collectors, scope.task):
+                    trail.add_value(kind, reader.name, actual)
         if len(self._values) > _BATCH:
             try:
                 self._flush((None, None))
@@ -105,6 +122,8 @@ class Journal(Session):
 
     def expect(self, scope: Scope, point: str) -> bool:
         self._sync_points.append((point, 0))
+        if trail := following.get():
+            trail.waits = True
         if len(self._sync_points) > _BATCH:
             try:
                 self._flush((None, None))
@@ -135,6 +154,10 @@ class Journal(Session):
             return
         found.task, found.after = scope.task, self._steps
         self._inputs.append(found)
+        if following.get():
+            with failsafe(_CACHED, self):
+                if trail := trail_of(self.collectors, scope.task):
+                    trail.add_input(found)
         self._input_bytes += len(found.content)
         if self._input_bytes > _BATCH_BYTES or len(self._inputs) > _BATCH:
             try:
@@ -144,6 +167,8 @@ class Journal(Session):
 
     def mark_inexact(self, what: str) -> None:
         # Also once the run has ended: writing its last steps may fail, and its closing event then says so.
+        if (trail := following.get()) and trail.open:
+            trail.give_up()
         place = what.place if isinstance(what, Gap) else what
         if place in self._noted or len(self._noted) > _MOST_GAPS:
             return
@@ -163,6 +188,9 @@ class Journal(Session):
         if step.inner:
             self._tools.pop(step.inner, None)
             self._drawn.pop(step.inner, None)
+        if following.get() and (trail := trail_of(self.collectors, step.task)):
+            with self._lock, untracked(), failsafe(_CACHED, self):
+                trail.add_step(self.emitter.redacted_copy(step, call))
         self._flush((step, call))
 
     def _flush(self, finished: tuple[Step, Call] | tuple[None, None]) -> None:
