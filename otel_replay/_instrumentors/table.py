@@ -27,7 +27,7 @@ TRIGGERS = {
     "warm.caches": ["functools"],
     "warm.conversations": ["sys"],
     "downloads.downloads": ["sys"],
-    "auth.auth": ["hmac"],
+    "auth.auth": ["sys"],
     "unrecorded.gaps": ["socket"],
     "concurrency.greenlet": ["greenlet"],
     "concurrency.thread_pool": ["multiprocessing.pool"],
