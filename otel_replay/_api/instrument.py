@@ -11,9 +11,9 @@ from typing import Any
 from otel_replay._boundary import Patcher, callsite, current, process_scope, rebinding
 from otel_replay._deliver import delivery
 from otel_replay._instrumentors import registry
-from otel_replay._runs import process_run, span_runs
+from otel_replay._runs import lasting, process_run, span_runs
 from otel_replay._settings import configure
-from otel_replay._web import capture
+from otel_replay._web import capture, logged, servers
 
 _lock = threading.RLock()
 run_patchers: list[Patcher] = []  # those that start runs, beside the instrumentors'
@@ -48,9 +48,10 @@ def instrument(
             run_patchers.extend(map(Patcher, ("the process", "each span's run", "each web request")))
             process, spans, requests = run_patchers
             process_run.install(process)
+            lasting.install(process)
             spans.later("opentelemetry.sdk.trace", span_runs.install)
-            for module in capture.APPS:
-                requests.later(module, capture.install)
+            for seams in (capture, servers, logged):
+                seams.install(requests)
 
 
 def uninstrument() -> None:

@@ -1,4 +1,4 @@
-"""Makes a run of each outermost local span: a web request, a job.
+"""Makes a run of each outermost local span, such as a job's, unless it is part of a request's run.
 
 The SDK tells no hook of an unsampled span, or of a span becoming the current one, so both are patched.
 These patches run for every span of the program, so they handle their own faults in the cheapest way.
@@ -9,31 +9,22 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar, Token
-from typing import Any, Protocol
+from contextvars import Token
+from typing import Any
 
 from otel_replay._boundary import Patcher, Scope, current, enter, fault, leave, require, require_parameters
+from otel_replay._data.tasks import is_queued_work
 from otel_replay._deliver.delivery import Delivery
-from otel_replay._record.session import Recording
+from otel_replay._replay.session import Replay
+from otel_replay._runs import leftovers
+from otel_replay._runs.lasting import Lasting
 from otel_replay._runs.opening import Run, leaves_room, open_run
+from otel_replay._runs.request_run import RequestRecording, request, resending
 from otel_replay._settings import settings
 from otel_replay.tape import RunKind
 
 _TAG = "_otel_replay_run"  # the attribute of a span that holds its `SpanRun`
 _WHAT = "a span's run"
-
-
-class Request(Protocol):
-    """A web request that is being served."""
-
-    over: bool  # its response is complete
-
-    def take(self, span_run: SpanRun) -> bool:
-        """Return True to hold a server span's run open, and close it when the response is complete."""
-
-
-# The web request that this context serves, which takes the run of the next server span.
-request: ContextVar[Request | None] = ContextVar("otel_replay.request", default=None)
 
 # For one time that a span was made current: OpenTelemetry's token, held so that its id stays its own,
 # the token to leave the run with, and the exception that was being handled at the time.
@@ -74,19 +65,19 @@ class SpanRun:
             self._untag()
 
     def close(self, error: BaseException | None) -> None:
-        """End the run now. One that called no model or tool leaves no tape."""
+        """End the run, now or once the work that it left behind has ended."""
         run, self.run = self.run, None
         if run is None:
             return
-        span, recording = self.span, run.recording
+        span, session = self.span, run.scope.session
         self._untag()
-        if recording and recording.emitter.dormant:
-            recording.abandon()
-            return
-        if recording:
-            recording.name = getattr(span, "name", self.name)
         status = getattr(span, "status", None)  # an unsampled span has neither
-        run.close(error, self.failed or (status is not None and not status.is_ok))
+        failed = self.failed or (status is not None and not status.is_ok)
+        if isinstance(session, Lasting):
+            session.name = getattr(span, "name", self.name)
+            session.finish(error, failed)
+        elif isinstance(session, Replay):
+            leftovers.end_when_over(session, functools.partial(run.close, error, failed))
 
     def _open(self) -> Run | None:
         """Start the run and watch for the span's end, unless the span turns out to be part of another run."""
@@ -99,14 +90,13 @@ class SpanRun:
         span.end = self._end
         if not span.is_recording():
             span.set_status = self._set_status
-        if self.server and (served := request.get()):
-            self.held = served.take(self)
+        self.held = resending.get()
         return run
 
-    def _record(self) -> Recording:
+    def _record(self) -> Lasting:
         chosen = settings()
         delivery = Delivery(chosen, parent=self.span.get_span_context())
-        return Recording(self.name, RunKind.SPAN, delivery, chosen, implicit=True)
+        return Lasting(self.name, RunKind.SPAN, delivery, chosen, implicit=True)
 
     def _set_status(self, status: Any, description: str | None = None) -> None:
         """Stand in for the method of an unsampled span, which takes anything and forgets it."""
@@ -142,7 +132,11 @@ class SpanRun:
 
 def _is_free(scope: Scope | None) -> bool:
     """Tell whether a span that starts here may be a run: it is in no step, and has no run to join."""
-    return scope is not None and (leaves_room(scope) or scope.session.replaying)
+    if scope is None:
+        return False
+    if scope.session.replaying:  # before format 3, a request's run began with its server span
+        return scope.session.format < 3 or not resending.get()
+    return leaves_room(scope)
 
 
 def install(sdk: Any, patch: Patcher) -> None:
@@ -161,25 +155,49 @@ def install(sdk: Any, patch: Patcher) -> None:
 
 
 def _tagging(real_start: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a `Tracer.start_span` that gives a `SpanRun` to each span that may become a run."""
-    from opentelemetry.trace import SpanKind
+    """Return a `Tracer.start_span` that gives a `SpanRun` to each span that may become a run.
+
+    In a request's run, it keeps a span that would begin a new trace in the request's.
+    """
+    from opentelemetry.trace import SpanKind, get_current_span
 
     outgoing, server = (SpanKind.CLIENT, SpanKind.PRODUCER), SpanKind.SERVER
+    incoming = server, SpanKind.CONSUMER
 
     @functools.wraps(real_start)
     def start_span(self: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-        scope = current()
+        scope, served, tracer = current(), None, self
+        kind = args[1] if len(args) > 1 else kwargs.get("kind")
+        try:
+            run = scope.session if scope else request.get()
+            if isinstance(run, Lasting) and not (run.ended or (scope and is_queued_work(scope.task))):
+                given = args[0] if args else kwargs.get("context")
+                parent = get_current_span(given).get_span_context()
+                if parent.is_valid and not parent.is_remote:
+                    pass
+                elif scope and kind not in outgoing and run.lets_go(scope, kind in incoming):
+                    scope = current()
+                elif isinstance(run, RequestRecording):
+                    served = run
+                    if not parent.is_valid and (given is None or kind is server):
+                        tracer, context = run.sharing_trace(self, kind is server)
+                        if context is not None and not args:
+                            kwargs["context"] = context
+        except Exception as error:
+            fault(error, _WHAT)
         # Ids, samplers and processors are telemetry. Their reads stay off the tape, the quick way.
         token = enter(scope and scope.session.background)
         try:
-            span = real_start(self, name, *args, **kwargs)
+            span = real_start(tracer, name, *args, **kwargs)
         finally:
             leave(token)
         try:
-            if _is_free(scope):
-                kind = args[1] if len(args) > 1 else kwargs.get("kind")
-                if kind not in outgoing and span.get_span_context().is_valid:
+            if kind not in outgoing and (served or _is_free(scope)) and span.get_span_context().is_valid:
+                if served is None:
                     setattr(span, _TAG, SpanRun(span, str(name), kind is server))
+                elif (watched := served.watch(span, kind is server)) and not span.is_recording():
+                    setattr(span, _TAG, watched)
+                    span.set_status = watched.set_status
         except Exception as error:
             fault(error, _WHAT)
         return span
@@ -212,7 +230,8 @@ def _leaving(
             context = get_current()
             tagged = getattr(context.get(span_key), _TAG, None) if context else None
             if tagged and (entry := tagged.entered.pop(id(token), None)):
-                leave(entry[1])
+                if entry[1]:
+                    leave(entry[1])
                 tagged.detached(entry)
         except Exception as error:
             fault(error, _WHAT)

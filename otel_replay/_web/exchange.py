@@ -1,4 +1,4 @@
-"""One incoming web request and its response, and the four notes that a tape keeps of them."""
+"""One incoming web request and its response, and the notes that a tape keeps of them."""
 
 from __future__ import annotations
 
@@ -10,10 +10,14 @@ from urllib.parse import quote
 
 import orjson
 
-from otel_replay._boundary import fault
+from otel_replay._boundary import Scope, fault
+from otel_replay._boundary.scope import UNPLACED
 from otel_replay._data import http
 from otel_replay._redaction import Redactor
-from otel_replay._runs.span_runs import SpanRun
+from otel_replay._runs.request_run import RequestRecording
+from otel_replay._web import naming
+from otel_replay._web.client import GONE, Client
+from otel_replay._web.client import NOTE as CLIENT_NOTE
 from otel_replay.errors import LimitExceeded
 from otel_replay.tape import Note
 
@@ -62,44 +66,87 @@ class Exchange:
     """A request and its response, while an application serves it.
 
     Most requests call no model and leave no tape. So this only holds on to what goes by, and turns it into
-    notes when the run writes an event. A `resent` exchange is a replay's, which ends the run itself.
+    notes when the run writes an event. It starts a recording, unless it is given the scope of a replay.
+    `outside` is the scope of the server's own work, or None for a tape that counts that as the run's.
     """
 
     status = 0
     headers: Iterable[tuple[Any, Any]] = ()
-    span_run: SpanRun | None = None
+    recording: RequestRecording | None = None
+    outside: Scope | None = UNPLACED
     over = False
+    _answered = False
     _noted: int | None = None  # the request body's `room` when the request was last noted
 
-    def __init__(self, given: dict[str, Any], resent: bool = False) -> None:
-        self.resent = resent
+    def __init__(self, given: dict[str, Any], replayed: Scope | None = None) -> None:
         self.given = given  # ASGI's scope or WSGI's environ
         self._first = given.copy()  # routers and middleware change it
         self.received, self.sent = Body(LONGEST_REQUEST), Body(LONGEST_RESPONSE)
+        self.client = Client()
+        if replayed is None:
+            self.recording = RequestRecording(self)
+            self.recording.emitter.notes = self._notes
+            self.scope = self.recording.root
+        else:
+            self.scope = replayed
+            self.outside = Scope(replayed.session, "waiting") if replayed.session.format > 2 else None
 
-    def take(self, span_run: SpanRun) -> bool:
-        """Hold a server span's run open until the response is over, if it is this request's first."""
-        if self.span_run or self.over:
-            return False
-        self.span_run = span_run
-        if span_run.run and (recording := span_run.run.recording):
-            recording.emitter.notes = self._notes
-        return True
+    def name(self, route: str | None) -> str:
+        """Return the method and the route, as in "POST /chat/{id}"."""
+        first = self._first
+        if "type" in first:
+            return naming.name(first["method"], first["path"], self.given, route)
+        path = first.get("SCRIPT_NAME", "") + first.get("PATH_INFO", "")
+        return naming.name(first["REQUEST_METHOD"], path, self.given, route)
+
+    def trace_headers(self) -> dict[str, str]:
+        """Return the `traceparent` and `tracestate` headers, as far as the request has them."""
+        found = {name: self._header(name) for name in ("traceparent", "tracestate")}
+        return {name: value for name, value in found.items() if value}
+
+    def note_received(self, number: int, message: Any) -> None:
+        """Keep the ASGI message that a call of `receive` got."""
+        if message["type"] == "http.disconnect":
+            self.client.note_message(number, GONE, False)
+            if self.client.left_after is None and not self._answered:
+                self.client.left_after = self.client.sends
+        else:
+            self.received.add(body := message.get("body", b""))
+            self.client.note_message(number, len(body), bool(message.get("more_body")))
+
+    def note_sent(self, message: Any) -> None:
+        """Keep an ASGI message of the response."""
+        if message["type"] == "http.response.body":
+            self.sent.add(message.get("body", b""))
+            self._answered = not message.get("more_body")
+        elif message["type"] == "http.response.start":
+            self.status = message["status"]
+            if isinstance(headers := message.get("headers"), list | tuple):  # an iterator is the server's
+                self.headers = headers
+        elif message["type"] in ("http.response.pathsend", "http.response.zerocopysend"):
+            self.sent.whole, self._answered = False, True
 
     def finish(self, error: BaseException | None) -> None:
         """End the request's run, now that the application has answered or has raised `error`."""
-        span_run, self.span_run, self.over = self.span_run, None, True
-        if span_run and not self.resent:
-            # What the framework handled itself is not the outcome, since an untraced replay can't see it.
-            span_run.failed |= self.status >= 500 or span_run.error is not None
-            span_run.close(error)
+        over, self.over = self.over, True
+        if self.recording and not over:
+            # What the framework handled itself is not the outcome, since a replay may not see it.
+            self.recording.finish(error, self.status >= 500)
 
     def lose(self, error: Exception) -> None:
         """Handle a fault in keeping the request or response. Neither body can then be relied on."""
         self.received.whole = self.sent.whole = False
         self._noted = None
-        run = self.span_run.run if self.span_run else None
-        fault(error, "a web request", run.scope.session if run else None)
+        fault(error, "a web request", self.scope.session)
+
+    def _header(self, name: str) -> str:
+        """Return one of the request's headers, or ""."""
+        if "type" not in self._first:
+            key = name.upper().replace("-", "_")
+            return str(self._first.get(f"HTTP_{key}") or self._first.get(key) or "")
+        wanted = name.encode()
+        values = [value for each, value in self._first.get("headers", ()) if each == wanted]
+        return b",".join(values).decode("latin-1")
 
     def _notes(self, redactor: Redactor, closing: bool) -> dict[str, bytes]:
         """Return the notes that are due. The request goes first, since a prompt may repeat its secrets."""
@@ -112,13 +159,19 @@ class Exchange:
             head["target"] = redactor.url(head["target"])
             notes[Note.REQUEST_BODY.value] = self.received.redacted(headers, redactor)
             notes[Note.REQUEST.value] = orjson.dumps(head | {"whole": self.received.whole})
-        if closing:
-            notes[Note.RESPONSE_BODY.value] = self.response_body(redactor)
-            headers = self.response_headers(redactor)
-            notes[Note.RESPONSE.value] = orjson.dumps(
-                {"status": self.status, "headers": headers, "whole": self.sent.whole}
-            )
-        return notes
+        return notes | self.closing_notes(redactor) if closing else notes
+
+    def closing_notes(self, redactor: Redactor) -> dict[str, bytes]:
+        """Return the notes on the response, and on what the client did."""
+        client, first, length = self.client, self._first, self._header("content-length")
+        if length.isascii() and length.isdigit() and len(length) < 20:
+            client.unread = max(int(length) - (LONGEST_REQUEST - self.received.room), 0)
+        client.spec = first.get("asgi", {}).get("spec_version", "2.0")
+        client.http_version = first.get("http_version", "1.1")
+        client.terminated = "wsgi.input_terminated" in first
+        body, headers = self.response_body(redactor), self.response_headers(redactor)
+        head = orjson.dumps({"status": self.status, "headers": headers, "whole": self.sent.whole})
+        return {Note.RESPONSE_BODY.value: body, Note.RESPONSE.value: head, CLIENT_NOTE: client.stored()}
 
     def response_headers(self, redactor: Redactor) -> Headers:
         """Return the response's headers as a tape keeps them."""

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
-import io
+import itertools
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote, unquote_to_bytes
 
-from otel_replay._boundary import current, enter, leave
+from otel_replay._boundary import Scope, current, enter, leave, untracked
 from otel_replay._replay.session import Replay
-from otel_replay._web import capture
+from otel_replay._runs import leftovers
+from otel_replay._runs.request_run import resending
+from otel_replay._web.asgi import serve_asgi
+from otel_replay._web.client import TASK as CLIENT_TASK
+from otel_replay._web.client import Client, read_client
 from otel_replay._web.comparing import compare
 from otel_replay._web.exchange import Exchange, Protocol
 from otel_replay._web.lifespan import Background, lifespan
 from otel_replay._web.recorded import Answer, Request, read_answer, read_request
+from otel_replay._web.replayed_client import AsgiClient, wsgi_input
+from otel_replay._web.wsgi import serve_wsgi
 from otel_replay.errors import UsageError
 from otel_replay.tape import Tape
 
@@ -35,6 +40,10 @@ def sender(
     """
     request, recorded = read_request(tape, headers), read_answer(tape)
     _check(app, request.protocol)
+    client = read_client(tape)
+    if client.unread:
+        others = [header for header in request.headers if header[0] != "content-length"]
+        request.headers = [*others, ("content-length", str(len(request.body) + client.unread))]
 
     def judged(replay: Replay, exchange: Exchange) -> object:
         body = exchange.response_body(replay.matcher.redactor)
@@ -44,16 +53,25 @@ def sender(
         return response(exchange.status, body)
 
     def over_wsgi() -> object:
-        exchange = Exchange(_environ(request), resent=True)
         with _FromTheStart() as replay:
-            _send_wsgi(exchange, app)
+            exchange = Exchange(_environ(request, client), replay.root)
+            try:
+                _send_wsgi(exchange, app, client)
+            finally:
+                _answered(replay, exchange)
+                leftovers.wait(replay)
         return judged(replay, exchange)
 
     async def over_asgi() -> object:
         async with lifespan(app, background) as state:
-            exchange = Exchange(_scope(request, state), resent=True)
             with _FromTheStart() as replay:
-                await _send_asgi(exchange, app, request.body)
+                exchange = Exchange(_scope(request, client, state), replay.root)
+                caller = AsgiClient(client, request.body, Scope(replay, CLIENT_TASK))
+                try:
+                    await serve_asgi(exchange, app, caller.receive, caller.send)
+                finally:
+                    _answered(replay, exchange)
+                    await leftovers.wait_async(replay)
             return judged(replay, exchange)
 
     return over_asgi if request.protocol is Protocol.ASGI else over_wsgi
@@ -67,11 +85,21 @@ class _FromTheStart:
         assert scope is not None and isinstance(scope.session, Replay)
         replay = scope.session
         replay.rewind(recorded_run=False)
-        self._token = enter(replay.root)
+        self._token, self._resending = enter(replay.root), resending.set(True)
         return replay
 
     def __exit__(self, *exc_info: object) -> None:
+        resending.reset(self._resending)
         leave(self._token)
+
+
+def _answered(replay: Replay, exchange: Exchange) -> None:
+    """Expect no more of the client, and give a fork's tape its own response."""
+    replay.rest(Scope(replay, CLIENT_TASK), ended=True)
+    if not replay.offline or replay.options.replaced:
+        with untracked():
+            for name, content in exchange.closing_notes(replay.matcher.redactor).items():
+                replay.note(name, content)
 
 
 def _check(app: Any, protocol: Protocol) -> None:
@@ -85,12 +113,12 @@ def _check(app: Any, protocol: Protocol) -> None:
         ) from None
 
 
-def _scope(request: Request, state: dict[str, Any]) -> dict[str, Any]:
+def _scope(request: Request, client: Client, state: dict[str, Any]) -> dict[str, Any]:
     """Return the request as an ASGI scope."""
     return {
         "type": "http",
-        "asgi": {"version": "3.0", "spec_version": "2.3"},
-        "http_version": "1.1",
+        "asgi": {"version": "3.0", "spec_version": client.spec},
+        "http_version": client.http_version,
         "method": request.method,
         "scheme": request.scheme,
         "root_path": request.root,
@@ -104,7 +132,7 @@ def _scope(request: Request, state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _environ(request: Request) -> dict[str, Any]:
+def _environ(request: Request, client: Client) -> dict[str, Any]:
     """Return the request as a WSGI environment."""
     environ: dict[str, Any] = {
         "REQUEST_METHOD": request.method,
@@ -114,12 +142,14 @@ def _environ(request: Request) -> dict[str, Any]:
         "SERVER_PROTOCOL": "HTTP/1.1",
         "wsgi.version": (1, 0),
         "wsgi.url_scheme": request.scheme,
-        "wsgi.input": io.BytesIO(request.body),
+        "wsgi.input": wsgi_input(client, request.body),
         "wsgi.errors": sys.stderr,
         "wsgi.multithread": False,
         "wsgi.multiprocess": False,
         "wsgi.run_once": True,
     }
+    if client.terminated:
+        environ["wsgi.input_terminated"] = True
     environ |= zip(("REMOTE_ADDR", "REMOTE_PORT"), request.client, strict=False)
     environ |= zip(("SERVER_NAME", "SERVER_PORT"), request.server, strict=False)
     for name, value in request.headers:
@@ -128,33 +158,17 @@ def _environ(request: Request) -> dict[str, Any]:
     return environ
 
 
-def _send_wsgi(exchange: Exchange, app: Any) -> None:
-    """Call the application and read its response to the end. The exchange keeps it."""
+def _send_wsgi(exchange: Exchange, app: Any, client: Client) -> None:
+    """Call the application, and read as much of its response as the client did. The exchange keeps it."""
 
-    def start_response(*args: object, **kwargs: object) -> Callable[[bytes], None]:
-        return lambda data: None
+    def write(data: bytes) -> None:
+        if refusal := client.refusal(exchange.client.sends):
+            raise refusal
 
-    body = capture.serve_wsgi(exchange, app, start_response)
+    body = serve_wsgi(exchange, app, lambda *args, **kwargs: write)
     try:
-        for _ in body:
+        for _ in itertools.islice(body, client.left_after and min(abs(client.left_after), sys.maxsize)):
             pass
     finally:
         if hasattr(body, "close"):
             body.close()
-
-
-async def _send_asgi(exchange: Exchange, app: Any, body: bytes) -> None:
-    """Call the application as a client that stays until the response is complete. The exchange keeps it."""
-    unread, answered = [{"type": "http.request", "body": body}], asyncio.Event()
-
-    async def receive() -> dict[str, Any]:
-        if unread:
-            return unread.pop()
-        await answered.wait()
-        return {"type": "http.disconnect"}
-
-    async def send(message: dict[str, Any]) -> None:
-        if message["type"] == "http.response.body" and not message.get("more_body"):
-            answered.set()
-
-    await capture.serve_asgi(exchange, app, receive, send)

@@ -13,9 +13,10 @@ from pathlib import Path
 import httpx
 import pytest
 
+from otel_replay._boundary import Scope, Session
 from otel_replay._storage.sources import list_runs, load
-from otel_replay._web import capture
 from otel_replay._web.exchange import Exchange
+from otel_replay._web.wsgi import serve_wsgi
 from support.envs import ROOT, env_for, python_for
 from support.provider import Provider
 from support.servers import collector, free_addresses, running
@@ -190,8 +191,8 @@ def test_a_wsgi_application_reads_and_answers_as_it_does_bare():
         return [len(body), list(body), *seen]
 
     def captured(environ, start_response):
-        exchanges.append(Exchange(environ, resent=True))
-        return capture.serve_wsgi(exchanges[0], app, start_response)
+        exchanges.append(Exchange(environ, Scope(Session())))
+        return serve_wsgi(exchanges[0], app, start_response)
 
     seen, exchanges = [], []
     bare = serve(app)

@@ -6,7 +6,7 @@ import asyncio
 from types import ModuleType
 from typing import Any
 
-from otel_replay._boundary import Patcher, current, require, require_parameters, untracked
+from otel_replay._boundary import Patcher, current, failsafe, require, require_parameters, untracked
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency import timers
 from otel_replay._instrumentors.concurrency.choices import keeping_order
@@ -28,6 +28,8 @@ async def _run_sync(original: Any, /, func: Any, *args: Any, **kwargs: Any) -> A
             return await original(job.run, func, *args, **kwargs)
     except (asyncio.CancelledError, GeneratorExit):
         cancelled = True
+        with failsafe("the end of a job", point.session):
+            job.give_up()
         raise
     finally:
         if not cancelled:

@@ -12,6 +12,7 @@ from otel_replay._boundary import Scope, enter, failsafe, leave, scope_in, start
 from otel_replay._boundary.callsite import origin
 from otel_replay._data.tasks import Label, end_of, is_users_task, start_of
 from otel_replay._instrumentors.concurrency.points import SyncPoint
+from otel_replay._instrumentors.concurrency.unfinished import Unfinished, follow
 
 T = TypeVar("T")
 
@@ -63,21 +64,33 @@ class Job:
         )
         self.start: SyncPoint | None = None
         self._end: SyncPoint | None = None
+        self._unfinished: Unfinished | None = None
+        self._begun = False
         if self.scope and package is not None and ordered:
+            self._unfinished = follow(self.scope, self)
             self._end = SyncPoint(self.scope, end_of(self.scope.task))
             self.start = SyncPoint(self.scope, start_of(self.scope.task))
 
     def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Call `function` as this job, on the thread that is to run it."""
-        token = enter(self.scope)
+        token, raised, self._begun = enter(self.scope), None, True
         try:
             with failsafe("the start of a job", self._session):
                 self._begin()
             return function(*args, **kwargs)
+        except Exception as error:
+            raised = error
+            raise
         finally:
             with failsafe("the end of a job", self._session):
-                self._finish()
+                self._finish(raised)
+            del raised  # its traceback holds this frame
             leave(token)
+
+    def give_up(self) -> None:
+        """Say that the run need not wait for this job, unless it has begun."""
+        if self._unfinished and self.scope and not self._begun:
+            self._unfinished.end(self.scope)
 
     def retire(self) -> None:
         """Tell a replay that nothing more will come of this job."""
@@ -91,7 +104,7 @@ class Job:
                     holder.jobs[thread] = self.start.scope
             self.start.reach()
 
-    def _finish(self) -> None:
+    def _finish(self, error: Exception | None) -> None:
         if self._end:
             for holder in self.holders:
                 if holder.jobs.get(thread := threading.get_ident()) is self.scope:
@@ -99,3 +112,5 @@ class Job:
             self._end.reach()
         if not self._has_future:
             self.retire()
+        if self._unfinished and self.scope:
+            self._unfinished.end(self.scope, error)

@@ -28,9 +28,14 @@ from otel_replay._instrumentors.concurrency.handles import Reaching, credit_call
 from otel_replay._instrumentors.concurrency.jobs import is_a_task_of_its_own
 from otel_replay._instrumentors.concurrency.points import sync_point, take_position, users_point
 from otel_replay._instrumentors.concurrency.timers import set_expired_timer, set_timer
+from otel_replay._instrumentors.concurrency.unfinished import follow_task
 
 TIMEOUT_CALLBACK = "Timeout._on_timeout"  # in `asyncio`
 FUTURES_LINKER = "_chain_future"  # in `asyncio.futures`
+# These start one task for all of a loop's requests, in whichever comes first.
+_SHARED_STARTERS = frozenset(
+    {"sse_starlette.sse:_Watcher.__init__", "sse_starlette.sse:_ensure_watcher_started_on_this_loop"}
+)
 
 
 def _counting(schedule: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,6 +118,8 @@ def _create_task(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
     if scope is None or not loop.is_running():
         return wrapped(*args, **kwargs)
     owner = starter(3)  # past this function and `crediting_caller`
+    if owner and owner.name in _SHARED_STARTERS and scope.session.format > 2:
+        owner = None
     child = scope.child(owner.package) if owner else scope.session.background
     if owner and owner.package == "ipykernel" and kwargs.get("context"):  # all later cells start from it
         return _apart(wrapped, args, kwargs)
@@ -124,6 +131,8 @@ def _create_task(wrapped: Any, loop: Any, args: Any, kwargs: Any) -> Any:
         task = wrapped(*args, **kwargs)
         if child:
             names[task] = child.task
+        if owner and child and owner.records_waits:
+            follow_task(child, task)
         if owner and child and scope.session.replaying:
             with untracked():
                 task.add_done_callback(lambda _: child.session.rest(child, ended=True))

@@ -23,6 +23,7 @@ from otel_replay._boundary.scope import entered, is_the_process, own_scope
 from otel_replay._boundary.tracebacks import tasks_user_frame
 from otel_replay._data.tasks import Label, child_name
 from otel_replay._instrumentors.concurrency.points import SyncPoint
+from otel_replay._instrumentors.concurrency.unfinished import Unfinished, wait_at
 
 _SENDERS = "_otel_replay_senders"  # an attribute of a queue, while it holds an item of a run
 _WHAT = "an item of a queue"
@@ -138,7 +139,7 @@ def _is_worker(own: Scope | None, sender: Scope, item: object) -> bool:
 
     Other code only takes what a run has produced: the main thread or task, a server, an exporter.
     """
-    if own is not None and not (is_the_process(own) or (own.session.replaying and sender.session.replaying)):
+    if own is not None and not (is_the_process(own) or _may_serve_others(own, sender)):
         return False
     owner, frame = _caller(sys._getframe(2))
     is_users = owner.role is Role.USER or (owner.role is Role.LIBRARY and _holds_users_function(item))
@@ -150,6 +151,14 @@ def _is_worker(own: Scope | None, sender: Scope, item: object) -> bool:
             getattr(done, "__name__", "") == "_run_until_complete_cb" for done, _ in task._callbacks or ()
         )
     return threading.current_thread() is not threading.main_thread()
+
+
+def _may_serve_others(own: Scope, sender: Scope) -> bool:
+    """Tell whether a task of one run can be a worker for another's, as one that a request has started is."""
+    if own.session.replaying or sender.session.replaying:
+        return own.session.replaying and sender.session.replaying
+    unfinished = own.session.collectors.get(Unfinished)
+    return unfinished is not None and own.task in unfinished.started and unfinished.on_end is not None
 
 
 def _holds_users_function(item: Any) -> bool:
@@ -198,15 +207,29 @@ def _receiving(take: Callable[[Any], Any], newest_first: bool, patch: Patcher) -
 
     @functools.wraps(take)
     def get(source: Any) -> Any:
+        if senders not in source.__dict__ or not patch.on or is_finalizing():
+            return take(source)
+        with failsafe(_WHAT):
+            if scope := current():  # it is busy before the queue is seen to be empty
+                wait_at(scope, None)
         item = take(source)
-        if senders in source.__dict__ and patch.on and not is_finalizing():
-            try:
-                _receive(source, item, newest_first)
-            except Exception as error:
-                fault(error, _WHAT)
+        try:
+            _receive(source, item, newest_first)
+        except Exception as error:
+            fault(error, _WHAT)
         return item
 
     return get
+
+
+def _starts_to_wait(source: Any, args: Any, kwargs: Any) -> Scope | None:
+    """Return the calling task if it is about to wait at a queue with no timeout, as an idle worker does."""
+    scope = current()
+    if scope is None or args or kwargs or Unfinished not in scope.session.collectors:
+        return None
+    with failsafe(_WHAT):
+        wait_at(scope, source)
+    return scope
 
 
 def _get_at_home(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -217,13 +240,25 @@ def _get_at_home(original: Callable[..., Any]) -> Callable[..., Any]:
         if (visit := visiting()) and visit.source is self and not is_finalizing():
             with failsafe(_WHAT, visit.scope.session):
                 _go_home(visit)
-        return original(self, *args, **kwargs)
+        if is_finalizing() or not (waiter := _starts_to_wait(self, args, kwargs)):
+            return original(self, *args, **kwargs)
+        try:
+            return original(self, *args, **kwargs)
+        finally:
+            with failsafe(_WHAT):
+                wait_at(waiter, None)
 
     async def aget(self: Any, *args: Any, **kwargs: Any) -> Any:
         if (visit := visiting()) and visit.source is self and not is_finalizing():
             with failsafe(_WHAT, visit.scope.session):
                 _go_home(visit)
-        return await original(self, *args, **kwargs)
+        if is_finalizing() or not (waiter := _starts_to_wait(self, args, kwargs)):
+            return await original(self, *args, **kwargs)
+        try:
+            return await original(self, *args, **kwargs)
+        finally:
+            with failsafe(_WHAT):
+                wait_at(waiter, None)
 
     return functools.update_wrapper(aget if inspect.iscoroutinefunction(original) else get, original)
 

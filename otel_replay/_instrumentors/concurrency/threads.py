@@ -10,7 +10,17 @@ import time
 from types import ModuleType
 from typing import Any
 
-from otel_replay._boundary import Abort, Patcher, Replacement, current, failsafe, require, starter, untracked
+from otel_replay._boundary import (
+    Abort,
+    Patcher,
+    Replacement,
+    current,
+    failsafe,
+    green,
+    require,
+    starter,
+    untracked,
+)
 from otel_replay._data.signals import from_signal_handler
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency import (
@@ -23,7 +33,7 @@ from otel_replay._instrumentors.concurrency import (
     thread_waits,
 )
 from otel_replay._instrumentors.concurrency.jobs import Job
-from otel_replay._instrumentors.concurrency.points import sync_point
+from otel_replay._instrumentors.concurrency.points import SyncPoint, sync_point
 
 # The modules whose threads outlive the job that they were started for.
 _POOLS = ("concurrent.futures.", "anyio.", "multiprocessing.pool")
@@ -80,8 +90,12 @@ class _Sleep(Replacement):
         if scope := current():
             with failsafe("a sleep"):
                 point = sync_point(scope, Label.SLEEP)
+        is_instant = point is not None and point.taped
+        if point and is_instant and _was_cut_off(point):
+            _hold(point)
+            is_instant = False
         try:
-            self.__wrapped__(min(seconds, 0) if point and point.taped else seconds)
+            self.__wrapped__(min(seconds, 0) if is_instant else seconds)
         except BaseException as error:
             with failsafe("a sleep"):
                 by_signal = isinstance(error, KeyboardInterrupt) or from_signal_handler(error)
@@ -91,6 +105,25 @@ class _Sleep(Replacement):
         if point:
             with failsafe("a sleep"):
                 point.reach()
+
+
+def _was_cut_off(point: SyncPoint) -> bool:
+    """Tell whether the recorded run ended while a thread that it had started was in this sleep."""
+    return point.session.format > 2 and bool(point.scope.task) and not (point.came() or point.signalled)
+
+
+def _hold(point: SyncPoint) -> None:
+    """Block the thread until the replay has ended or stalled, since what follows is not on the tape."""
+    released = threading.Event()
+
+    def release(_: bool) -> bool:
+        released.set()
+        return False
+
+    point.session.rest(point.scope)
+    point.session.arrange(point.name, None, release)
+    with untracked():
+        green.wait_until(released)
 
 
 def install(module: ModuleType, patch: Patcher) -> None:

@@ -1,0 +1,103 @@
+"""The tasks, threads and pool jobs of a span's or request's run that have not ended yet."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from otel_replay._boundary import Scope, failsafe, untracked
+from otel_replay.tape import Output, RunKind
+
+_WHAT = "the end of a task"
+
+
+class Unfinished:
+    """One run's unfinished work, by the name of its task. It keeps none of that work alive.
+
+    `on_end` is called with a task's name and exception as that ends, or with neither when one goes idle.
+    """
+
+    __slots__ = ("failures", "idle", "on_end", "started")
+
+    def __init__(self) -> None:
+        self.started: dict[str, Callable[[], object]] = {}  # a weak reference to each task or job
+        self.idle: dict[str, Any] = {}  # the queue at which each of these waits for an item
+        self.failures: dict[str, str] = {}  # on replay, the class of the exception that ended each
+        self.on_end: Callable[[str | None, BaseException | None], None] | None = None
+
+    def outputs(self) -> Iterable[Output]:
+        """There are none. This is a collector so that a run has one, which ends with it."""
+        return ()
+
+    def busy(self) -> list[str]:
+        """Return the names of those that may go on: not one that was dropped, or waits at an empty queue."""
+        idle = self.idle.copy()
+        return [
+            name
+            for name, work in self.started.copy().items()
+            if work() is not None and not (name in idle and _is_empty(idle[name]))
+        ]
+
+    def end(self, scope: Scope, error: BaseException | None = None) -> None:
+        """Say that a task has ended, or will never start."""
+        with failsafe(_WHAT, scope.session):
+            if scope.task not in self.started:
+                return
+            if error is not None and scope.session.replaying:
+                self.failures[scope.task] = type(error).__qualname__
+            self.started.pop(scope.task, None)
+            self.idle.pop(scope.task, None)
+            if self.on_end:
+                self.on_end(scope.task, error)
+
+
+def _is_empty(source: Any) -> bool:
+    """Tell whether a queue is empty, without its lock and without a sync point."""
+    return not (source.queue if hasattr(source, "queue") else source._queue)
+
+
+def follow(scope: Scope, work: object) -> Unfinished | None:
+    """Count `work`, whose task is `scope`, as unfinished, if its run is one that waits for such work.
+
+    What a tool has started does not count, since a replay skips that with the tool.
+    """
+    session = scope.session
+    if scope.root or (session.tape.kind if session.tape else session.kind) is not RunKind.SPAN:
+        return None
+    unfinished = session.collector(Unfinished)
+    unfinished.started[scope.task] = weakref.ref(work)
+    return unfinished
+
+
+def follow_task(scope: Scope, task: Any) -> None:
+    """Do as `follow` does for an asyncio task, and see to its end."""
+    unfinished = follow(scope, task)
+    if unfinished is None:
+        return
+
+    def done(task: Any) -> None:
+        import asyncio
+
+        # Asking for the exception would keep asyncio from logging one that nobody has retrieved.
+        error = asyncio.CancelledError() if task.cancelled() else getattr(task, "_exception", None)
+        if unfinished.on_end:  # the run may end with this task, but not before the task's other callbacks
+            task.get_loop().call_soon(unfinished.end, scope, error)
+        else:
+            unfinished.end(scope, error)
+
+    with untracked():
+        task.add_done_callback(done)
+
+
+def wait_at(scope: Scope, source: Any) -> None:
+    """Say that a task waits for an item of the queue `source`, or with None that it no longer does."""
+    unfinished: Unfinished | None = scope.session.collectors.get(Unfinished)
+    if unfinished is None or scope.task not in unfinished.started:
+        return
+    if source is None:
+        unfinished.idle.pop(scope.task, None)
+    else:
+        unfinished.idle[scope.task] = source
+        if unfinished.on_end:
+            unfinished.on_end(None, None)
