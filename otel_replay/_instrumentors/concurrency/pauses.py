@@ -16,6 +16,9 @@ from otel_replay._instrumentors.concurrency.thread_waits import is_duration
 _WHAT = "a sleep"
 _SELECTORS = ("SelectSelector", "PollSelector", "EpollSelector", "DevpollSelector", "KqueueSelector")
 
+# Each is given `select.select` and its arguments. It may return a function to call in its place.
+other_selects: list[Callable[[Callable[..., Any], tuple[Any, ...]], Callable[[], Any] | None]] = []
+
 
 def _pause(sleep: Callable[[float], Any], seconds: float) -> Any:
     """Return `sleep(seconds)`, and give its end a position."""
@@ -43,7 +46,11 @@ class _Select(Replacement):
                 is_sleep = not watches and called_by_user()
         if is_sleep:
             return _pause(functools.partial(self.__wrapped__, *args[:3]), args[3])
-        return self.__wrapped__(*args)
+        instead = None
+        if not self._is_finalizing() and current() is not None:
+            with failsafe("a wait for input"):
+                instead = next(filter(None, (other(self.__wrapped__, args) for other in other_selects)), None)
+        return instead() if instead else self.__wrapped__(*args)
 
 
 def _pausing(original: Callable[..., Any]) -> Callable[..., Any]:
