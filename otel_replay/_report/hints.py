@@ -24,13 +24,15 @@ _LOOKS = {
     r"|\b1\d{9}(?:\d{3}){0,3}(?:\.\d+)?\b",
     "id": r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|(?<![0-9a-z])(?=\d*[a-f])[0-9a-f]{8,}\b",
 }
+# Those of `token_hex` and `token_urlsafe`, and the kinds of character that two of them have between them.
+_TOKENS = {r"[0-9a-fA-F]{6,}": (r"\d", "[a-fA-F]"), r"[\w-]{8,}": (r"\d", "[a-z][A-Z]")}
 _ADVICE = {
     "address": "This looks like an object's address. Give its class a __repr__, or leave it out.",
     "path": f"This looks like a path that changes from run to run. {_RECORD_IT}",
-    "time": "This looks like a time that was not recorded: a file's, or one read before the run. "
+    "time": "This looks like a time that was not recorded: one read natively, or before instrument(). "
     + _RECORD_IT,
-    "id": "This looks like an id that was not recorded: one made before the run, or by `secrets`. "
-    + _RECORD_IT,
+    "id": "This looks like an id that was not recorded: one made before instrument(), or by `secrets`, whose "
+    f"values are keys. Make it with uuid.uuid4() or in a function marked @otel_replay.tool, and {_RECORD_AGAIN}",
 }
 
 
@@ -45,7 +47,7 @@ def hint(tape: Tape, request: Any, difference: Difference) -> str:
     start = max(0, at - _LONGEST)
     recorded, now, at = recorded[start : at + _LONGEST], now[start : at + _LONGEST], at - start
     if _around(r"\d+", now, at) == str(os.getpid()):
-        return f"This is the process id, which is not recorded. {_RECORD_IT}"
+        return f"This is the process id, read in a way that is not recorded. {_RECORD_IT}"
     if _reordered(recorded, now) or _shuffled(request, difference):
         return "The same items come in another order, as those of a set or a folder do. Sort them" + (
             f", or set PYTHONHASHSEED={line(tape.hash_seed, 12)}." if _other_seed(tape) else "."
@@ -53,7 +55,17 @@ def hint(tape: Tape, request: Any, difference: Difference) -> str:
     for look, pattern in _LOOKS.items():
         if _around(pattern, recorded, at) and _around(pattern, now, at):
             return _ADVICE[look]
-    return ""
+    return _ADVICE["id"] if _are_tokens(recorded, now, at) else ""
+
+
+def _are_tokens(recorded: str, now: str, at: int) -> bool:
+    """Whether both look like short output of `secrets`. One may be all digits or all letters by chance."""
+    for pattern, kinds in _TOKENS.items():
+        old, new = _around(pattern, recorded, at), _around(pattern, now, at)
+        differing = sum(a != b for a, b in zip(old, new, strict=False))
+        if len(old) == len(new) and differing > 3 and all(re.search(kind, old + new) for kind in kinds):
+            return True
+    return False
 
 
 def _around(pattern: str, text: str, at: int) -> str:

@@ -146,6 +146,11 @@ def test_another_result_names_its_field():
         ("Modified at 1767225600.25", "Modified at 1767225671.5", "a time"),
         ("Job 0b9f6c1e-52f3-4c0d-9d57-0e2f6f6d7a11", "Job 7c1d2e3f-52f3-4c0d-9d57-aa2f6f6d7a11", "an id"),
         ("Session 9f86d081884c7d65", "Session 2c26b46b68ffc68f", "an id"),
+        ("Ticket 20481973", "Ticket 9f86d081", "`secrets`"),
+        ("Ticket T3fa9c1", "Ticket T07b2de", "`secrets`"),
+        ("Link Drmhze6EPcv", "Link 0fN_81Bj-nA", "`secrets`"),
+        ("Order 20481973", "Order 73019284", ""),
+        ("Use Llama-3-70B", "Use Qwen2-5-72B", ""),
         ("Files are in /tmp/tmpa8x_k2/in", "Files are in /tmp/tmpq0r9zz/in", "a path"),
         ("Tags: {'red', 'green', 'blue'}", "Tags: {'blue', 'red', 'green'}", "another order"),
         (["red", "green"], ["green", "red"], "another order"),
@@ -154,7 +159,7 @@ def test_another_result_names_its_field():
         ("Keep 30 days of data", "Keep 90 days of data", ""),
         ("Answer briefly.", "Answer in French.", ""),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_a_difference_that_looks_unrecorded_says_so_and_an_edit_does_not(recorded, now, said):
     hint = diverged(lambda: search(recorded), lambda: search(now)).hint
