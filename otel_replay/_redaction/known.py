@@ -20,15 +20,19 @@ _CHANCE_LENGTH = 10  # A shorter value may lie in a longer word, or in base64, b
 class Known:
     """A growing set of secrets. `placeholders` gives the placeholder of each spelling."""
 
-    __slots__ = ("_index", "_sought", "placeholders")
+    __slots__ = ("_index", "_sought", "placeholders", "values")
 
     def __init__(self) -> None:
         self.placeholders: dict[bytes, bytes] = {}
+        self.values: dict[bytes, bytes] = {}  # by placeholder, and never inherited
         self._sought: list[bytes] = []
         self._index: tuple[int, Search | None] = (0, None)  # Covers that many of `_sought`.
 
     def add(self, value: bytes, placeholder: bytes, *, anywhere: bool = True) -> None:
         """Name `value`. A distinctive one is also sought outside the places where credentials stand."""
+        # A list of keys has one placeholder for itself and its items, and an item is what a client presents.
+        if value and len(value) < len(self.values.setdefault(placeholder, value)):
+            self.values[placeholder] = value
         for spelling in _spellings(value):
             if spelling not in self.placeholders:
                 self.placeholders[spelling] = placeholder

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from otel_replay._data.aws_events import is_framed
 from otel_replay._redaction import eventstream, fields, managers, scrubbers, streams
@@ -43,14 +43,20 @@ class Redactor:
     For a tape whose `tape_format` is older than 3 it redacts as the release that wrote the tape did.
     """
 
-    __slots__ = ("_headers", "_learned", "_ordinary", "_rules", "_tokens")
+    __slots__ = ("_headers", "_learned", "_lent", "_ordinary", "_prefix", "_rules", "_tokens")
 
     def __init__(self, rules: Rules, tape_format: int = FORMAT) -> None:
         self._rules = rules
         self._tokens = Tokens() if tape_format > 2 else None
         self._learned = Known()
+        self._lent = Known()
+        self._prefix = ""  # of the names of the secrets that it learns now
         self._headers: set[str] = set()  # the values that it has learned from
         self._ordinary: set[str] = set()  # names of headers that need no second look
+
+    def inherit(self, other: Redactor) -> None:
+        """Also remove every secret that `other` has learned, with the same placeholders."""
+        self._learned.inherit(other._learned)
 
     def data(self, data: bytes) -> bytes:
         """Redact any body, or a fragment of JSON that starts outside a string."""
@@ -126,11 +132,43 @@ class Redactor:
             if kind := header(name):
                 self._headers.add(value)
                 self._whole_value(value, kind)
-                if value[:6].lower() == "basic ":
-                    with contextlib.suppress(ValueError):
-                        user, _, password = base64.b64decode(value[6:]).partition(b":")
-                        self._learn(password or user, "password")
+                if pair := _basic(value):
+                    self._learn(pair[1] or pair[0], "password")
         return telling
+
+    @contextlib.contextmanager
+    def incoming(self) -> Iterator[None]:
+        """A block that redacts an incoming request, whose unknown secrets get placeholders of their own.
+
+        A wrong key would otherwise equal the right one on replay, where both are `__REDACTED_API_KEY__`.
+        """
+        self._prefix = "sent_" if self._tokens else ""
+        try:
+            yield
+        finally:
+            self._prefix = ""
+
+    def basic(self, pairs: Iterable[tuple[str, str]]) -> list[str]:
+        """Return the user and password of HTTP Basic in these headers, redacted, or an empty list."""
+        value = next((value for name, value in pairs if name.lower() == "authorization"), "")
+        if not (pair := _basic(value)) or encode(value[6:]) in self._rules.environment().placeholders:
+            return []
+        user, password = pair
+        # Some services take their key as the user, with no password or a dummy.
+        is_key = len(password) < 2 or is_random(user) or user in self._rules.environment().placeholders
+        user = self._learn(user, "user") if is_key else self.data(user)
+        return [part.decode(errors="replace") for part in (user, self._learn(password, "password"))]
+
+    def lend(self, replacement: bytes) -> bytes:
+        """Return this machine's secret for a variable's placeholder, or if it has none, the placeholder."""
+        value = self._rules.environment().values.get(replacement)
+        if value:
+            self._lent.add(value, replacement)
+        return value or replacement
+
+    def holds_lent(self, data: bytes) -> bool:
+        """Tell whether `data` holds a secret from `lend`. A tape chose that, so it must not be sent out."""
+        return bool(self._lent.find(data))
 
     def _judge(self, name: str) -> None:
         if not header(name) and name.lower() not in managers.HEADERS and len(self._ordinary) < 1000:
@@ -175,7 +213,7 @@ class Redactor:
         known = self._rules.environment().placeholders.get(value) or self._learned.placeholders.get(value)
         if known:
             return known
-        replacement = placeholder(kind).encode()
+        replacement = placeholder(self._prefix + kind).encode()
         if PREFIX not in value:
             # Cookies also hold locales and dates, and a password field may hold "This field is required."
             ordinary = (
@@ -243,3 +281,12 @@ class Redactor:
                 edits.append((start, end, new))
         edits = [edit for edit in edits if data[edit[0] : edit[1]] != edit[2]]
         return keep_json_valid(data, edits) if edits else edits
+
+
+def _basic(value: str) -> tuple[bytes, bytes] | None:
+    """Return the user and password in a header's value, if it is one of HTTP Basic."""
+    if value[:6].lower() == "basic ":
+        with contextlib.suppress(ValueError):
+            user, _, password = base64.b64decode(value[6:]).partition(b":")
+            return user, password
+    return None

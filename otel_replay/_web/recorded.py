@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -15,7 +15,11 @@ from otel_replay.tape import Note, Tape
 
 @dataclass(slots=True)
 class Request:
-    """A recorded request. Its path and query are still percent-encoded."""
+    """A recorded request. Its path and query are still percent-encoded.
+
+    `basic` is the redacted user and password of HTTP Basic, if it had them. `replaced` names the headers
+    that are the caller's and not the tape's.
+    """
 
     protocol: Protocol
     method: str
@@ -27,6 +31,8 @@ class Request:
     client: list[Any]
     server: list[Any]
     body: bytes
+    basic: list[str] = field(default_factory=list)
+    replaced: Set[str] = frozenset()
 
 
 @dataclass(slots=True)
@@ -59,7 +65,7 @@ def read_request(tape: Tape, replaced: Mapping[str, str]) -> Request:
         protocol = Protocol(head["protocol"])
         method, scheme, root = str(head["method"]), str(head["scheme"]), str(head["root"])
         client, server = list(head["client"]), list(head["server"])
-        whole = head["whole"]
+        whole, basic = head["whole"], list(map(str, head.get("basic", ())))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise DamagedTape(f"Trace {tape.trace_id} holds a web request that cannot be read.") from error
     if not whole:
@@ -67,7 +73,7 @@ def read_request(tape: Tape, replaced: Mapping[str, str]) -> Request:
             f"The request's body was not kept: it is over {LONGEST_REQUEST >> 20} MiB, or its encoding is "
             "unknown. Call the application yourself inside `with otel_replay.replay(...)`."
         )
-    return Request(protocol, method, scheme, root, path, query, headers, client, server, body)
+    return Request(protocol, method, scheme, root, path, query, headers, client, server, body, basic, dropped)
 
 
 def read_answer(tape: Tape) -> Answer | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +21,9 @@ class Progress:
     def __init__(self) -> None:
         self.asked: Counter[tuple[str, str]] = Counter()  # by name and task
         self.signed: set[bytes] = set()  # the signatures that the replay itself has made
+        self.presented = b""  # what a web request that is sent again has from the tape
+        # Whether that is all of the request, and no step has been run live or replaced.
+        self.is_unchanged: Callable[[], bool] = lambda: False
 
     def outputs(self) -> list[Output]:
         return []

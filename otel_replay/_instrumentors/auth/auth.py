@@ -5,12 +5,16 @@ from __future__ import annotations
 from types import ModuleType
 
 from otel_replay._boundary import Patcher
-from otel_replay._instrumentors.auth import signatures
+from otel_replay._instrumentors.auth import comparisons, key_sets, signatures, throwaway_keys
 
 
 def install(module: ModuleType, patch: Patcher) -> None:
-    """Patch the libraries of tokens as they are imported."""
+    """Patch `compare_digest`, and the libraries of tokens as they are imported."""
+    comparisons.install(patch)
+    patch.later("jwt.jwks_client", key_sets.install)
     patch.later("jwt", signatures.install_pyjwt)
     patch.later("jose.jws", signatures.install_jose)
     patch.later("joserfc.jws", signatures.install_joserfc)
     patch.later("authlib.jose", signatures.install_authlib)
+    for loaders in throwaway_keys.LOADERS:
+        patch.later(loaders, throwaway_keys.install)
