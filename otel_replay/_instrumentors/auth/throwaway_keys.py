@@ -61,7 +61,7 @@ def _patch(module: ModuleType, name: str, need: Need, patch: Patcher) -> None:
 
 def _load(need: Need, wrapped: Original, owner: Any, args: Any, kwargs: Any) -> Any:
     arguments = [*args, *kwargs.values()]
-    key = arguments[0] if arguments else None
+    key: Any = arguments[0] if arguments else None
     text = key.encode(errors="replace") if isinstance(key, str) else key
     is_placeholder = replaying() and isinstance(text, bytes) and PLACEHOLDER.fullmatch(text.strip())
     if not is_placeholder or not (kind := need(owner, arguments)):
