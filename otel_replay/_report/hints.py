@@ -9,11 +9,13 @@ from typing import Any
 
 from otel_replay._data.difference import ABSENT, Difference, common_prefix
 from otel_replay._data.text import line
-from otel_replay.tape import Tape
+from otel_replay._redaction import has_placeholder
+from otel_replay.tape import Note, Tape
 
 _RECORD_AGAIN = "record again, which runs the program for real."
 _RECORD_IT = f"Read it in a function marked @otel_replay.tool, and {_RECORD_AGAIN}"
 _LONGEST = 4000  # of the text that is looked at, on either side of where the difference starts
+_DIGEST = r"\b[0-9a-f]{40,128}\b"
 _WORD = re.compile(r"\w+")
 
 # In order: a temporary path often holds an id, and an id may be all digits.
@@ -32,7 +34,8 @@ _ADVICE = {
     "time": "This looks like a time that was not recorded: one read natively, or before instrument(). "
     + _RECORD_IT,
     "id": "This looks like an id that was not recorded: one made before instrument(), or by `secrets`, whose "
-    f"values are keys. Make it with uuid.uuid4() or in a function marked @otel_replay.tool, and {_RECORD_AGAIN}",
+    "values are keys. Make it with uuid.uuid4() or in a function marked @otel_replay.tool, and "
+    + _RECORD_AGAIN,
 }
 
 
@@ -51,6 +54,12 @@ def hint(tape: Tape, request: Any, difference: Difference) -> str:
     if _reordered(recorded, now) or _shuffled(request, difference):
         return "The same items come in another order, as those of a set or a folder do. Sort them" + (
             f", or set PYTHONHASHSEED={line(tape.hash_seed, 12)}." if _other_seed(tape) else "."
+        )
+    presented = tape.notes.get(Note.REQUEST, b"")
+    if _around(_DIGEST, recorded, at) and _around(_DIGEST, now, at) and has_placeholder(presented):
+        return (
+            "This looks like a digest of the request's credential, which was redacted. If so, give that "
+            "header to otel_replay.web.resend(player, app, headers=...)."
         )
     for look, pattern in _LOOKS.items():
         if _around(pattern, recorded, at) and _around(pattern, now, at):
