@@ -72,7 +72,9 @@ class Scrubber:
             step.error = outcomes.redacted(step.error, redactor)
 
     def _response(self, step: Step, call: Call) -> None:
-        """Redact an HTTP response. Its chunks stay as they came unless they held a secret."""
+        """Redact an HTTP response. Its chunks stay as they came unless inflated, or they held a secret."""
+        if call.inflated:
+            step.parts = http.inflated(step.parts)
         head, chunks = http.Head(*orjson.loads(step.parts[0])), step.parts[1:]
         headers, plain = self.redactor.headers(head.headers), chunks
         if encoding := http.header(head.headers, "content-encoding"):
