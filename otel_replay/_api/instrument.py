@@ -11,6 +11,7 @@ from typing import Any
 from otel_replay._boundary import Patcher, callsite, current, process_scope, rebinding
 from otel_replay._deliver import delivery
 from otel_replay._instrumentors import registry
+from otel_replay._instrumentors.runtime import trace_ids
 from otel_replay._runs import lasting, process_run, span_runs
 from otel_replay._settings import configure
 from otel_replay._web import capture, logged, servers
@@ -70,6 +71,9 @@ def uninstrument() -> None:
 
 
 def current_trace_id() -> str | None:
-    """Return the trace id of the run that is being recorded or replayed, or None outside every run."""
+    """Return the trace id of the run that is being recorded or replayed, or None outside every run.
+
+    In a fork, and in a replay of the fork's own trace, it is the id of the trace that was forked.
+    """
     scope = current()
-    return scope.session.trace_id if scope else None
+    return trace_ids.of_run(scope) if scope else None

@@ -6,10 +6,10 @@ import re
 
 from otel_replay._data.difference import Difference, differences, parse
 from otel_replay._data.text import line
-from otel_replay._redaction import has_placeholder
 from otel_replay._replay.session import Replay
-from otel_replay._report import divergence, outputs
+from otel_replay._report import divergence, outputs, verdict
 from otel_replay._report.divergence import Divergence
+from otel_replay._web import credentials
 from otel_replay._web.exchange import Headers
 from otel_replay._web.recorded import Answer, Request
 from otel_replay.errors import Diverged
@@ -22,8 +22,6 @@ _VARYING_HEADER = re.compile(
 def compare(replay: Replay, request: Request, recorded: Answer, now: Answer) -> None:
     """Fail a strict replay if its response is not the recorded one. Any other reports the difference."""
     replay.report.compared.append("response")
-    if has_placeholder(request.body) or has_placeholder(request.query.encode("latin-1")):
-        replay.mark_inexact("the request holds a placeholder in place of a secret")
     body = now.body or b""
     if now.status == recorded.status and replay.tape.format > 1:
         _compare_headers(replay, recorded.headers, now.headers)
@@ -34,6 +32,7 @@ def compare(replay: Replay, request: Request, recorded: Answer, now: Answer) -> 
         return
     elif body == recorded.body or replay.matcher.redactor.same_but_for_secrets(recorded.body, body):
         replay.report.inexact += outputs.hidden("the response", recorded.body)
+        replay.report.inexact += verdict.other_claims("the response", recorded.body, body)
         return
     else:
         found = _other_body(replay, recorded.body, body)
@@ -62,12 +61,7 @@ def _other_status(replay: Replay, request: Request, recorded: int, now: int) -> 
     """Describe a change of status, which a redacted credential may have caused."""
     found = divergence.simple(replay.tape, divergence.Reason.OUTCOME, None, "", "")
     found.what, found.recorded, found.now = "the response's status differs", str(recorded), str(now)
-    hidden = [name for name, value in request.headers if has_placeholder(value.encode())]
-    if hidden and now in (401, 403):
-        found.advice = (
-            f"The request's {line(hidden[0], 60)} header was redacted. Turn that check off for the "
-            "replay, or give a header to otel_replay.web.resend(player, app, headers=...)."
-        )
+    found.advice = credentials.advice(request, now) or found.advice
     return found
 
 

@@ -155,9 +155,11 @@ class Exchange:
             self._noted = self.received.room
             head = _asgi(self._first) if "type" in self._first else _wsgi(self._first)
             headers = head["headers"]
-            head["headers"] = redactor.headers(_without_framing(headers))
-            head["target"] = redactor.url(head["target"])
-            notes[Note.REQUEST_BODY.value] = self.received.redacted(headers, redactor)
+            with redactor.incoming():
+                head["basic"] = redactor.basic(headers)
+                head["headers"] = redactor.headers(_without_framing(headers))
+                head["target"] = redactor.url(head["target"])
+                notes[Note.REQUEST_BODY.value] = self.received.redacted(headers, redactor)
             notes[Note.REQUEST.value] = orjson.dumps(head | {"whole": self.received.whole})
         return notes | self.closing_notes(redactor) if closing else notes
 

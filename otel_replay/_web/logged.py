@@ -14,10 +14,11 @@ from typing import Any
 from otel_replay._boundary import Patcher, current
 from otel_replay._runs.lasting import Lasting
 
-# The function in which each logger formats an exception, and how to get that from its first argument.
+# The function in which each logger formats an exception, and how to get that from its arguments.
 _FORMATTERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "logging": ("Formatter.formatException", lambda info: info[1]),
-    "loguru._handler": ("Handler.emit", lambda record: record["exception"].value),
+    "logging": ("Formatter.formatException", lambda args: args[0][1]),
+    "loguru._handler": ("Handler.emit", lambda args: args[0]["exception"].value),
+    "falcon.app": ("App._python_error_handler", lambda args: args[2]),
 }
 
 
@@ -35,7 +36,7 @@ def _patch_logger(module: ModuleType, patch: Patcher) -> None:
         run = scope.session if scope else None
         if isinstance(run, Lasting) and not run.emitter.dormant:
             with contextlib.suppress(AttributeError, LookupError, TypeError):  # it was given none
-                error = exception_of(args[0])
+                error = exception_of(args)
         if not (run and isinstance(error, Exception)):
             return wrapped(*args, **kwargs)
         attributes, note = vars(error), f"To replay this run: otel-replay replay {run.trace_id}"
@@ -51,4 +52,6 @@ def _patch_logger(module: ModuleType, patch: Patcher) -> None:
             else:
                 attributes.pop("__notes__", None)
 
-    patch.wrap(module, path, formats, outside_runs=False)
+    owner, _, method = path.partition(".")
+    if hasattr(getattr(module, owner, None), method):
+        patch.wrap(module, path, formats, outside_runs=False)

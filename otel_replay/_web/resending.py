@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import itertools
 import sys
@@ -13,6 +14,7 @@ from otel_replay._boundary import Scope, current, enter, leave, untracked
 from otel_replay._replay.session import Replay
 from otel_replay._runs import leftovers
 from otel_replay._runs.request_run import resending
+from otel_replay._web import credentials
 from otel_replay._web.asgi import serve_asgi
 from otel_replay._web.client import TASK as CLIENT_TASK
 from otel_replay._web.client import Client, read_client
@@ -41,9 +43,6 @@ def sender(
     request, recorded = read_request(tape, headers), read_answer(tape)
     _check(app, request.protocol)
     client = read_client(tape)
-    if client.unread:
-        others = [header for header in request.headers if header[0] != "content-length"]
-        request.headers = [*others, ("content-length", str(len(request.body) + client.unread))]
 
     def judged(replay: Replay, exchange: Exchange) -> object:
         body = exchange.response_body(replay.matcher.redactor)
@@ -54,7 +53,7 @@ def sender(
 
     def over_wsgi() -> object:
         with _FromTheStart() as replay:
-            exchange = Exchange(_environ(request, client), replay.root)
+            exchange = Exchange(_environ(_as_sent(request, client, replay), client), replay.root)
             try:
                 _send_wsgi(exchange, app, client)
             finally:
@@ -65,8 +64,9 @@ def sender(
     async def over_asgi() -> object:
         async with lifespan(app, background) as state:
             with _FromTheStart() as replay:
-                exchange = Exchange(_scope(request, client, state), replay.root)
-                caller = AsgiClient(client, request.body, Scope(replay, CLIENT_TASK))
+                sent = _as_sent(request, client, replay)
+                exchange = Exchange(_scope(sent, client, state), replay.root)
+                caller = AsgiClient(client, sent.body, Scope(replay, CLIENT_TASK))
                 try:
                     await serve_asgi(exchange, app, caller.receive, caller.send)
                 finally:
@@ -91,6 +91,16 @@ class _FromTheStart:
     def __exit__(self, *exc_info: object) -> None:
         resending.reset(self._resending)
         leave(self._token)
+
+
+def _as_sent(request: Request, client: Client, replay: Replay) -> Request:
+    """Return the request with its credentials, and announcing the part of its body that was never read."""
+    request = credentials.restored(request, replay)
+    if not client.unread:
+        return request
+    others = [header for header in request.headers if header[0] != "content-length"]
+    length = str(len(request.body) + client.unread)
+    return dataclasses.replace(request, headers=[*others, ("content-length", length)])
 
 
 def _answered(replay: Replay, exchange: Exchange) -> None:
