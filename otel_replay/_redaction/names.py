@@ -38,6 +38,13 @@ _ABOUT_A_SECRET = _set(
     "file path dir url uri endpoint host name id arn type header env var length ttl timeout enabled required "
     "provider backend store manager region version method mode prefix command helper user username"
 )
+# A variable with one of these words may look random and be no secret.
+_IDENTIFIERS = _set(
+    "id ids uuid sha commit revision rev digest checksum version release build tag image model deployment "
+    "engine name org organization project tenant workspace index bucket host hostname pod url uri endpoint "
+    "base path dir file home pwd root folder arn channel public"
+)
+_SEASONING = _set("salt pepper pin passcode pw")
 
 
 @lru_cache(maxsize=4096)
@@ -147,4 +154,29 @@ def is_random(value: bytes) -> bool:
     return any(
         not run.isdigit() and (_DIGIT.search(run) or len(_CASE_CHANGE.findall(run)) > 4)
         for run in _RUN.findall(value)
+    )
+
+
+def holds_secret(name: str, value: bytes) -> bool:
+    """Whether the whole value of a variable is to be kept off a tape.
+
+    `ACCESS_TOKEN_EXPIRE_MINUTES=30` is only named after a secret.
+    """
+    if is_stand_in(value):
+        return False
+    words = [word.lower() for word in _WORDS.findall(name)] or [""]
+    if is_secret_variable(name):
+        is_about = credential(name) is None and words[-1] not in ("key", "keys", "token", "pat", *_SEASONING)
+        return not (is_about and len(value) < 7 and value.isdigit())
+    return words[-1] in _SEASONING
+
+
+def may_be_secret(name: str, value: bytes) -> bool:
+    """Whether a variable's value looks generated, and its name does not say that it is an id or the like."""
+    words = (word.lower() for word in _WORDS.findall(name))
+    return (
+        is_random(value)
+        and b":/" not in value
+        and not value.startswith(b"/")
+        and _IDENTIFIERS.isdisjoint(words)
     )

@@ -20,7 +20,8 @@ import pytest
 from otel_replay import exporting
 from otel_replay._api.player import Player
 from otel_replay._api.recorder import Recorder
-from otel_replay._boundary import callsite
+from otel_replay._boundary import Patcher, callsite
+from otel_replay._boundary.supplied import chosen_by_test
 from otel_replay._boundary.tracebacks import users_part
 from otel_replay._data.modes import Match
 from otel_replay._data.text import inert
@@ -67,7 +68,22 @@ class TapedTest:
             if isinstance(self._harness, Player):
                 variables = environment.enter(self._harness.tape)
                 self._item.addfinalizer(lambda: environment.leave(variables))
+                self._harness._options.surroundings.own_environment = self._trace is None
+                self._follow_monkeypatch()
         return self._harness
+
+    def _follow_monkeypatch(self) -> None:
+        """Let the variables that the test or its fixtures set or delete win over the tape's."""
+
+        def choose(wrapped: Any, _monkeypatch: Any, args: Any, kwargs: Any) -> Any:
+            chosen_by_test.add(str(args[0] if args else kwargs.get("name")))
+            return wrapped(*args, **kwargs)
+
+        patch = Patcher("a marked test")
+        patch.on_undo(chosen_by_test.clear)
+        self._item.addfinalizer(patch.undo)
+        for method in ("setenv", "delenv"):
+            patch.wrap(pytest.MonkeyPatch, method, choose)
 
     def _choose(self) -> Player | Recorder:
         """Make a recorder if the test is to be recorded, and a player if not. Fail it if neither can be."""

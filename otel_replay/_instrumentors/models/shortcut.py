@@ -190,7 +190,7 @@ class _Shortcut:
 
         def process() -> Any:
             redacted_reads.note_head(scope.session, step.parts[0])
-            response = http.Response(200, headers=head.raw, stream=sent.stream, request=sent)
+            response = http.Response(200, headers=head.as_sent().raw, stream=sent.stream, request=sent)
             response._content = head.decode(step.parts[1:])  # as if it had been read
             if head.get("set-cookie"):
                 client._client.cookies.extract_cookies(response)

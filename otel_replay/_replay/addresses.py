@@ -1,0 +1,100 @@
+"""Where the calls of a fork go: to this machine's addresses, though its tape has those of the recording."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterable
+
+import orjson
+
+from otel_replay._boundary import Call, Session
+from otel_replay._boundary.supplied import supplied
+from otel_replay._data import contexts
+from otel_replay._data.text import line
+from otel_replay.errors import Refused
+from otel_replay.tape import Step
+
+_SERVER = "~server"  # the field of a request's context, where its target leaves out the host
+_URL = re.compile(
+    r"(?:\w[\w+]*://)?(?:[^/@]*@)?([^/?#]*?)(?::(?:80|443))?(/[^?#]*?)?/?(?:[?#].*)?", re.DOTALL
+)
+_SHORTEST = 8  # a shorter value may stand in a request by chance
+
+
+def check_live(session: Session, call: Call, site: str) -> None:
+    """Refuse a call that is about to run for real, if it may go to an address from the tape.
+
+    A request names its server. What a tool, a command or a query will reach can't be told beforehand.
+    """
+    given = supplied(session)
+    names = [name for name in sorted(given.addresses) if not call.http or "PROXY" in name.upper()]
+    if call.http and (name := given.leading_to(*_server(call))):
+        names.append(name)
+    if names:
+        what = line(call.name, 100) if call.kind != "http" else "a request"
+        options = " ".join(f"--env {name}=..." for name in names)
+        session.abort(
+            Refused(
+                f"Replay refused to run {what} live ({site}): the program has the tape's {', '.join(names)}.\n"
+                "  What runs for real takes its addresses from this machine, never from a tape.\n"
+                f"Set your own here, or give {options}"
+            )
+        )
+
+
+def _server(call: Call) -> tuple[str, int | None]:
+    """Return the host and port of a request. Its context has them where its target leaves them out."""
+    server = (
+        orjson.loads(call.context or b"{}").get(_SERVER) or call.target.partition(" ")[2].partition("/")[0]
+    )
+    host, _, port = server.rpartition(":")
+    return (host, int(port)) if host and port.isdecimal() and server != "::1" else (server, None)
+
+
+def as_recorded(session: Session, call: Call, unused: Iterable[Step], fork_at: int | None) -> Call:
+    """Return the call to look for on the tape: with the recorded addresses, where it has this machine's.
+
+    That is done only if it is then like one of the `unused` steps before the fork.
+    """
+    pairs = supplied(session).replaced
+    if not pairs:
+        return call
+    steps = [step for step in unused if step.kind == call.kind and step.number < (fork_at or step.number + 1)]
+    call.headers = list(call.headers)
+    twin = copy.copy(call)
+    for here, recorded in sorted(pairs.copy(), key=lambda pair: -len(pair[0])):
+        new, old = (text.encode(errors="replace") for text in (here, recorded))
+        if len(new) >= _SHORTEST and new in twin.body and steps:
+            body = twin.body.replace(new, old)
+            if any(old in step.body for step in steps[:2]) and all(
+                step.body != twin.body for step in steps[:2]
+            ):
+                twin.body = body
+        targets = _targets(call, here, recorded) if call.http else ()
+        if step := next((step for step in steps if step.target in targets), None):
+            twin.target = step.target
+            if call.kind == "http":
+                twin.name, twin.context = step.name, _with_server_of(step, call)
+    return twin
+
+
+def _targets(call: Call, here: str, recorded: str) -> list[str]:
+    """Return what the target of a request to the address `here` may have been at the `recorded` one."""
+    now, then = _URL.fullmatch(here), _URL.fullmatch(recorded)
+    method, _, rest = call.target.partition(" ")
+    host, port = _server(call)
+    path = rest[len(rest.partition("/")[0]) :]
+    if not (now and then) or now[1] not in (host, f"{host}:{port}") or not path.startswith(now[2] or ""):
+        return []
+    path = (then[2] or "") + path.removeprefix(now[2] or "")
+    return [f"{method} {place}{path}" for place in (then[1], f"{then[1]}:{port}", "")]
+
+
+def _with_server_of(step: Step, call: Call) -> bytes:
+    fields = orjson.loads(call.context or b"{}")
+    if _SERVER.encode() not in step.context:
+        fields.pop(_SERVER, None)
+    else:
+        fields.setdefault(_SERVER, _server(call)[0])
+    return contexts.dumps(fields)
