@@ -5,7 +5,15 @@ import signal
 
 import pytest
 
+from otel_replay._boundary import supplied
+from otel_replay._instrumentors.machine import folders, variables
+from otel_replay._redaction import rules
 from support.envs import QUIET
+
+# Programs read these to act otherwise on replay, or to find their test's server, so no tape answers them.
+SWITCHES = """ACT ANSWER BREAK CHANGE CHANGED COLLECTOR CURSORS DATA DATABASES DIE EFFECTS_LOG FREEZE
+    INSTRUMENT ITEM KILL LAST_QUESTION LIVE LOG_IN LOOK_UP ORDER PORT RATE ROUNDS SEEN SERVER
+    SHOPS TEXT TRACED USERS WAIT WHEN"""
 
 
 def pytest_addoption(parser):
@@ -24,6 +32,7 @@ def environment(tmp_path_factory):
         for name, value in QUIET.items():
             patch.setenv(name, value)
         patch.setenv("OTEL_REPLAY_FAULTS", "raise")
+        patch.setenv("OTEL_REPLAY_ENV", ",".join(SWITCHES.split()))
         patch.setenv("OTEL_REPLAY_STORE", str(tmp_path_factory.mktemp("fixtures") / "store"))
         yield
 
@@ -41,6 +50,15 @@ def store(tmp_path, monkeypatch):
     folder = tmp_path / "store"
     monkeypatch.setenv("OTEL_REPLAY_STORE", str(folder))
     monkeypatch.setattr("otel_replay._settings._current", None)
+    # What one test's program has read must not be on the tapes of the next.
+    for held in (
+        variables.facts._known,
+        folders.facts._known,
+        rules._in_settings,
+        supplied.earlier_addresses,
+    ):
+        held.clear()
+    rules.storable.cache_clear()
     return folder
 
 

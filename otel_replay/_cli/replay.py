@@ -105,7 +105,7 @@ def command(
         Path(folder, "replaced.json").write_text(json.dumps(replaced))
         plan = {"mode": "replay", "folder": folder, "options": options, "pdb": pdb, "break_at": break_at}
         os.mkdir(scratch := os.path.join(folder, "scratch"))
-        plan |= {"scratch": scratch, "sealed": sealed}
+        plan |= {"scratch": scratch, "sealed": sealed, "own": tape.own}
         findings = Findings(Path(folder))
         with findings.gathered(scratch, options["allow"]):
             status = launch.supervise(chosen, launch.environment(plan, tape.hash_seed))

@@ -16,7 +16,8 @@ CLI = [sys.executable, "-c", "from otel_replay._cli import main; main()"]
 
 def run(command, folder, env=None):
     """Run in `folder`, with a store of its own there and none of the test's OpenTelemetry settings."""
-    unset = {name: None for name in os.environ if name.startswith("OTEL_") and name != "OTEL_REPLAY_FAULTS"}
+    ours = ("OTEL_REPLAY_FAULTS", "OTEL_REPLAY_ENV")
+    unset = {name: None for name in os.environ if name.startswith("OTEL_") and name not in ours}
     project = Project(folder, **unset | {"OTEL_REPLAY_STORE": folder / "store"})
     return project.run(command, status=None, **env or {})
 
