@@ -104,7 +104,7 @@ def functions_in(member: object) -> list[FunctionType]:
     """Return the functions behind a member of a class: a method's, beneath `@tool`, or a property's."""
     if type(member) is property:
         return [each for each in (member.fget, member.fset, member.fdel) if type(each) is FunctionType]
-    if type(member) is cached_property:
+    if issubclass(type(member), cached_property):
         member = member.func
     while type(member) is FunctionType and member.__code__.co_qualname.endswith(".<locals>.wrapper"):
         if "otel_replay_tool" not in vars(member):

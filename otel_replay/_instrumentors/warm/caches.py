@@ -1,9 +1,44 @@
-"""To be written."""
+"""The program's own cached functions: a replay gets what the recording got, whichever process is warm."""
 
+from __future__ import annotations
+
+from functools import partial
 from types import ModuleType
+from typing import Any
 
-from otel_replay._boundary import Patcher
+from otel_replay._boundary import Patcher, Scope, Session
+from otel_replay._boundary.outcomes import before_outputs
+from otel_replay._boundary.scope import block_listeners
+from otel_replay._boundary.session import before_first_event
+from otel_replay._instrumentors.warm import entries, libraries, lru, properties
+from otel_replay._instrumentors.warm.lookups import open_blocks
+from otel_replay._instrumentors.warm.replaying import Shadows
 
 
-def install(module: ModuleType, patch: Patcher) -> None:
-    """Patch nothing yet."""
+def install(_functools: ModuleType, patch: Patcher) -> None:
+    """Follow the caches of functools, cachetools and async-lru."""
+    hooks: list[tuple[list[Any], Any]] = [
+        (block_listeners, _block_changed),
+        (before_first_event, lambda _scope: entries.wake()),
+        (before_outputs, _run_ends),
+    ]
+    for listeners, listener in hooks:
+        listeners.append(listener)
+        patch.on_undo(partial(listeners.remove, listener))
+    patch.for_replay(lambda _helper: entries.wake())
+    lru.install(patch)
+    properties.install(patch)
+    patch.later("cachetools._decorator", libraries.install_cachetools)
+    patch.later("async_lru", libraries.install_async_lru)
+
+
+def _block_changed(scope: Scope, opens: bool) -> None:
+    (open_blocks.add if opens else open_blocks.discard)(scope)
+    entries.wake()
+
+
+def _run_ends(session: Session) -> None:
+    entries.wake()
+    if replay := session.collectors.get(Shadows):
+        while replay.undo:
+            replay.undo.pop()()

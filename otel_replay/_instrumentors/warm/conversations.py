@@ -1,9 +1,98 @@
-"""To be written."""
+"""The frameworks' in-memory checkpointers, histories and stores: what earlier runs left there is an input."""
 
+from __future__ import annotations
+
+from functools import partial
 from types import ModuleType
+from typing import Any
 
-from otel_replay._boundary import Patcher
+from otel_replay import _codec as codec
+from otel_replay._boundary import Patcher, require
+from otel_replay._instrumentors.common.seams import Overrides
+from otel_replay._instrumentors.warm.holders import follow
+from otel_replay._instrumentors.warm.rows import Table
+
+_TAPED = "otel_replay"  # the type of a serialised value that came from a tape
+
+# By module: a class, and the tables of its instances.
+_HOLDERS = {
+    "langchain_core.caches": ("InMemoryCache", Table("_cache", 1)),
+    "langchain_core.chat_history": ("InMemoryChatMessageHistory", Table("messages", 0)),
+    "langchain_core.stores": ("InMemoryBaseStore", Table("store", 1)),
+    # Each search reads every vector.
+    "langchain_core.vectorstores.in_memory": ("InMemoryVectorStore", Table("store", 1, most_bytes=1 << 20)),
+    "langgraph.store.memory": ("InMemoryStore", Table("_data", 2), Table("_vectors", 2, most_bytes=1 << 20)),
+    "llama_index.core.storage.chat_store.simple_chat_store": ("SimpleChatStore", Table("store", 1)),
+}
 
 
-def install(module: ModuleType, patch: Patcher) -> None:
-    """Patch nothing yet."""
+def install(_sys: ModuleType, patch: Patcher) -> None:
+    """Follow each holder once the program has imported it."""
+    for module, (name, *tables) in _HOLDERS.items():
+        patch.later(module, partial(_follow, name, tables))
+    patch.later("langgraph.checkpoint.memory", _follow_checkpointer)
+    patch.later("langgraph.cache.memory", _follow_node_cache)
+
+
+def _follow(name: str, tables: list[Table], module: ModuleType, patch: Patcher) -> None:
+    require(module, name)
+    follow(patch, getattr(module, name), *tables)
+
+
+class _Serialised:
+    """LangGraph's serialised values, which a tape holds in the codec's form instead.
+
+    Their own bytes would hide secrets from redaction, and can name anything to import and call. For the
+    same reason a tape's value never goes through LangGraph's serialiser, which calls constructors.
+    """
+
+    def __init__(self, patch: Patcher) -> None:
+        def load(wrapped: Any, _serde: Any, args: Any, kwargs: Any) -> Any:
+            return codec.loads(args[0][1]) if args and args[0][0] == _TAPED else wrapped(*args, **kwargs)
+
+        self._loaders = Overrides(patch, "loads_typed", load)
+
+    def unpack(self, holder: Any, typed: Any) -> list[Any]:
+        return [] if typed[0] == "empty" else [holder.serde.loads_typed(typed)]
+
+    def pack(self, holder: Any, stored: list[Any]) -> tuple[str, bytes]:
+        self._loaders.cover(type(holder.serde))
+        return (_TAPED, codec.dumps(stored[0])) if stored else ("empty", b"")
+
+    def table(self, attribute: str, depth: int, *places: int, in_dict: bool = False) -> Table:
+        """Describe rows that are tuples with serialised values at `places`, or dicts of such tuples."""
+
+        def convert(change: Any, holder: Any, row: Any) -> Any:
+            return tuple(change(holder, part) if at in places else part for at, part in enumerate(row))
+
+        def convert_all(change: Any, holder: Any, rows: Any) -> Any:
+            return {key: convert(change, holder, row) for key, row in list(rows.items())}
+
+        each = convert_all if in_dict else convert
+        return Table(attribute, depth, partial(each, self.unpack), partial(each, self.pack))
+
+
+def _follow_checkpointer(module: Any, patch: Patcher) -> None:
+    require(module, "InMemorySaver.serde")
+    values, saver = _Serialised(patch), module.InMemorySaver
+    tables = [
+        values.table("storage", 3, 0, 1),
+        values.table("writes", 1, 2, in_dict=True),
+        Table("blobs", 1, values.unpack, values.pack),
+    ]
+    if "get_transcript" in vars(saver):
+        tables += Table("transcripts", 1), values.table("transcript_entries", 1, 1, in_dict=True)
+    follow(patch, saver, *tables)
+
+
+def _follow_node_cache(module: Any, patch: Patcher) -> None:
+    require(module, "InMemoryCache.serde")
+    values = _Serialised(patch)
+
+    def unpack(cache: Any, row: Any) -> Any:
+        return values.unpack(cache, row[:2]), row[2]
+
+    def pack(cache: Any, stored: Any) -> Any:
+        return *values.pack(cache, stored[0]), stored[1]
+
+    follow(patch, module.InMemoryCache, Table("_cache", 2, unpack, pack))

@@ -1,0 +1,215 @@
+"""A cached function, one call of it, and where that call lies in its run."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+import zlib
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from enum import Enum
+from types import CodeType
+from typing import Any
+
+from otel_replay import _codec as codec
+from otel_replay._boundary import Scope, callsite
+from otel_replay._boundary.memory.trails import Trail
+from otel_replay._codec.classes import is_users
+from otel_replay._instrumentors.warm.runs import ABSENT, RunState
+
+KIND = "cache"
+
+_PATIENCE = 50  # calls that only computed, after which a function is left alone until a run ends
+_MOST_ENTRIES, _MOST_BYTES = 4096, 16 << 20  # that are remembered of one function
+_MOST_PLACES = 20_000  # in one run
+_LARGEST_RESULT = 256 << 10
+_FROZEN = ("Pattern", "Decimal", "Fraction", "UUID", "date", "datetime", "timedelta", "PosixPath", "complex")
+
+resting: weakref.WeakSet[Cached] = weakref.WeakSet()
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """How one of a cache's entries came about. It keeps neither the key nor the result alive."""
+
+    trail: Trail | None  # None if no recording saw the miss
+    in_a_run: bool = False  # and not in the process's start-up
+    thread: int = 0
+    result: int = 0  # its id, or 0 while the body runs
+    checksum: int | None = None  # of the result as it was at first, if that is data which can change
+    size: int = 0
+
+
+class Cached:
+    """One of the program's cached functions. `watch(on)` says whether its calls are to come our way."""
+
+    def __init__(self, function: Any, watch: Callable[[bool], None] | None = None) -> None:
+        self.title = function.__qualname__
+        self.name = f"{callsite.module_name(function.__globals__)}:{self.title}"
+        self.code = function.__code__
+        self.entries: dict[int, Entry] = {}  # by the hash of their key
+        self.is_pure = True  # so far it has only computed, and the program has changed none of its results
+        self.has_rested = False
+        self.is_watched = True
+        self.switch: Any = watch
+        self._calls = self._size = 0
+        self._lock = threading.RLock()
+
+    def note(self, key: int, entry: Entry) -> None:
+        """Remember an entry as the latest, and forget the oldest where there are too many."""
+        with self._lock:
+            if old := self.entries.pop(key, None):
+                self._size -= old.size
+            entry.size = entry.trail.size if entry.trail else 0
+            self.entries[key] = entry
+            self._size += entry.size
+            while len(self.entries) > _MOST_ENTRIES or self._size > _MOST_BYTES:
+                self._size -= self.entries.pop(next(iter(self.entries))).size
+
+    def tire(self) -> None:
+        """Count a call that needed nothing of us. After enough of them the cache has its own speed again."""
+        self._calls += 1
+        if self._calls > _PATIENCE and self.is_pure:
+            self.has_rested = True
+            resting.add(self)
+            self.watch(False)
+
+    def watch(self, on: bool) -> None:
+        self._calls, self.is_watched = 0, on
+        if self.switch:
+            self.switch(on)
+
+    def retire(self) -> None:
+        """Leave the function alone for good."""
+        resting.discard(self)
+        self.watch(False)
+
+
+def wake() -> None:
+    """Watch every function again that was left alone."""
+    while True:
+        try:
+            cached = resting.pop()
+        except KeyError:
+            return
+        cached.watch(True)
+
+
+def users_function(function: Any) -> Any:
+    """Return the program's own function beneath any decorators, or None if it is a library's."""
+    for _ in range(20):
+        function = getattr(function, "__func__", function)
+        if not hasattr(function, "__wrapped__"):
+            break
+        function = function.__wrapped__
+    if type(getattr(function, "__code__", None)) is not CodeType or not hasattr(function, "__globals__"):
+        return None
+    is_ours = str(function.__module__).partition(".")[0] == "otel_replay"
+    return function if not is_ours and is_users(function) else None
+
+
+class Lookup:
+    """One call of a cached function. A subclass knows the cache.
+
+    `key` is the cache's own key for the call. `body` is what the cache calls after a miss.
+    """
+
+    __slots__ = ("args", "body", "cached", "key", "kwargs")
+
+    def __init__(self, cached: Cached, key: Hashable, body: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        self.cached, self.key, self.body, self.args, self.kwargs = cached, key, body, args, kwargs
+
+    def peek(self) -> Any:
+        """Return the result that the real cache holds, or `ABSENT`."""
+        raise NotImplementedError
+
+    def is_there(self) -> bool:
+        """Tell whether the real cache has an entry, without counting as a use of it."""
+        return self.peek() is not ABSENT
+
+    def arguments(self) -> int:
+        """Return a checksum of the arguments, too short to give a secret away."""
+        given = [*self.args, *self.kwargs.values()]
+        stable = [type(each).__name__ if type(each).__eq__ is object.__eq__ else each for each in given]
+        return zlib.crc32(codec.key(stable)) & 0xFFF
+
+
+@dataclass(slots=True)
+class Place:
+    """One key of one function, as one task calls it. Its `name` is the same on a replay.
+
+    Keys are numbered in the order of their first use, since arguments may be secret or have no stable form.
+    """
+
+    name: str
+    calls: int = 0
+    entry: Entry | None = None  # the one that the recording saw here last
+
+    @property
+    def call(self) -> str:
+        """The name of the latest call."""
+        return f"{self.name}.{self.calls}"
+
+
+@dataclass(slots=True)
+class Places(RunState):
+    """The cached calls of one run."""
+
+    found: dict[tuple[str, str, Cached, int], Place] = field(default_factory=dict)
+    counts: dict[tuple[str, str, str], int] = field(default_factory=dict)
+
+
+# The call whose body is running, with its run's places. Whether a body runs then moves no other call's name.
+within: ContextVar[tuple[Places, str] | None] = ContextVar("otel_replay.cached", default=None)
+
+
+def place_of(scope: Scope, lookup: Lookup) -> Place | None:
+    """Count a call, and return its place. A run that has had too many has none for a new key."""
+    places, outer, cached = scope.session.collector(Places), within.get(), lookup.cached
+    caller = outer[1] if outer and outer[0] is places else ""
+    key = caller, scope.task, cached, hash(lookup.key)
+    place = places.found.get(key)
+    if place is None:
+        if len(places.found) > _MOST_PLACES:
+            return None
+        counted = caller, scope.task, cached.name
+        count = places.counts[counted] = places.counts.get(counted, 0) + 1
+        inside = f"{zlib.crc32(caller.encode()):x}" if caller else ""
+        place = places.found[key] = Place(f"{cached.name} {inside}{scope.task} {count}")
+    place.calls += 1
+    return place
+
+
+def is_frozen(value: Any, depth: int = 3) -> bool:
+    """Tell whether a result is plainly one that nothing can change."""
+    cls = type(value)
+    if cls in codec.SCALARS or issubclass(cls, Enum | type):
+        return True
+    if issubclass(cls, tuple | frozenset):
+        return depth > 0 and len(value) < 100 and all(is_frozen(each, depth - 1) for each in value)
+    return cls.__name__ in _FROZEN and not is_users(cls)
+
+
+def stored(value: Any) -> bytes | None:
+    """Return the stored form of a result that is data, and not too large. A client, say, has none."""
+    omitted: list[str] = []
+    data = codec.dumps(value, omitted)
+    return None if omitted or len(data) > _LARGEST_RESULT else data
+
+
+def checksum(value: Any) -> int | None:
+    """Return a number by which a change to a result shows, or None if it is no data or is too large."""
+    key = codec.key(value, True)
+    return None if codec.has_omissions(key) or len(key) > _LARGEST_RESULT else zlib.crc32(key)
+
+
+def wording(code: CodeType) -> int:
+    """Return a checksum of a function's names and texts, which most edits change and no Python does."""
+    words, codes = set[str](), [code]
+    for each in codes:
+        words.update(
+            each.co_names, (text for text in each.co_consts if type(text) is str and "\n" not in text)
+        )
+        codes += [inner for inner in each.co_consts if type(inner) is CodeType]
+    return zlib.crc32(ascii(sorted(words)).encode())

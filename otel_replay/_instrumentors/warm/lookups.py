@@ -1,0 +1,67 @@
+"""Sends one call of a cached function through the current run, whichever cache it has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from otel_replay._boundary import Scope, current, failsafe, fault, process_scope
+from otel_replay._instrumentors.warm.entries import Cached, Lookup
+from otel_replay._instrumentors.warm.recording import RecordedCall
+from otel_replay._instrumentors.warm.replaying import ReplayedCall, Shadows, shadows
+from otel_replay._instrumentors.warm.runs import ABSENT
+
+WHAT = "a call of a cached function"
+
+open_blocks: set[Scope] = set()
+
+
+def scope_for(cached: Cached) -> Scope | None:
+    """Return the current scope, or None if a call of `cached` is to go straight to its cache."""
+    if not cached.is_watched:
+        return None
+    scope = current()
+    if scope is None:
+        if not open_blocks and process_scope() is None:
+            cached.tire()
+        return None
+    return scope if scope.session.has_inputs("caches") and not scope.session.ended else None
+
+
+def replays_entries() -> Shadows | None:
+    """Return the entries of the current replay, if the calling code is in one that has its own."""
+    scope = current()
+    if scope and scope.session.replaying and scope.session.has_inputs("caches"):
+        return shadows(scope.session)
+    return None
+
+
+def look_up(
+    cached: Cached, describe: Callable[..., Lookup | None], real: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    """Return what `real(*args, **kwargs)` gives, or on replay what it gave. While recording it fails open.
+
+    `describe(args, kwargs)` gives None for arguments that the cache will refuse.
+    """
+    call: RecordedCall | ReplayedCall | None = None
+    try:
+        if (scope := scope_for(cached)) and (lookup := describe(args, kwargs)):
+            call = ReplayedCall(scope, lookup) if scope.session.replaying else RecordedCall(scope, lookup)
+    except Exception as error:
+        fault(error, WHAT)
+    if call is None:
+        return real(*args, **kwargs)
+    result = ABSENT
+    if isinstance(call, ReplayedCall):
+        if call.result is not ABSENT:
+            return call.result
+        assert lookup
+        with call.running():
+            result = lookup.body(*args, **kwargs)
+        return call.end(result)
+    try:
+        result = real(*args, **kwargs)
+        return result
+    finally:
+        with failsafe(WHAT):
+            call.end(result)

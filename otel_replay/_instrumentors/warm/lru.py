@@ -1,0 +1,182 @@
+"""`functools.lru_cache` and `cache`. Their wrapper is native, so the program gets a stand-in for it."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import weakref
+from types import MethodType
+from typing import Any
+
+from otel_replay._boundary import Patcher, failsafe, read, rebinding, require
+from otel_replay._boundary.holders import Exchange
+from otel_replay._boundary.requirements import Moved
+from otel_replay._boundary.values import optional
+from otel_replay._instrumentors.warm.entries import Cached, Lookup, users_function
+from otel_replay._instrumentors.warm.lookups import WHAT, look_up, replays_entries
+from otel_replay._instrumentors.warm.runs import ABSENT
+
+_NATIVE: Any = type(functools.cache(len))
+_set_state: Any = functools.partial.__setstate__  # type: ignore[attr-defined]
+
+
+class _Lookup(Lookup):
+    __slots__ = ("cache",)
+    cache: _Cache
+
+    def is_there(self) -> bool:
+        return self.key in self.cache.table
+
+    def peek(self) -> Any:
+        found = self.cache.table.get(self.key, ABSENT)
+        if found is ABSENT or self.cache.maxsize is None:
+            return found
+        return self.cache.native(*self.args, **self.kwargs)  # the table holds a link of its list
+
+
+class _Cache:
+    """What a run needs to know of one native wrapper, whose table it only reads."""
+
+    def __init__(self, native: Any, cached: Cached) -> None:
+        self.native, self.cached = native, cached
+        self.maxsize, self._typed = native.cache_info().maxsize, native.cache_parameters()["typed"]
+        # The collector is shown the wrapper's own fields last: its table, its function, a marker and more.
+        fields = gc.get_referents(native)[-6:]
+        self.table = next(each for each in fields if type(each) is dict)
+        self._marker = next(each for each in fields if type(each) is object)
+
+    def describe(self, args: Any, kwargs: dict[str, Any]) -> Lookup | None:
+        """Describe a call, with the key that the wrapper makes of its arguments."""
+        key = (*args, self._marker, *(each for pair in kwargs.items() for each in pair)) if kwargs else args
+        if self._typed:
+            key += tuple(map(type, (*args, *kwargs.values())))
+        elif len(key) == 1 and type(key[0]) in (int, str):
+            key = key[0]
+        try:
+            hash(key)
+        except Exception:
+            return None
+        lookup = _Lookup(self.cached, key, self.native.__wrapped__, args, kwargs)
+        lookup.cache = self
+        return lookup
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return look_up(self.cached, self.describe, self.native, args, kwargs)
+
+
+class _StandIn(functools.partial[Any]):
+    """Takes the place of a native wrapper. It shares its attributes, and compares and pickles as it does.
+
+    It is a `partial` since that is called natively, and can be pointed straight at the wrapper.
+    """
+
+    __slots__ = ("_otel_replay",)
+    _otel_replay: _Cache
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return _NATIVE
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def cache_info(self) -> Any:
+        info = self._otel_replay.native.cache_info()
+        with failsafe(WHAT):
+            return info._make(
+                read(optional("functools", "cache_info"), list(info), lambda _, last: list(info))
+            )
+        return info
+
+    def cache_clear(self) -> None:
+        with failsafe(WHAT):
+            if replay := replays_entries():
+                self._otel_replay.cached.watch(True)
+                return replay.clear(self._otel_replay.cached)
+        self._otel_replay.native.cache_clear()
+        return None
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._otel_replay.native
+
+    def __hash__(self) -> int:
+        return hash(self._otel_replay.native)
+
+    def __reduce__(self) -> Any:
+        return self._otel_replay.native.__reduce__()
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self._otel_replay.native)
+
+
+def _stand_in(native: Any, made: weakref.WeakSet[_StandIn]) -> Any:
+    """Return the stand-in for a wrapper, or the wrapper itself if it is a library's or holds nothing."""
+    function = users_function(native) if "cache_parameters" in vars(native) else None
+    if function is None or native.cache_info().maxsize == 0:
+        return native
+    stand_in = _StandIn(native)
+
+    def watch(on: bool) -> None:
+        _set_state(stand_in, (cache.call if on else native, (), {}, vars(native)))
+
+    cache = stand_in._otel_replay = _Cache(native, Cached(function, watch))
+    watch(True)
+    made.add(stand_in)
+    return stand_in
+
+
+def _exchange(pairs: list[tuple[Any, Any]], spared: list[Any]) -> None:
+    """Put the second of each pair wherever the first is held. A holder that can't be changed keeps it."""
+    with rebinding.one_pass() as memory:
+        exchange = Exchange(memory, lambda names, _: names is globals(), [pairs, *pairs, *spared])
+        for old, new in pairs:
+            exchange.add(old, new)
+        exchange.run()
+
+
+def _check_keys() -> None:
+    """Raise `Moved` unless this Python's wrapper keeps its table and makes its keys as we expect."""
+    for typed in (False, True):
+        probe = functools.lru_cache(2, typed)(lambda *args, **kwargs: None)
+        for args, kwargs in (((1,), {}), ((1.5,), {"b": 2})):
+            probe(*args, **kwargs)
+            lookup = _Cache(probe, Cached(probe.__wrapped__)).describe(args, kwargs)
+            if not (lookup and lookup.is_there()):
+                raise Moved("lru_cache keeps its entries in another way")
+
+
+def install(patch: Patcher) -> None:
+    """Give a stand-in to each of the program's cached functions, whether it is defined yet or not."""
+    require(functools, "_lru_cache_wrapper")
+    _check_keys()
+    made: weakref.WeakSet[_StandIn] = weakref.WeakSet()
+
+    def adopt(native: Any) -> Any:
+        with failsafe("a cached function"):
+            return _stand_in(native, made) if patch.on else native
+        return native
+
+    def lru_cache(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        made = original(*args, **kwargs)
+        return adopt(made) if type(made) is _NATIVE else lambda function: adopt(made(function))
+
+    def take_off() -> None:
+        stand_ins = list(made)
+        for each in stand_ins:
+            each._otel_replay.cached.retire()
+        _exchange([(each, each._otel_replay.native) for each in stand_ins], [stand_ins])
+
+    patch.on_undo(take_off)
+    with rebinding.one_pass() as memory:
+        natives = [each for each in memory.holders([_NATIVE]) if type(each) is _NATIVE]
+    pairs = [(old, new) for old in natives if (new := _stand_in(old, made)) is not old]
+    caches = [new._otel_replay for _, new in pairs]
+    cells = [cell for cache in caches for cell in cache.cached.switch.__closure__]
+    _exchange(pairs, [natives, *made, *caches, *map(vars, caches), *cells])
+    patch.redirect(functools.lru_cache, lru_cache)

@@ -1,0 +1,172 @@
+"""Records the calls of cached functions.
+
+A miss is part of its run, as if there were no cache. A hit on an entry from elsewhere carries the trail of
+that entry's miss, and a replay runs the body against it. So the result need not be storable, and an edit to
+the function or to a file that it reads still shows. The result itself is kept only where there is no trail,
+or where the program has changed it since.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import threading
+from typing import Any
+
+import orjson
+
+from otel_replay._boundary import Scope, callsite, enter, failsafe, leave
+from otel_replay._boundary.memory.trails import Trail, following, trail_of
+from otel_replay._codec.writer import SECRET
+from otel_replay._instrumentors.warm import entries, playback
+from otel_replay._instrumentors.warm.entries import KIND, Entry, Lookup, Places, is_frozen, within
+from otel_replay._instrumentors.warm.runs import ABSENT, RunState
+from otel_replay.tape import Input, RunKind
+
+_MOST_NUMBERS = 20_000
+_NAMED_LIKE_A_SECRET = re.compile(r"(?i)key|token|secret|passw|credential|cert|dsn")
+_LIKE_A_SECRET = re.compile(rb"\S{12,}\s*")
+
+
+class _Numbers(RunState):
+    """The entries that a run's inputs have named, and those whose trails they hold."""
+
+    def __init__(self) -> None:
+        self.of: dict[Entry, int] = {}
+        self.carried: set[Entry] = set()
+        self.lock = threading.RLock()
+
+
+class RecordedCall:
+    """Follows one call of a cached function. Make it just before the real call, and `end` it just after."""
+
+    def __init__(self, scope: Scope, lookup: Lookup, waits: bool = False) -> None:
+        self._scope, self._lookup, self._cached = scope, lookup, lookup.cached
+        self._key = hash(lookup.key)
+        self._place = entries.place_of(scope, lookup)
+        self._was_there = lookup.is_there()
+        self._earlier = self._cached.entries.get(self._key)
+        self._is_under_way = self._earlier is not None and not self._earlier.result
+        self._trail = Trail(scope.session.collectors, scope.root)
+        self._waits = waits
+        self._own = Entry(
+            self._trail, scope.session.kind in (RunKind.BLOCK, RunKind.SPAN), threading.get_ident()
+        )
+        self._name = self._place.call if self._place else ""
+        if not (self._was_there or self._is_under_way):
+            self._cached.note(self._key, self._own)  # others may wait for this call, and share its result
+            self._cached.tire()
+        places = scope.session.collector(Places)
+        self._tokens = following.set(self._trail), within.set((places, self._name))
+
+    def end(self, result: Any = ABSENT, cut_short: bool = False) -> None:
+        """Note how the call ended: with `result`, with an exception, or by being cancelled."""
+        trail, earlier = self._trail, self._earlier
+        trail.open = False
+        try:
+            following.reset(self._tokens[0])
+            within.reset(self._tokens[1])
+        except ValueError:  # the garbage collector is closing a coroutine, in some other context
+            return
+        token = enter(None)
+        try:
+            is_hit = self._was_there or (self._is_under_way and not self._waits)
+            if trail.is_empty and is_hit:
+                if earlier is None or earlier.result not in (0, id(result)):
+                    earlier = self._first_seen(result)
+                used = earlier
+                if not cut_short:
+                    self._hit(earlier, result)
+            else:
+                used = self._own
+                self._missed(result, cut_short)
+            outer = trail_of(trail.run, self._scope.task)
+            if outer and used.trail:
+                outer.extend(used.trail)
+        finally:
+            leave(token)
+
+    def _first_seen(self, result: Any) -> Entry:
+        entry = Entry(
+            None, result=id(result), checksum=None if is_frozen(result) else entries.checksum(result)
+        )
+        self._cached.note(self._key, entry)
+        return entry
+
+    def _missed(self, result: Any, cut_short: bool) -> None:
+        entry, trail, place = self._own, self._trail, self._place
+        trail.waits |= self._waits
+        if self._scope.session.ended or cut_short:  # the body may have gone on, or go on, unrecorded
+            trail.give_up()
+        can_change = result is not ABSENT and not is_frozen(result)
+        entry.result, entry.checksum = id(result), entries.checksum(result) if can_change else None
+        self._cached.note(self._key, entry)
+        self._cached.is_pure &= trail.is_empty
+        if place:
+            place.entry = entry
+            if not trail.is_empty or place.calls > 1 or (can_change and entry.checksum is None):
+                self._keep(entry, {"miss": True})
+
+    def _hit(self, entry: Entry, result: Any) -> None:
+        place, trail, cached = self._place, entry.trail, self._cached
+        if cached.is_pure and is_frozen(result):
+            cached.tire()
+        if place is None or place.entry is entry:
+            return
+        is_replaced, place.entry = place.entry is not None, entry
+        is_runs_own = trail is not None and trail.run is self._trail.run and trail.root == self._trail.root
+        if is_runs_own and entry.thread == self._own.thread and not is_replaced:
+            return
+        record: dict[str, Any] = {}
+        if trail and trail.whole and not trail.is_empty:
+            record["trail"] = True
+        if entry.checksum is not None and not is_runs_own and entry.checksum != entries.checksum(result):
+            cached.is_pure = False
+            record |= self._result(result, "changed")
+        elif not (trail.whole if trail else cached.has_rested and cached.is_pure) and self._may_leave(result):
+            record |= self._result(result, "instead" if trail else "otherwise")
+        if record or is_replaced:
+            self._keep(entry, record, is_runs_own)
+
+    def _may_leave(self, result: Any) -> bool:
+        """Tell whether a result of unknown origin is safe to store: it may have come from a key file."""
+        if result is ABSENT or _NAMED_LIKE_A_SECRET.search(self._cached.code.co_name):
+            return False
+        if isinstance(result, str | bytes):
+            text = result.encode(errors="replace") if isinstance(result, str) else result
+            return not _LIKE_A_SECRET.fullmatch(text)
+        return not any(cls.__name__ == "BaseSettings" for cls in type(result).__mro__)
+
+    def _result(self, result: Any, use: str) -> dict[str, Any]:
+        """Return the fields that hold a result, beside its function's name, for redaction to see both."""
+        code = self._cached.code
+        data = entries.stored({code.co_name: result})
+        if data is None or (use != "changed" and SECRET.encode() in data):
+            return {}
+        checks = [self._lookup.arguments(), 0 if use == "changed" else entries.wording(code)]
+        return {"use": use, "for": checks, "result": orjson.loads(data)}
+
+    def _keep(self, entry: Entry, record: dict[str, Any], is_runs_own: bool = False) -> None:
+        scope, session = self._scope, self._scope.session
+        numbers = session.collector(_Numbers)
+        with numbers.lock:
+            if len(numbers.of) > _MOST_NUMBERS:
+                return
+            number = numbers.of.setdefault(entry, len(numbers.of) + 1)
+            is_news = "miss" not in record and entry not in numbers.carried and not scope.root
+            if is_news:
+                numbers.carried.add(entry)
+        found = Input(KIND, self._name, orjson.dumps({"entry": number, **record}))
+        token = following.set(None)
+        try:
+            if entry.trail and "trail" in record and (is_news or scope.root):
+                with failsafe("what a cached function had read", session):
+                    for each in playback.inputs_of(entry.trail, number):
+                        if each.kind == KIND or not is_runs_own:
+                            session.keep_input(scope, dataclasses.replace(each))
+            has_steps = entry.trail is not None and bool(entry.trail.steps)
+            if is_news and not is_runs_own and (has_steps or record.get("use") in ("changed", "instead")):
+                found.caption, found.site = f"cache hit {self._cached.title}()", callsite.call_site()
+            session.keep_input(scope, found)
+        finally:
+            following.reset(token)

@@ -1,0 +1,57 @@
+"""What caches and conversations share: a run's own state, and values as a tape gives them back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+
+from otel_replay._boundary import Scope, Session, process_scope, untracked
+from otel_replay._redaction import Redactor, placeholders
+from otel_replay._settings import settings
+from otel_replay.errors import DamagedTape
+from otel_replay.tape import Output
+
+ABSENT: Any = object()
+
+
+class RunState:
+    """State that lasts as long as a run. `Session.collector` makes it, and it has no outputs."""
+
+    def outputs(self) -> Iterable[Output]:
+        return ()
+
+
+def replay_of_process() -> Session | None:
+    """Return the replay that has the whole process, if one has. Its runs share their memory."""
+    scope = process_scope()
+    return scope.session if scope and scope.session.replaying else None
+
+
+def record_of(scope: Scope, content: bytes, **fields: type) -> dict[str, Any]:
+    """Return an input's JSON object. End the replay unless each of the `fields` in it has its type."""
+    try:
+        found = orjson.loads(content)
+    except orjson.JSONDecodeError:
+        found = None
+    if type(found) is not dict or any(
+        type(found.get(name, cls())) is not cls for name, cls in fields.items()
+    ):
+        scope.session.abort(DamagedTape("The tape's copy of what was in memory is malformed."))
+    return found
+
+
+def is_same(stored: bytes, now: bytes) -> bool:
+    """Tell whether a value on the tape is one that is here, but for its secrets."""
+    if stored == now:
+        return True
+    with untracked():
+        redactor = Redactor(settings().rules)
+        return redactor.same_but_for_secrets(stored, redactor.data(now))
+
+
+def note_placeholders(scope: Scope, what: str, stored: bytes) -> None:
+    """Keep the replay from being exact if the program is given a placeholder in `stored`."""
+    if names := ", ".join(dict.fromkeys(placeholders(stored))):
+        scope.session.mark_inexact(f"{what} holds {names} in place of a secret")
