@@ -3,8 +3,9 @@
 import re
 
 import pytest
+
 from support.provider import Provider
-from warm_and_cold import WarmAndCold
+from support.warm_and_cold import WarmAndCold
 
 FUNCTOOLS = """
     import functools, os, pickle, threading, time, uuid

@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from warm_and_cold import WarmAndCold
+
+from support.warm_and_cold import WarmAndCold
 
 pytestmark = pytest.mark.full
 

@@ -105,7 +105,7 @@ def functions_in(member: object) -> list[FunctionType]:
     if type(member) is property:
         return [each for each in (member.fget, member.fset, member.fdel) if type(each) is FunctionType]
     if issubclass(type(member), cached_property):
-        member = member.func
+        member = vars(member)["func"]
     while type(member) is FunctionType and member.__code__.co_qualname.endswith(".<locals>.wrapper"):
         if "otel_replay_tool" not in vars(member):
             break

@@ -41,7 +41,8 @@ class Trail:
             self.steps.append(step)
 
     def add_value(self, kind: str, reader: str, value: Any) -> None:
-        if self._has_room(0):
+        # cachetools reads the clock for a hit too.
+        if not kind.startswith("cachetools:") and self._has_room(0):
             self.values.append((kind, reader, value))
 
     def add_input(self, found: Input) -> None:

@@ -6,12 +6,11 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from otel_replay._boundary import Patcher, Scope, Session
+from otel_replay._boundary import Patcher, Role, Scope, Session, classify
 from otel_replay._boundary.outcomes import before_outputs
 from otel_replay._boundary.scope import block_listeners
 from otel_replay._boundary.session import before_first_event
-from otel_replay._instrumentors.warm import entries, libraries, lru, properties
-from otel_replay._instrumentors.warm.lookups import open_blocks
+from otel_replay._instrumentors.warm import entries, libraries, lookups, lru, properties
 from otel_replay._instrumentors.warm.replaying import Shadows
 
 
@@ -26,6 +25,7 @@ def install(_functools: ModuleType, patch: Patcher) -> None:
         listeners.append(listener)
         patch.on_undo(partial(listeners.remove, listener))
     patch.for_replay(lambda _helper: entries.wake())
+    classify(Role.QUIET, lookups.__name__)  # a cache's own clock reads are not its caller's
     lru.install(patch)
     properties.install(patch)
     patch.later("cachetools._decorator", libraries.install_cachetools)
@@ -33,7 +33,7 @@ def install(_functools: ModuleType, patch: Patcher) -> None:
 
 
 def _block_changed(scope: Scope, opens: bool) -> None:
-    (open_blocks.add if opens else open_blocks.discard)(scope)
+    (lookups.open_blocks.add if opens else lookups.open_blocks.discard)(scope)
     entries.wake()
 
 

@@ -15,7 +15,7 @@ from otel_replay._instrumentors.warm.rows import Table
 _TAPED = "otel_replay"  # the type of a serialised value that came from a tape
 
 # By module: a class, and the tables of its instances.
-_HOLDERS = {
+_HOLDERS: dict[str, tuple[str, *tuple[Table, ...]]] = {
     "langchain_core.caches": ("InMemoryCache", Table("_cache", 1)),
     "langchain_core.chat_history": ("InMemoryChatMessageHistory", Table("messages", 0)),
     "langchain_core.stores": ("InMemoryBaseStore", Table("store", 1)),

@@ -131,8 +131,12 @@ class Lookup:
     def arguments(self) -> int:
         """Return a checksum of the arguments, too short to give a secret away."""
         given = [*self.args, *self.kwargs.values()]
-        stable = [type(each).__name__ if type(each).__eq__ is object.__eq__ else each for each in given]
+        stable = [type(each).__name__ if _is_compared_by_identity(each) else each for each in given]
         return zlib.crc32(codec.key(stable)) & 0xFFF
+
+
+def _is_compared_by_identity(value: object) -> bool:
+    return not any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1])
 
 
 @dataclass(slots=True)

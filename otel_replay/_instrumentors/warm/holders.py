@@ -47,15 +47,16 @@ class _Uses(RunState):
 
 
 class _Attribute:
-    """The descriptor of a table. Its value stays in the instance's own dictionary."""
+    """The descriptor of a table. Its value stays in the instance's own dictionary or slot."""
 
     def __init__(self, cls: type, table: Table) -> None:
         self._table, self._name = table, table.attribute
+        self._slot = vars(cls).get(table.attribute)
         self._title, self._module = cls.__name__, cls.__module__
         self._kind = f"{cls.__module__.partition('.')[0]}.{cls.__name__}.{table.attribute}"
 
     def __get__(self, holder: Any, owner: type | None = None) -> Any:
-        value = ABSENT if holder is None else vars(holder).get(self._name, ABSENT)
+        value = ABSENT if holder is None else self._value(holder)
         if value is ABSENT:
             raise AttributeError(self._name)
         with failsafe(f"what a {self._title} held"):
@@ -74,18 +75,30 @@ class _Attribute:
         return value
 
     def __set__(self, holder: Any, value: Any) -> None:
-        if not self.assign(holder, value):
+        if self.assign(holder, value):
+            return
+        if self._slot:
+            self._slot.__set__(holder, value)
+        else:
             vars(holder)[self._name] = value
 
     def __delete__(self, holder: Any) -> None:
-        if vars(holder).pop(self._name, ABSENT) is ABSENT:
+        if self._slot:
+            self._slot.__delete__(holder)
+        elif vars(holder).pop(self._name, ABSENT) is ABSENT:
             raise AttributeError(self._name)
+
+    def _value(self, holder: Any) -> Any:
+        try:
+            return self._slot.__get__(holder) if self._slot else vars(holder).get(self._name, ABSENT)
+        except AttributeError:
+            return ABSENT
 
     def assign(self, holder: Any, value: Any) -> bool:
         """Follow an assignment. Return True if it went to a replay's copy, and so is not to be made."""
         with failsafe(f"what a {self._title} held"):
             scope = current()
-            use = self._use(holder, scope, False) if scope and self._name in vars(holder) else None
+            use = self._use(holder, scope, False) if scope and self._value(holder) is not ABSENT else None
             if scope is None or use is None or use.rows is None:
                 return False
             if not self._table.depth:
@@ -101,17 +114,17 @@ class _Attribute:
 
     def claim(self, holder: Any, session: Session) -> None:
         """Note that `session` has made the holder."""
-        if self._name in vars(holder):
+        if self._value(holder) is not ABSENT:
             key = id(self._anchor(holder))
             _makers[key] = weakref.ref(session)
             weakref.finalize(holder, _makers.pop, key, None).atexit = False
 
     def _anchor(self, holder: Any) -> Any:
         """A checkpointer's shallow copies share its dicts, and so count as one holder."""
-        return vars(holder)[self._name] if self._table.depth else holder
+        return self._value(holder) if self._table.depth else holder
 
     def _state(self, holder: Any) -> Any:
-        return vars(holder)[self._name] if self._table.depth else vars(holder)
+        return self._value(holder) if self._table.depth else vars(holder)
 
     def _use(self, holder: Any, scope: Scope, reads: bool) -> _Use | None:
         """Return the run's use of this table, or None if the run leaves it alone."""

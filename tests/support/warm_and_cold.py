@@ -8,6 +8,7 @@ from support.provider import Provider
 # Each function in `agent.CASES` is called in three runs, and is told which one it is in.
 DRIVER = """
 import asyncio, inspect, json, sys
+from pathlib import Path
 import agent
 import otel_replay
 
@@ -30,10 +31,10 @@ def replay(case, turn, trace):
 
 if sys.argv[1] == "record":
     runs = {case.__name__: [record(case, turn) for turn in range(3)] for case in agent.CASES}
-    json.dump(runs, open("runs.json", "w"))
+    Path("runs.json").write_text(json.dumps(runs))
     print(json.dumps({"before": agent.state()}), flush=True)
     input()
-runs = json.load(open("runs.json"))
+runs = json.loads(Path("runs.json").read_text())
 replayed = {
     case.__name__: [replay(case, turn, runs[case.__name__][turn][0]) for turn in (2, 1, 0)][::-1]
     for case in agent.CASES
@@ -57,7 +58,9 @@ class WarmAndCold:
     """`recorded`, `warm` and `cold` hold each case's three results. `agent.state()` shows its memory."""
 
     def __init__(self, folder, source, environment=None, files=()):
-        self.project = project = Project(folder, environment, PYTHONDONTWRITEBYTECODE=1)
+        self.project = project = Project(
+            folder, environment, PYTHONDONTWRITEBYTECODE=1, OTEL_REPLAY_STORE=folder / "store"
+        )
         for name, text in {"agent.py": source, "driver.py": DRIVER, "net.py": FETCH, **dict(files)}.items():
             project.write(name, text)
         with Provider() as provider:
