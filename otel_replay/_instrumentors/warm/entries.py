@@ -36,7 +36,7 @@ class Entry:
     trail: Trail | None  # None if no recording saw the miss
     in_a_run: bool = False  # and not in the process's start-up
     thread: int = 0
-    result: int = 0  # its id, or 0 while the body runs
+    has_rival: bool = False  # the body ran twice at once, and the cache may have either result
     checksum: int | None = None  # of the result as it was at first, if that is data which can change
     size: int = 0
 
@@ -48,7 +48,9 @@ class Cached:
         self.title = function.__qualname__
         self.name = f"{callsite.module_name(function.__globals__)}:{self.title}"
         self.code = function.__code__
-        self.entries: dict[int, Entry] = {}  # by the hash of their key
+        # By the hash of their key and the id of their result.
+        self.entries: dict[tuple[int, int], Entry] = {}
+        self.under_way: dict[int, Entry] = {}  # by the hash of their key: others may wait, and share them
         self.is_pure = True  # so far it has only computed, and the program has changed none of its results
         self.has_rested = False
         self.is_watched = True
@@ -56,7 +58,7 @@ class Cached:
         self._calls = self._size = 0
         self._lock = threading.RLock()
 
-    def note(self, key: int, entry: Entry) -> None:
+    def note(self, key: tuple[int, int], entry: Entry) -> None:
         """Remember an entry as the latest, and forget the oldest where there are too many."""
         with self._lock:
             if old := self.entries.pop(key, None):
@@ -149,6 +151,7 @@ class Place:
     name: str
     calls: int = 0
     entry: Entry | None = None  # the one that the recording saw here last
+    number: int = 0  # on replay, that entry's number if the tape has given it
 
     @property
     def call(self) -> str:
@@ -162,6 +165,7 @@ class Places(RunState):
 
     found: dict[tuple[str, str, Cached, int], Place] = field(default_factory=dict)
     counts: dict[tuple[str, str, str], int] = field(default_factory=dict)
+    results: dict[tuple[int, Hashable], Any] = field(default_factory=dict)  # on replay, by number and key
 
 
 # The call whose body is running, with its run's places. Whether a body runs then moves no other call's name.

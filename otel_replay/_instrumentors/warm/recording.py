@@ -45,24 +45,25 @@ class RecordedCall:
         self._key = hash(lookup.key)
         self._place = entries.place_of(scope, lookup)
         self._was_there = lookup.is_there()
-        self._earlier = self._cached.entries.get(self._key)
-        self._is_under_way = self._earlier is not None and not self._earlier.result
+        self._under_way = self._cached.under_way.get(self._key)
         self._trail = Trail(scope.session.collectors, scope.root)
         self._waits = waits
         self._own = Entry(
             self._trail, scope.session.kind in (RunKind.BLOCK, RunKind.SPAN), threading.get_ident()
         )
         self._name = self._place.call if self._place else ""
-        if not (self._was_there or self._is_under_way):
-            self._cached.note(self._key, self._own)  # others may wait for this call, and share its result
+        if not (self._was_there or self._under_way):
+            self._cached.under_way[self._key] = self._own
             self._cached.tire()
         places = scope.session.collector(Places)
         self._tokens = following.set(self._trail), within.set((places, self._name))
 
     def end(self, result: Any = ABSENT, cut_short: bool = False) -> None:
         """Note how the call ended: with `result`, with an exception, or by being cancelled."""
-        trail, earlier = self._trail, self._earlier
+        trail, cached = self._trail, self._cached
         trail.open = False
+        if cached.under_way.get(self._key) is self._own:
+            del cached.under_way[self._key]
         try:
             following.reset(self._tokens[0])
             within.reset(self._tokens[1])
@@ -70,13 +71,13 @@ class RecordedCall:
             return
         token = enter(None)
         try:
-            is_hit = self._was_there or (self._is_under_way and not self._waits)
-            if trail.is_empty and is_hit:
-                if earlier is None or earlier.result not in (0, id(result)):
-                    earlier = self._first_seen(result)
-                used = earlier
-                if not cut_short:
-                    self._hit(earlier, result)
+            if trail.is_empty and (self._was_there or (self._under_way and not self._waits)):
+                if cut_short:
+                    return
+                used = (
+                    cached.entries.get((self._key, id(result))) or self._under_way or self._first_seen(result)
+                )
+                self._hit(used, result)
             else:
                 used = self._own
                 self._missed(result, cut_short)
@@ -87,10 +88,8 @@ class RecordedCall:
             leave(token)
 
     def _first_seen(self, result: Any) -> Entry:
-        entry = Entry(
-            None, result=id(result), checksum=None if is_frozen(result) else entries.checksum(result)
-        )
-        self._cached.note(self._key, entry)
+        entry = Entry(None, checksum=None if is_frozen(result) else entries.checksum(result))
+        self._cached.note((self._key, id(result)), entry)
         return entry
 
     def _missed(self, result: Any, cut_short: bool) -> None:
@@ -99,8 +98,10 @@ class RecordedCall:
         if self._scope.session.ended or cut_short:  # the body may have gone on, or go on, unrecorded
             trail.give_up()
         can_change = result is not ABSENT and not is_frozen(result)
-        entry.result, entry.checksum = id(result), entries.checksum(result) if can_change else None
-        self._cached.note(self._key, entry)
+        entry.checksum = entries.checksum(result) if can_change else None
+        if self._under_way:
+            entry.has_rival = self._under_way.has_rival = True
+        self._cached.note((self._key, id(result)), entry)
         self._cached.is_pure &= trail.is_empty
         if place:
             place.entry = entry
@@ -115,7 +116,7 @@ class RecordedCall:
             return
         is_replaced, place.entry = place.entry is not None, entry
         is_runs_own = trail is not None and trail.run is self._trail.run and trail.root == self._trail.root
-        if is_runs_own and entry.thread == self._own.thread and not is_replaced:
+        if is_runs_own and entry.thread == self._own.thread and not (is_replaced or entry.has_rival):
             return
         record: dict[str, Any] = {}
         if trail and trail.whole and not trail.is_empty:

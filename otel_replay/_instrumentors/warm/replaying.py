@@ -70,6 +70,9 @@ class ReplayedCall:
         for found in session.inputs(KIND, self._name)[:1] if place else ():
             self._record = record_of(scope, found.content, **_FIELDS)
             session.keep_input(scope, Input(KIND, found.name, found.content, found.caption, site=found.site))
+        if place and self._record:
+            place.number = self._record.get("entry", 0)
+        self._number = place.number if place else 0
         self.is_miss = bool(self._record.get("miss"))
         self.is_hit = bool(self._record) and not self.is_miss
         self._playback: Playback | None = None
@@ -89,14 +92,13 @@ class ReplayedCall:
         """Return the result if the body need not run."""
         held = self._shadows.held.get(self._cached, {}).get(self._lookup.key)
         if held and held.run is self._run:
-            is_replaced = self.is_hit and held.number and held.number != self._record.get("entry")
-            if not is_replaced:
+            if (known := self._run.results.get((self._number, self._lookup.key), ABSENT)) is not ABSENT:
+                return known
+            if not self.is_hit:
                 self._tire(held.result)
-                return (
-                    self._kept(self._as_changed(held.result))
-                    if self.is_hit and not held.number
-                    else held.result
-                )
+                return held.result
+            if not held.number:  # the body of another cached function has made it
+                return self._kept(self._as_changed(held.result))
         elif (old := held.result if held else self._real()) is not ABSENT:
             if not self._record.get("trail") or entries.stored(old) is None:
                 return self._kept(self._as_changed(old))
@@ -107,8 +109,8 @@ class ReplayedCall:
         """Return the real cache's result, unless it is data that one of this process's runs has left."""
         if self._cached in self._shadows.cleared or (real := self._lookup.peek()) is ABSENT:
             return ABSENT
-        entry = self._cached.entries.get(hash(self._lookup.key))
-        if entry is None or entry.result != id(real):
+        entry = self._cached.entries.get((hash(self._lookup.key), id(real)))
+        if entry is None:
             return real
         if entry.in_a_run:
             return real if entry.checksum is None and not is_frozen(real) else ABSENT
@@ -119,7 +121,7 @@ class ReplayedCall:
         """Around the body. It holds back what the body raises, if the tape's result is to serve instead."""
         scope, has_result = self._scope, self._use == "otherwise" or self._has_only_result
         if self.is_hit:
-            self._playback = Playback(scope, self._cached.title, self._record.get("entry", 0), has_result)
+            self._playback = Playback(scope, self._cached.title, self._number, has_result)
             scope = self._playback.scope()
         tokens = enter(scope), within.set((self._run, self._name))
         try:
@@ -171,6 +173,8 @@ class ReplayedCall:
         return result
 
     def _kept(self, result: Any) -> Any:
-        held = Held(result, self._run, self._record.get("entry", 0))
+        held = Held(result, self._run, self._number)
+        if self._number:
+            self._run.results[self._number, self._lookup.key] = result
         self._shadows.held.setdefault(self._cached, {})[self._lookup.key] = held
         return result
