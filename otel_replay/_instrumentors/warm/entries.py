@@ -36,7 +36,7 @@ class Entry:
     trail: Trail | None  # None if no recording saw the miss
     in_a_run: bool = False  # and not in the process's start-up
     thread: int = 0
-    has_rival: bool = False  # the body ran twice at once, and the cache may have either result
+    has_rival: bool = False  # the body may have run twice at once, and the cache may have either result
     checksum: int | None = None  # of the result as it was at first, if that is data which can change
     size: int = 0
 

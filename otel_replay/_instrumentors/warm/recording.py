@@ -52,7 +52,9 @@ class RecordedCall:
             self._trail, scope.session.kind in (RunKind.BLOCK, RunKind.SPAN), threading.get_ident()
         )
         self._name = self._place.call if self._place else ""
-        if not (self._was_there or self._under_way):
+        if self._under_way and not waits:
+            self._own.has_rival = self._under_way.has_rival = True
+        elif not (self._was_there or self._under_way):
             self._cached.under_way[self._key] = self._own
             self._cached.tire()
         places = scope.session.collector(Places)
@@ -99,8 +101,6 @@ class RecordedCall:
             trail.give_up()
         can_change = result is not ABSENT and not is_frozen(result)
         entry.checksum = entries.checksum(result) if can_change else None
-        if self._under_way:
-            entry.has_rival = self._under_way.has_rival = True
         self._cached.note((self._key, id(result)), entry)
         self._cached.is_pure &= trail.is_empty
         if place:
