@@ -26,6 +26,7 @@ STEMS = [
     *(b"key ", b"token ", b"pwd ", b"_pass ", b"auth ", b"authorization ", b"cookie "),
     *(b"sig ", b"signature ", b"?code ", b"&code "),
 ]
+PLURALS = [b"api_key", b"apikey", b"passw"]  # the stems of names under which `in_mapping` looks
 # What a structured secret says about where it is used. Programs parse these, so they stay.
 ADDRESS_FIELDS = frozenset({"host", "port", "engine", "dbname", "database", "region", "type"})
 
@@ -67,6 +68,8 @@ _CODE_NAME = re.compile(
     rb"[\w.]{0,200}?(?:[a-z\d](?:Key|Token|Secret|Auth|Credential)|[a-z\d]\.[A-Z][a-z]{3})[A-Za-z_]*"
 )
 _MIXED = re.compile(rb"(?=.*\d)(?=.*[A-Z])(?=.*[a-z])\S{8,200}")
+_FLAT_MAPPING = re.compile(rb"""s\\*+["']? ?[:=] ?\{([^{}\[\]]{1,16000}+)\}""")
+_QUOTED_WORD = re.compile(rb"""["']([^\s"'\\]{16,500}+)\\*+["']""")
 _QUERY_ONLY = re.compile(r"(?i)(?:.*-)?(sig|signature)|key|code")
 
 
@@ -74,6 +77,8 @@ def find(data: bytes, at: int) -> Iterable[Found]:
     """The secret that belongs to the name around `at`, if there is one."""
     start, end = name_around(data, at)
     name = data[start:end].decode("latin-1")
+    if name.startswith("__REDACTED_"):  # a mapping whose keys were secrets
+        return ()
     named = credential(name)
     if data[end : end + 1] == b"=" and _IN_QUERY.search(data, max(0, start - 6), start):
         return _parameter(data, end + 1, name, named)
@@ -108,6 +113,16 @@ def find(data: bytes, at: int) -> Iterable[Found]:
     secrets = _quoted(data, value, quote, named)
     # A constant that spells its own name: GRANT_REFRESH_TOKEN = "refresh_token"
     return secrets if closed else [s for s in secrets if not _spells_name(data[s[0] : s[1]], named)]
+
+
+def in_mapping(data: bytes, at: int) -> Iterable[Found]:
+    """The generated keys and values of a mapping such as `"api_keys": {...}`, whose name is around `at`."""
+    start, end = name_around(data, at)
+    mapping = _FLAT_MAPPING.match(data, end - 1)
+    if mapping is None or not (named := credential(data[start:end].decode("latin-1"))):
+        return ()
+    words = _QUOTED_WORD.finditer(data, *mapping.span(1))
+    return [(*word.span(1), named.kind) for word in words if is_random(word[1])]
 
 
 def _spells_name(value: bytes, named: Credential) -> bool:

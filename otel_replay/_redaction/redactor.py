@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from otel_replay._data.aws_events import is_framed
-from otel_replay._redaction import eventstream, fields, managers, scrubbers, streams
+from otel_replay._redaction import configs, eventstream, fields, managers, scrubbers, streams
 from otel_replay._redaction.compare import differing_secrets
 from otel_replay._redaction.known import Known
 from otel_replay._redaction.names import Credential, header, is_random, option
@@ -63,6 +63,12 @@ class Redactor:
         if is_framed(data):
             return self.chunks([data])[0]
         return self._redact([data])[0]
+
+    def content(self, data: bytes) -> bytes:
+        """Redact what a run has read, such as a file, which may be configuration."""
+        if (found := configs.find(data)) and (edits := self._edits(data, found, [])):
+            data = apply([data], edits)[0]
+        return self.data(data)
 
     def text(self, text: str) -> str:
         data = encode(text)

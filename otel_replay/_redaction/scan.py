@@ -13,7 +13,7 @@ _FOLD = bytes.maketrans(b"-" + _NAME_ENDINGS, b"_" + b" " * len(_NAME_ENDINGS)).
 
 _OLDER = shapes.FINDERS | dict.fromkeys(fields.STEMS, fields.find)
 # Tapes of formats 1 and 2 were written without these, and a replay has to redact as their recording did.
-_NEWER: dict[bytes, shapes.Finder] = {b"eyJ": shapes.other_token}
+_NEWER: dict[bytes, shapes.Finder] = shapes.NEWER_FINDERS | dict.fromkeys(fields.PLURALS, fields.in_mapping)
 _NEWER_FINDERS = frozenset(_NEWER.values())
 
 _FINDERS: dict[bytes, list[shapes.Finder]] = {}

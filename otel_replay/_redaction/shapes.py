@@ -48,6 +48,9 @@ _PRIVATE_KEY = (
 _URL_PASSWORD = (
     rb':(?:\\*/){2}[^\s/:?#"\\<>]{0,200}+:((?:[^\s/"\\<>]|\\++u(?!00[0-7])\w{4}){1,2000})@(?=[\w\[/.%-])'
 )
+_URL_TOKEN = rb"://([\w-]{32,200}+)@\w"
+_PRIVATE_MEMBER = rb'(\\*+")(?:d|p|q|dp|dq|qi|k)\1: ?\1([\w-]{16,2000}+)'
+_LONGEST_WEB_KEY = 4000
 _WEBHOOK = rb"(?:hooks\.slack\.com/services/\w+/\w+/|discord\.com/api/webhooks/\d+/)([\w-]{20,100})"
 _SCHEME = rb"(?i:bearer) ((?:[\w.~+/|-]|\\+/){8,16000}(?<!\.)=*)"
 # Clients quote a header's value that they refuse, which is mostly a key with a newline left on it.
@@ -68,7 +71,7 @@ def _token(kind: str, pattern: bytes, data: bytes, at: int) -> Iterable[Found]:
     return ()
 
 
-def other_token(data: bytes, at: int) -> Iterable[Found]:
+def _other_token(data: bytes, at: int) -> Iterable[Found]:
     """Find a JWT that is encrypted, unsigned or otherwise unusual."""
     match = _compiled(_OTHER_TOKEN).match(data, at) if starts_word(data, at) else None
     return [(at, match.end(), "jwt")] if match else ()
@@ -101,6 +104,22 @@ def _url_password(data: bytes, at: int) -> Iterable[Found]:
     if not match or is_stand_in(match[1]) or re.match(rb"\d+[?#,]", match[1]):  # That is a port.
         return ()
     return [(*match.span(1), "password")]
+
+
+def _url_token(data: bytes, at: int) -> Iterable[Found]:
+    match = _compiled(_URL_TOKEN).match(data, at)
+    return [(*match.span(1), "token")] if match and is_random(match[1]) else ()
+
+
+def _web_key(data: bytes, at: int) -> Iterable[Found]:
+    """Find the private members of the JSON Web Key whose `kty` is at `at`."""
+    start = data.rfind(b"{", max(0, at - _LONGEST_WEB_KEY), at)
+    end = data.find(b"}", at, at + _LONGEST_WEB_KEY)
+    if min(start, end) < 0 or not starts_word(data, at):
+        return ()
+    return [
+        (*found.span(2), "private_key") for found in _compiled(_PRIVATE_MEMBER).finditer(data, start, end)
+    ]
 
 
 def _webhook(data: bytes, at: int) -> Iterable[Found]:
@@ -138,3 +157,4 @@ FINDERS: dict[bytes, Finder] = {
         for prefix in prefixes.split()
     },
 }
+NEWER_FINDERS: dict[bytes, Finder] = {b"eyJ": _other_token, b"://": _url_token, b'kty"': _web_key}
