@@ -19,11 +19,10 @@ from otel_replay._boundary.scope import UNPLACED
 from otel_replay._data.tasks import parent_of
 from otel_replay._deliver import routes
 from otel_replay._exit import hooks
-from otel_replay._instrumentors.concurrency.unfinished import Unfinished
+from otel_replay._instrumentors.concurrency.unfinished import NOTE, Unfinished
 from otel_replay._record.session import Recording
 from otel_replay._record.steps import RecordedStep
 
-NOTE = "left_behind"  # {"ended": {task: its exception's class, or ""}, "cut": [task]}
 END = "/run/end#1"  # the sync point at which the run stopped waiting
 
 _WHAT = "the work that a run left behind"
@@ -104,7 +103,7 @@ class Lasting(Recording):
         with failsafe(_WHAT, self):
             if any(kind in _WORK for kind in self._awaited_steps()):
                 self.mark_inexact("a task that the run left behind was cut off in a model or tool call")
-            cut = [*self._cut, *self._unfinished.started.copy()][:_MOST_NAMES]
+            cut = [*self._cut, *self._unfinished.busy(), *self._unfinished.idle.copy()][:_MOST_NAMES]
             self.note(NOTE, orjson.dumps({"ended": self._ended_work.copy(), "cut": cut}))
         self._end(error, False, True)
 

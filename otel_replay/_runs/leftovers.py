@@ -8,15 +8,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-import orjson
-
 from otel_replay._boundary import enter, untracked
-from otel_replay._instrumentors.concurrency.unfinished import Unfinished
+from otel_replay._instrumentors.concurrency.unfinished import Unfinished, left_behind
 from otel_replay._replay.session import Replay
-from otel_replay._runs.lasting import END, LIMITS, NOTE
+from otel_replay._runs.lasting import END, LIMITS
 from otel_replay._schedule.pacing import running_loop
-from otel_replay.errors import Abort, DamagedTape
-from otel_replay.tape import Output, Tape
+from otel_replay.errors import Abort
+from otel_replay.tape import Output
 
 _POLL = 0.005  # seconds
 
@@ -55,9 +53,10 @@ class _Wait:
         with self._lock:
             if not (self._concluded or replay.error or replay.report.live):
                 self._concluded, unfinished = True, replay.collector(Unfinished)
+                busy = unfinished.busy()
                 for task, was in self._ended.items():
                     now = unfinished.failures.get(task, "")
-                    if task in unfinished.started:
+                    if task in busy:
                         replay.mark_inexact("a task that the run left behind did not end, as it had")
                     elif now != was:
                         was, now = (name[:100] or "no exception" for name in (was, now))
@@ -68,7 +67,7 @@ class _Wait:
 
     def _begin(self, replay: Replay) -> None:
         self._begun = True
-        self._ended, cut = _read(replay.tape)
+        self._ended, cut = left_behind(replay)
         self._awaited = {*self._ended, *(step.task for step in replay.tape.steps)} - cut
         replay.rest(replay.root, ended=True)
 
@@ -79,15 +78,6 @@ class _Wait:
             self._came_to_end = True
 
         _thread.start_new_thread(come_to_end, ())
-
-
-def _read(tape: Tape) -> tuple[dict[str, str], set[str]]:
-    """Return how each task that was left behind ended, and the tasks that were cut off."""
-    try:
-        note = orjson.loads(tape.notes.get(NOTE, b'{"ended": {}, "cut": []}'))
-        return {task: str(error) for task, error in note["ended"].items()}, set(map(str, note["cut"]))
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise DamagedTape(f"Trace {tape.trace_id} holds a list of tasks that cannot be read.") from error
 
 
 def wait(replay: Replay) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any
 
 from otel_replay._boundary import current, enter, leave
+from otel_replay._instrumentors.concurrency.generators import follow_generators
 from otel_replay._runs.request_run import request
 from otel_replay._web.client import RECEIVE, SEND, point
 from otel_replay._web.exchange import Exchange
@@ -47,6 +48,10 @@ async def serve_asgi(
                 exchange.lose(error)
             raise
 
+    try:
+        follow_generators()
+    except Exception as error:
+        exchange.lose(error)
     token, served, raised = enter(exchange.scope), request.set(exchange.recording), None
     try:
         return await app(exchange.given, receiving, sending)

@@ -4,12 +4,24 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from otel_replay._boundary import Scope, failsafe, untracked
+import orjson
+
+from otel_replay._boundary import Scope, Session, failsafe, untracked
+from otel_replay.errors import DamagedTape
 from otel_replay.tape import Output, RunKind
 
+NOTE = "left_behind"  # a `LeftBehind`, if the run outlasted its span or response
+
 _WHAT = "the end of a task"
+
+
+class LeftBehind(NamedTuple):
+    """What became of the tasks that a run left behind."""
+
+    ended: dict[str, str]  # the class of each one's exception, or ""
+    cut: set[str]  # those that the run stopped waiting for
 
 
 class Unfinished:
@@ -21,7 +33,7 @@ class Unfinished:
     __slots__ = ("failures", "idle", "on_end", "started")
 
     def __init__(self) -> None:
-        self.started: dict[str, Callable[[], object]] = {}  # a weak reference to each task or job
+        self.started: dict[str, Callable[[], object]] = {}  # each gives None once its work is gone
         self.idle: dict[str, Any] = {}  # the queue at which each of these waits for an item
         self.failures: dict[str, str] = {}  # on replay, the class of the exception that ended each
         self.on_end: Callable[[str | None, BaseException | None], None] | None = None
@@ -57,15 +69,29 @@ def _is_empty(source: Any) -> bool:
     return not (source.queue if hasattr(source, "queue") else source._queue)
 
 
-def follow(scope: Scope, work: object) -> Unfinished | None:
-    """Count `work`, whose task is `scope`, as unfinished, if its run is one that waits for such work.
+def left_behind(session: Session) -> LeftBehind:
+    """On replay, return what became of the work that the recorded run left behind."""
+    if (stored := session.recall(NOTE)) is None:
+        return LeftBehind({}, set())
+    try:
+        note = orjson.loads(stored)
+        ended = {task: str(error) for task, error in note["ended"].items()}
+        return LeftBehind(ended, set(map(str, note["cut"])))
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise DamagedTape(f"Trace {session.trace_id} holds a list of tasks that cannot be read.") from error
 
-    What a tool has started does not count, since a replay skips that with the tool.
-    """
+
+def waits_for(scope: Scope) -> bool:
+    """Tell whether a task's run waits for it. A replay skips a tool, and with it what that has started."""
     session = scope.session
-    if scope.root or (session.tape.kind if session.tape else session.kind) is not RunKind.SPAN:
+    return not scope.root and (session.tape.kind if session.tape else session.kind) is RunKind.SPAN
+
+
+def follow(scope: Scope, work: object) -> Unfinished | None:
+    """Count `work`, whose task is `scope`, as unfinished, if its run waits for it."""
+    if not waits_for(scope):
         return None
-    unfinished = session.collector(Unfinished)
+    unfinished = scope.session.collector(Unfinished)
     unfinished.started[scope.task] = weakref.ref(work)
     return unfinished
 
