@@ -14,6 +14,7 @@ from otel_replay._boundary import Scope, fault
 from otel_replay._boundary.scope import UNPLACED
 from otel_replay._data import http
 from otel_replay._redaction import Redactor
+from otel_replay._runs import startup
 from otel_replay._runs.request_run import RequestRecording
 from otel_replay._web import naming
 from otel_replay._web.client import GONE, Client
@@ -86,6 +87,7 @@ class Exchange:
         if replayed is None:
             self.recording = RequestRecording(self)
             self.recording.emitter.notes = self._notes
+            startup.attach(self.recording)
             self.scope = self.recording.root
         else:
             self.scope = replayed
