@@ -193,7 +193,7 @@ class Player(Harness):
             if self._replay and self._runs_recorded_command():
                 self._replay.follow_earlier_runs(self._earlier)
                 if self.tape.startup:
-                    enter(self._starting())
+                    enter(self._replay.starting())
         else:
             self._token = enter_block(scope)
             self._stranded = Stranded(scope.session)
@@ -202,8 +202,9 @@ class Player(Harness):
     @contextlib.contextmanager
     def background(self) -> Iterator[None]:
         """Run a block, such as an import, as the process's start-up: guarded, and with what that had read."""
-        token = enter(self._starting())
-        startup, director = (self._replay.startup, self._replay.director) if self._replay else (None, None)
+        replay = self._under_way()
+        token = enter(replay.starting())
+        startup, director = replay.startup, replay.director
         if startup:
             startup.is_driven, startup.run_began = True, False
         try:
@@ -212,14 +213,6 @@ class Player(Harness):
             leave(token)
             if director:
                 director.stop_watching()
-
-    def _starting(self) -> Scope | None:
-        """Return the scope for code that is to repeat the process's start-up."""
-        root, replay = self._scope(), self._replay
-        if replay and replay.startup and replay.director:
-            replay.director.watch()
-            return replay.startup.root
-        return root.session.background
 
     def finish(self, error: BaseException | None = None, result: Any = outcomes.NO_RESULT) -> None:
         """End the replay that `start` or `wrap` began. `close` is another name for this method.
@@ -284,7 +277,10 @@ class Player(Harness):
             self.finish(error, result)
 
     def _scope(self) -> Scope:
-        """Return the root scope of the replay under way, and first begin one if there is none."""
+        return self._under_way().root
+
+    def _under_way(self) -> Replay:
+        """Return the replay under way, and first begin one if there is none."""
         if self._replay is None or self._replay.status.closed:
             with untracked():
                 registry.install()
@@ -295,7 +291,7 @@ class Player(Harness):
                 self._replay.status.on_error = self._on_error
                 self._replay.on_failure = lambda error: self.on_failure(error) if self.on_failure else None
                 self._variables = environment.enter(self.tape)
-        return self._replay.root
+        return self._replay
 
     def _on_error(self, error: OtelReplayError) -> None:
         if self.on_error:

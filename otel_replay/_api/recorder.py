@@ -21,7 +21,7 @@ from otel_replay._boundary.scope import enter_block, leave_block
 from otel_replay._deliver.delivery import Delivery
 from otel_replay._instrumentors import registry
 from otel_replay._record.session import Recording
-from otel_replay._runs.opening import Run, open_run, unrecorded_run
+from otel_replay._runs.opening import Run, let_startup_finish, open_run, unrecorded_run
 from otel_replay._settings import settings
 from otel_replay._storage.store import Store
 from otel_replay.errors import UsageError
@@ -96,6 +96,7 @@ class Recorder(Harness):
         return self
 
     async def __aenter__(self) -> Self:
+        await let_startup_finish()
         with failsafe(_START, unless=UsageError):
             self._enter()
         self._run = self._run or _NO_RUN
@@ -218,6 +219,7 @@ def _recording_function(function: Callable[..., Any], entry: _Entry) -> Callable
 
 def _recording_coroutine(function: Callable[..., Any], entry: _Entry) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        await let_startup_finish()
         recorder = None
         with failsafe(_START, unless=UsageError):
             recorder = entry.enter(args, kwargs)

@@ -45,7 +45,9 @@ class Strand(Scope):
             return self.session.background or child
         strand = type(self)(self.session, child.task, self)
         strand.started_in = child.started_in
-        if strand.head is None and package not in _SERVERS:
+        if package in _SERVERS:  # also of one that the program runs on a thread or task of its own
+            strand.head = strand.round = None
+        elif strand.head is None:
             strand.head = strand
         return strand
 
@@ -68,14 +70,17 @@ class Strand(Scope):
         return place if latest == point else ""
 
 
-def is_starting_up() -> bool:
-    """Tell whether the caller works for an import of the user's module, or for an application's lifespan."""
+def stages() -> list[str]:
+    """Return what the caller works for: the imports under way, if one is the user's, or else a lifespan.
+
+    The list is empty if it is neither.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (found := callsite.origin(frame)).name != "asyncio.events:Handle._run":
         name = found.code.co_name
         if name == "<module>" and not found.package and frame.f_globals.get("__name__") != "__main__":
-            return True
+            return [f"import {module}" for module in list(callsite.imports_under_way)]
         if name.endswith("lifespan") or (found.package and name == "startup"):
-            return True
+            return ["lifespan"]
         frame = frame.f_back
-    return False
+    return []

@@ -186,12 +186,13 @@ class Emitter:
             if event.notes or event.gaps:
                 event.notes = {name: scrubber.redactor.data(note) for name, note in event.notes.items()}
                 event.gaps = list(map(scrubber.redactor.text, event.gaps))
+            if step and call:  # first, since an input may hold the credential that a header shows to be one
+                scrubber.request(step, call)
             if event.inputs:
                 event.inputs = [redacted_input(found, scrubber.redactor) for found in event.inputs]
             if event.outputs:
                 event.outputs = outcomes.redacted_outputs(event.outputs, scrubber.redactor)
             if step and call:
-                scrubber.request(step, call)
                 return writer.write(event, length, lambda: scrubber.result(step, call))
             return writer.write(event, length)
         except Exception as error:

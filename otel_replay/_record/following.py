@@ -6,9 +6,9 @@ import dataclasses
 from time import perf_counter_ns
 from typing import Any
 
-from otel_replay._boundary import Call, OpenStep, Scope, StandIn, current, fault
+from otel_replay._boundary import Call, OpenStep, Scope, StandIn, callsite, current, failsafe, fault
 from otel_replay._boundary.callsite import Origin
-from otel_replay._boundary.strands import Strand
+from otel_replay._boundary.strands import Strand, stages
 from otel_replay._record.session import Recording
 from otel_replay._record.startup.log import StartupLog
 from otel_replay._record.startup.stretch import Item, Noted
@@ -84,7 +84,11 @@ class _Followed(Recording):
         super().note(name, content)
 
     def mark_inexact(self, what: str) -> None:
-        self._add(current(), what)
+        with failsafe(_WHAT):
+            if strand := self._strand(current()):
+                # Only what every replay will come to is worth a warning, and not a script's own work.
+                is_warned_of = strand.head is None and callsite.user_frame() and stages()
+                self.log.add(strand, what if is_warned_of else str(what))
         super().mark_inexact(what)
 
     def _add(self, scope: Scope | None, item: Item) -> None:

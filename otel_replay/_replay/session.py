@@ -13,6 +13,8 @@ from otel_replay._boundary import (
     Scope,
     Session,
     StandIn,
+    callsite,
+    enter,
     outcomes,
     process_scope,
     tracebacks,
@@ -33,6 +35,7 @@ from otel_replay._replay.rerecording import RerecordedStep, Rerecording
 from otel_replay._replay.series import Series
 from otel_replay._replay.startup.director import Director
 from otel_replay._replay.startup.session import StartupReplay
+from otel_replay._replay.startup.unmarked import Unmarked
 from otel_replay._replay.status import Status
 from otel_replay._replay.steps import CannedStep, LiveStep
 from otel_replay._replay.values import Values
@@ -81,16 +84,21 @@ class Replay(Session):
         self._record = record
         self._steps, self._levels = reachable_steps(tape, options)
         self.status = Status(tape, len(self._steps), self._wake)
-        self._guard = Guard(options.allow, self.status.abort, self.mark_inexact, tape)
+        self._guard = Guard(options.allow, self._refuse, self.mark_inexact, tape)
         self._background = BackgroundSession(self)
         self.background = self._background.background
         self._lock = threading.RLock()
         self.startup: StartupReplay | None = None
         self.director: Director | None = None
+        self._unmarked: Unmarked | None = None
         # The tape of a whole process holds its own start-up.
         if tape.format > 2 and tape.kind in (RunKind.BLOCK, RunKind.SPAN):
             self.startup = StartupReplay(self, self.status, options, Redactor(rules), lambda: self.matcher)
             self.director = Director(self.startup, self)
+            self.startup.before_run = self.director.acatch_up
+            if tape.startup:
+                self._unmarked = Unmarked(self, self.startup, self.director)
+                self.root = self._unmarked.root
         self._start()
 
     def _start(self) -> None:
@@ -142,8 +150,26 @@ class Replay(Session):
         return True
 
     def start_recorded_run(self, kind: RunKind, name: str | None) -> Scope | None:
+        if kind is RunKind.PROCESS and self.startup and self.startup.instrumented():
+            # The recorded script is run by another command, and will open the run itself.
+            frame = callsite.user_frame()
+            is_script = frame is not None and frame.f_globals.get("__name__") == "__main__"
+            if is_script and process_scope() is self.root:
+                enter(self.starting())
         is_recorded = kind == self.tape.kind and name in (None, self.tape.name)
         return self.root if is_recorded and self.rewind() else None
+
+    def starting(self) -> Scope | None:
+        """Return the scope for code that is to repeat the process's start-up."""
+        if not (self.startup and self.director):
+            return self.background
+        self.director.watch()
+        return self.startup.root
+
+    async def let_startup_finish(self) -> None:
+        """Play the start-up's rounds before the run begins, and let the event loop go on meanwhile."""
+        if self.director:
+            await self.director.acatch_up()
 
     def follow_earlier_runs(self, open_replay: Callable[[str], Replay]) -> None:
         """Replay the runs that the script made before this one too. `open_replay` starts one by its name."""
@@ -180,6 +206,8 @@ class Replay(Session):
             return LiveStep(self._pacer, None) if real else CannedStep(call.dummy)
         self.status.check()
         chooser = self._chooser
+        if self._unmarked and not chooser.calls and (early := self._unmarked.step(call, site)):
+            return early
         with untracked():
             try:
                 with self._lock:
@@ -210,6 +238,13 @@ class Replay(Session):
     def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
         if self.status.run_ended:
             return actual
+        if (
+            self.startup
+            and self._unmarked
+            and not self._chooser.calls
+            and self._unmarked.is_its_reader(reader)
+        ):
+            return self.startup.value(self.startup.root, kind, reader, actual, stand_in)
         value = actual if scope.live else self._values.take(kind, scope.task, reader, actual, stand_in)
         return self._rerecording.value(scope, kind, reader, value, stand_in) if self._rerecording else value
 
@@ -300,6 +335,9 @@ class Replay(Session):
 
     def abort(self, error: OtelReplayError) -> NoReturn:
         self.status.abort(error)
+
+    def _refuse(self, error: Refused) -> NoReturn:
+        self.abort(self.startup.explain(error) if self.startup else error)
 
     def fail(self, error: OtelReplayError) -> None:
         """Have the replay end with `error`, without raising it here."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import orjson
 
@@ -92,6 +92,21 @@ def open_run(name: str, kind: RunKind, make: Callable[[], Recording]) -> Run:
         with failsafe("the script's earlier runs", recording):
             _note_earlier_runs(recording)
     return Run(recording.root, True, recording)
+
+
+@runtime_checkable
+class _HasStartup(Protocol):
+    """The part of a replay that is needed here, so that a recording need not import the rest."""
+
+    async def let_startup_finish(self) -> None: ...
+
+
+async def let_startup_finish() -> None:
+    """Before a replayed run opens on an event loop, let that loop's refreshers load what they had loaded."""
+    with failsafe("a run"):
+        scope = current()
+        if scope and scope.session.replaying and isinstance(scope.session, _HasStartup):
+            await scope.session.let_startup_finish()
 
 
 def start_process(make: Callable[[], Recording]) -> Recording | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from otel_replay._boundary import callsite
-from otel_replay._boundary.strands import is_starting_up
+from otel_replay._boundary.strands import stages
 from otel_replay._record.following import follow
 from otel_replay._record.session import Recording
 from otel_replay._record.startup.log import StartupLog
@@ -14,6 +14,7 @@ _MOST_RUNS_WITHIN = 10  # a module whose import makes more is the program itself
 
 _log: StartupLog | None = None
 _runs_within = 0
+_has_run = False
 
 
 def begin(process: Recording) -> None:
@@ -39,15 +40,16 @@ def attach(run: Recording) -> None:
 
     A run that an import or a lifespan opens, such as a span around a migration, is also part of it.
     """
-    global _runs_within
-    if (log := _log) is None:
-        return
-    if log.version:
-        run.carry(log)
-    if log.sealed:
+    global _runs_within, _has_run
+    if _has_run:
         run.note(Note.LATER_RUN.value, b"true")
-    elif _runs_within < _MOST_RUNS_WITHIN and is_starting_up():
+    log = _log
+    if log and log.version:
+        run.carry(log)
+    if log and not log.sealed and _runs_within < _MOST_RUNS_WITHIN and stages():
         _runs_within += 1
         follow(run, log)
-    else:
+        return
+    _has_run = True
+    if log:
         log.sealed = True

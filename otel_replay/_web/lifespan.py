@@ -52,8 +52,8 @@ async def lifespan(app: Any, background: Background) -> AsyncIterator[dict[str, 
     if reply["type"] == "lifespan.startup.failed":
         cause = str(reply.get("message", "")).strip().rpartition("\n")[2]
         raise UsageError(f"The application failed to start: {line(cause, 300)}")
-    if replay and replay.director:
-        await replay.director.acatch_up()
+    if replay:
+        await replay.let_startup_finish()
     try:
         yield state
     finally:

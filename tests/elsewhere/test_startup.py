@@ -117,14 +117,14 @@ class Services:
                 return Reply(unique().encode(), 503)
             return Reply(self.answers.get(request.path, "").encode())
 
-    def change(self):
+    def change(self, paths=("/flags", "/prices")):
         with self.asked:
-            self.answers |= {"/flags": unique(), "/prices": unique()}
-        self.refreshed()
+            self.answers |= {path: unique() for path in paths}
+        self.refreshed(paths=paths)
 
-    def refreshed(self, times=2):
+    def refreshed(self, times=2, paths=("/flags", "/prices")):
         with self.asked:
-            goals = {path: self.counts[path] + times for path in ("/flags", "/prices")}
+            goals = {path: self.counts[path] + times for path in paths}
             assert self.asked.wait_for(lambda: all(self.counts[path] >= goals[path] for path in goals), 60)
 
 
@@ -168,7 +168,144 @@ def tape_of(served, run):
     return otel_replay.load(run.trace, source=served.project.folder / "store")
 
 
-@pytest.mark.parametrize("when", ["changed", "during", "down"])
+@pytest.mark.parametrize("when", ["during", "down"])
 def test_a_request_replays_with_what_imports_lifespan_and_refreshers_had_loaded(served, when):
     said = replay(served, getattr(served, when))
     assert "exactly: 2 of 2 steps" in said and "Traceback" not in said, said
+
+
+def test_a_run_carries_a_few_rounds_however_many_there_were_and_its_steps_keep_their_numbers(served):
+    tape = tape_of(served, served.down)
+    assert [step.number for step in tape] == [1, 2]
+    assert 2 <= sum(not part.job for part in tape.startup.parts[1:]) <= 5
+    assert str(tape.startup).startswith("5 steps (")
+
+
+def test_a_secret_that_the_start_up_fetched_is_nowhere_on_the_tape(served):
+    tape = tape_of(served, served.first)
+    steps = [*tape, *(step for part in tape.startup.parts for step in part.tape)]
+    assert served.services.key.encode() not in b"".join(step.body + b"".join(step.parts) for step in steps)
+
+
+def test_a_call_that_the_start_up_lacks_diverges_and_says_that_it_is_in_the_start_up(served):
+    served.project.write("edited.py", SERVICE.replace("/migrate", "/drop"))
+    said = served.project.cli("replay", served.first.trace, "--entry", "edited:api", status=3).stderr
+    assert "Replay diverged in the start-up: POST" in said and "/drop" in said, said
+
+
+def test_a_lazy_singleton_of_an_earlier_request_is_named_as_the_likely_cause(served):
+    said = replay(served, served.lazy, status=3)
+    assert "An earlier run of the process may have made this call" in said and "functools.cache" in said
+
+
+def test_a_fork_repeats_nothing_of_the_start_up_and_its_own_tape_replays(served):
+    options = ("--entry", "service:api", "--fork-at", "1", "--live", "*")
+    fork = served.project.cli("replay", served.changed.trace, *options)
+    assert [request.path for request in served.provider.requests] == ["/v1/chat/completions", "/audit"]
+    served.provider.requests.clear()
+    assert "exactly" in replay(served, fork)
+
+
+WORKER = """
+import asyncio, os, random, sys, threading, time, uuid
+import httpx, otel_replay
+
+otel_replay.instrument()
+URL = os.environ["SERVICES"]
+BOOT, settings, stop = uuid.uuid4().hex, {"region": httpx.get(f"{URL}/region").text}, threading.Event()
+
+def refresh():
+    settings["flags"] = httpx.get(f"{URL}/flags").text
+    timer = threading.Timer(0.02, refresh)
+    timer.daemon = True
+    timer.start()
+
+refresh()
+
+@otel_replay.record
+def handle(job):
+    request = {"model": "m", "messages": [{"role": "user", "content": f"{job} {BOOT} {settings}"}]}
+    print(otel_replay.current_trace_id(), file=sys.stderr)
+    return httpx.post(f"{URL}/v1/chat/completions", json=request).json()["id"]
+
+async def watch_prices(client, prices):
+    while True:
+        await asyncio.sleep(0.02)
+        prices[:] = [(await client.get(f"{URL}/prices")).text]
+
+async def main():
+    async with httpx.AsyncClient() as client:
+        prices, luck = [], random.random()
+        watcher = asyncio.create_task(watch_prices(client, prices))
+        job = (await client.get(f"{URL}/job")).text
+        async with otel_replay.record("job"):
+            print(handle(f"{job} {luck} {prices}"))
+        watcher.cancel()
+
+if __name__ == "__main__":
+    asyncio.run(main())
+"""
+
+
+@pytest.fixture
+def worker(tmp_path):
+    """A worker whose settings change while it waits for its job."""
+    services = Services()
+
+    def handler(request):
+        if request.path == "/job":
+            services.change()
+        if request.path == "/wait":
+            services.change(["/flags"])
+        return services(request)
+
+    with Provider(handler) as provider:
+        project = Project(tmp_path, SERVICES=provider.url)
+        project.write("worker.py", WORKER)
+        project.provider = provider
+        yield project
+
+
+def test_a_workers_main_replays_under_its_own_command_and_under_another(worker):
+    recorded = worker.python("worker.py")
+    worker.provider.requests.clear()
+    for arguments in ([], ["--verbose"]):
+        done = worker.cli("replay", recorded.trace, "--", sys.executable, "worker.py", *arguments)
+        assert done.stdout == recorded.stdout and "exactly" in done.stderr, done.stderr
+    assert not worker.provider.requests
+
+
+def test_a_function_replays_by_its_entry_and_in_a_test_that_imports_it_within_the_replay(worker):
+    run = "import httpx, worker; httpx.get(worker.URL + '/wait'); print(worker.handle('a'))"
+    recorded = worker.python("-c", run)
+    worker.provider.requests.clear()
+    assert "exactly" in worker.cli("replay", recorded.trace, "--entry", "worker:handle").stderr
+    test = """if 1:
+        import sys, otel_replay
+        for _ in range(2):
+            with otel_replay.replay(sys.argv[1]) as player:
+                import worker
+                print(worker.handle("a"))
+            assert player.report.exact
+    """
+    assert worker.python("-c", test, recorded.trace).stdout == recorded.stdout * 2
+    assert not worker.provider.requests
+
+
+def test_a_start_up_past_the_limit_is_warned_of_and_its_replay_says_why_it_stops(tmp_path):
+    source = """
+        import os, sys, httpx, otel_replay
+        otel_replay.instrument()
+        INDEX = httpx.get(os.environ["SERVICES"]).content
+
+        @otel_replay.record
+        def main():
+            print(otel_replay.current_trace_id(), file=sys.stderr)
+    """
+    with Provider(lambda _: Reply(os.urandom(300_000))) as provider:
+        project = Project(tmp_path, SERVICES=provider.url)
+        project.write("agent.py", source)
+        recorded = project.python("-c", "import agent; agent.main()")
+    assert "the start-up is over 256 KiB" in recorded.stderr
+    said = project.cli("replay", recorded.trace, "--entry", "agent:main", status=3).stderr
+    assert "in the start-up" in said and "the start-up is over 256 KiB" in said

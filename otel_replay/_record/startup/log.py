@@ -13,14 +13,15 @@ from collections import Counter
 
 from otel_replay._boundary import Call, Scope, Session
 from otel_replay._boundary.callsite import Origin
-from otel_replay._boundary.strands import BESIDE, Strand
-from otel_replay._record.startup.stretch import Finished, Item, Stretch, Value
+from otel_replay._boundary.strands import BESIDE, Strand, stages
+from otel_replay._record.startup.stretch import MOST_STEPS, Finished, Item, Noted, Stretch, Value
 from otel_replay.tape import Step
 
 _MOST_PLACES = 32  # at which background tasks wait
 _MOST_ROUNDS = 8  # for each of those
 _MOST_EARLY_ROUNDS = 64  # before the first run, when they may be the pages of a download
 _MOST_READS, _MOST_READS_BESIDE = 1000, 100  # of one kind by one function
+_MOST_REPEATS, _POLLING_NS = 100, 5 * 10**9  # of one call with one answer in the main flow
 
 View = dict[Stretch, int]  # stretches, oldest first, and how many items each had
 
@@ -37,6 +38,8 @@ class StartupLog:
         self.first = Stretch()
         self._rounds: dict[str, list[Stretch]] = {}  # by place, which has the latest round last
         self._reads: Counter[tuple[str, str, str]] = Counter()
+        self._repeats: dict[int, tuple[int, int]] = {}  # by call and answer: since when, and how often
+        self._stages: set[str] = set()
         self._view: tuple[int, View] = (0, {})
         self._lock = threading.RLock()
 
@@ -75,15 +78,26 @@ class StartupLog:
     def step(self, strand: Strand, step: Step, call: Call) -> None:
         """Keep a copy of a step that has ended, and is not redacted yet."""
         call.headers = list(call.headers)
-        plain = Call(call.kind, call.name, call.target, call.body, call.read_only, None, call.http)
-        plain.headers, plain.partial, plain.context = call.headers, call.partial, call.context
+        plain = Call(**{field.name: getattr(call, field.name) for field in dataclasses.fields(Call)})
+        plain.arguments = plain.attributes = plain.facts = None
         task, parts = BESIDE if strand.head else "", list(step.parts)
         copy = dataclasses.replace(step, task=task, parts=parts, inner="", positions=[], attributes={})
         copy.read_segments = lambda: [plain.body]
+        if strand.head is None and self._is_idle_poll(copy, plain):
+            return
         stretch = strand.round
         if isinstance(stretch, Stretch) and not stretch.place and step.site in stretch.sites:
             strand.round = None  # a loop without a timed wait, such as a long poll, has come round
         self.add(strand, Finished(copy, plain))
+
+    def _is_idle_poll(self, step: Step, call: Call) -> bool:
+        """Tell whether the main flow keeps getting one answer to one call, as a worker that awaits a job does."""
+        if len(self._repeats) > MOST_STEPS:
+            return False
+        key = hash((call.kind, call.target, call.body, step.ending, *step.parts[step.http :]))
+        since, count = self._repeats.get(key, (step.start_ns, 0))
+        self._repeats[key] = since, count + 1
+        return count >= _MOST_REPEATS or (count > 1 and step.start_ns - since > _POLLING_NS)
 
     def add(self, strand: Strand, item: Item) -> None:
         """Keep a step, an input, a note or a gap, if it belongs to the start-up."""
@@ -106,9 +120,18 @@ class StartupLog:
         if place := strand.end_wait(point):
             strand.round = Stretch(place)
 
+    def note_stages(self) -> None:
+        """Note that the imports or the lifespan which the caller works for have a part in the start-up."""
+        for stage in stages():
+            if stage not in self._stages:
+                self._stages.add(stage)
+                self._add(self.first, Noted(stage, b""))
+
     def _add(self, stretch: Stretch, item: Item) -> None:
         with self._lock:
             was_empty = not stretch.shape
+            if stretch is self.first and not isinstance(item, Noted):
+                self.note_stages()
             if not stretch.add(item):
                 return
             if stretch.shape and was_empty and stretch is not self.first:
@@ -143,5 +166,8 @@ class _RecordedStrand(Strand):
         self.log: StartupLog | None = parent.log if isinstance(parent, _RecordedStrand) else log
 
     def child(self, label: str) -> Scope:
-        is_over = self.head is None and self.log is not None and self.log.sealed
-        return Scope.child(self, label) if is_over else super().child(label)
+        if self.head is None and self.log:
+            if self.log.sealed:
+                return Scope.child(self, label)
+            self.log.note_stages()
+        return super().child(label)

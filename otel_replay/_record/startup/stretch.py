@@ -109,6 +109,9 @@ class Stretch:
         header = Tape("", "", self.place, start_ns=start_ns, entry="wakes" if wakes and self.place else "")
         writer, packed, room = wire.Writer(header, redactor.data), [], MOST_BYTES
         numbers, is_cut = itertools.count(1), False
+        for item in items:  # a credential is removed even from what came before its first use
+            if isinstance(item, Finished):
+                redactor.learn_headers(item.call.headers)
         for batch in _batches(items):
             last = batch[-1]
             if room < 0 or (_size(last) > _LARGE and _compressed_size(last) > room):
@@ -119,8 +122,9 @@ class Stretch:
                 room -= len(packed[-1])
         if is_cut or not packed:
             packed.append(writer.pack(wire.Event(gaps=[str(TOO_LARGE)] * is_cut)))
-        if is_cut or any(item is TOO_LARGE for item in items):
-            TOO_LARGE.warn()
+        for found in [*items, *[TOO_LARGE] * is_cut]:
+            if isinstance(found, Gap):
+                found.warn()
         return wire.nest(packed)
 
 

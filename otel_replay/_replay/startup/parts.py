@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from otel_replay._boundary import Call, StandIn
 from otel_replay._boundary.callsite import Origin
+from otel_replay._boundary.strands import BESIDE
 from otel_replay._boundary.values import is_optional, optional
 from otel_replay._redaction import Redactor
 from otel_replay._replay.matching import CallKey, Matcher
@@ -23,6 +24,7 @@ class Part:
         self.tape = tape = recorded.tape
         self.place, self.wakes, self.job = recorded.place, recorded.wakes, recorded.job
         self.matcher = Matcher([step for step in tape if not step.parent], redactor, tape.format)
+        self._tasks = {(each.kind, each.reader, each.task) for each in tape.reads}
         self.restart_values()
 
     def restart_values(self) -> None:
@@ -52,6 +54,9 @@ class Part:
 
     def value(self, kind: str, task: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
         """Return the reader's next recorded value, or else `actual`."""
+        other = "" if task else BESIDE  # a server that we don't know makes its lifespan a background task
+        if (kind, reader.name, task) not in self._tasks and (kind, reader.name, other) in self._tasks:
+            task = other
         return self._values.take(_optional(kind), task, reader, actual, stand_in)
 
 

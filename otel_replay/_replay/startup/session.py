@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -56,7 +56,7 @@ class StartupReplay(Session):
         matcher: Callable[[], Matcher],
     ) -> None:
         super().__init__()
-        self._run, self._options, self._redactor, self._runs_matcher = run, options, redactor, matcher
+        self.run, self._options, self._redactor, self._runs_matcher = run, options, redactor, matcher
         self.tape, self.folder, self.background = status.tape, run.folder, run.background
         self.trace_id, self.offline, self.format = run.trace_id, run.offline, run.format
         self.patience, self.surroundings = run.patience, run.surroundings
@@ -64,11 +64,12 @@ class StartupReplay(Session):
         self.status = _StartupStatus(status)
         self.is_driven = False  # a player will start the run, so no code of the start-up's may
         self.run_began = self.run_ended = self.shuts_down = False
+        self.before_run: Callable[[], Awaitable[None]] | None = None
         self.held: dict[object, OtelReplayError] = {}  # the calls that the main flow may be waiting for
         self._recorded = self.tape.startup.parts if self.tape.startup else [StartupPart(Tape("", ""))]
         self._pacer = Pacer([], {}, self.patience, lambda *_: None, lambda _: None, Scope(self, "waiting"))
         self._asleep: dict[str, tuple[Strand, str]] = {}  # by sync point, the task and its recorded place
-        self._have_woken: set[Strand | None] = set()  # the heads of tasks that are past a timed wait
+        self._have_woken: set[Strand] = set()  # the heads of tasks that are past a timed wait
         self._timeouts: list[Callable[[bool], object]] = []  # of threads that have no round left
         self._quiet_guard: Any = None
         self._is_instrumented = False
@@ -79,7 +80,7 @@ class StartupReplay(Session):
     def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
         """Open the recorded step. What is not on the tape never runs, unless a loose replay only asks."""
         if call.dummy is not None:
-            return self._run.begin(call, scope, site)
+            return self.run.begin(call, scope, site)
         self.status.check()
         strand = scope if isinstance(scope, Strand) else self.root
         if self._is_stopped(strand):
@@ -89,11 +90,11 @@ class StartupReplay(Session):
                 return opened
             if strand.head or (self.is_driven and self.run_began):
                 return self._hold(call, strand, site)
-            belongs_to_run = self.run_began or self._is_the_runs(call)
+            belongs_to_run = self.run_began or self.is_the_runs(call)
         if belongs_to_run:
-            return self._run.begin(call, Scope(self._run, "/aside"), site)
+            return self.run.begin(call, Scope(self.run, "/aside"), site)
         with untracked():
-            return self._tolerate(call, site)
+            return self.tolerate(call, site)
 
     def serve(self, call: Call, strand: Strand, site: str) -> OpenStep | None:
         """Open the step of the start-up that answers the call, if it has one by now."""
@@ -113,11 +114,12 @@ class StartupReplay(Session):
     def _open(self, call: Call, step: Step, task: str) -> OpenStep:
         return TapedStep(self.status, self._pacer, call, step, task)
 
-    def _is_the_runs(self, call: Call) -> bool:
+    def is_the_runs(self, call: Call) -> bool:
+        """Tell whether the run's own tape has an answer to the call."""
         matcher = self._runs_matcher()
         return matcher.find(CallKey(call, matcher), "", 0) is not None
 
-    def _tolerate(self, call: Call, site: str) -> OpenStep:
+    def tolerate(self, call: Call, site: str) -> OpenStep:
         """Answer a call of the main flow that the tape lacks, if the options allow for that, or abort."""
         if self._options.may_go_live and only_asks(call):
             self.status.mark_inexact(f"a call that the tape lacks ran live ({site})")
@@ -132,7 +134,7 @@ class StartupReplay(Session):
         error, key, opened = missing(self.first, call, site), object(), len(self.rounds.opened)
         if strand.head not in self._have_woken:
             self.held[key] = error
-            self._run.note_change(f"the tape lacks a call of a background task of the start-up ({site})")
+            self.run.note_change(f"the tape lacks a call of a background task of the start-up ({site})")
         self.rounds.rest(strand)
 
         def find() -> OpenStep | None:
@@ -164,7 +166,7 @@ class StartupReplay(Session):
         if place := own and self.rounds.place(own):
             self._asleep[point] = scope, place
         elif own and is_sleep:
-            self._have_woken.add(scope.head)
+            self._waited(scope)
             self.rounds.rest(scope)
         return bool(place)
 
@@ -185,7 +187,11 @@ class StartupReplay(Session):
             if self.run_ended:
                 raise Abort(Refused(_OVER))
         elif isinstance(scope, Strand) and scope.end_wait(point):
-            self._have_woken.add(scope.head)
+            self._waited(scope)
+
+    def _waited(self, strand: Strand) -> None:
+        if strand.head:
+            self._have_woken.add(strand.head)
 
     def arrange(self, point: str, loop: AbstractEventLoop | None, release: Callable[[bool], object]) -> None:
         if loop and (asleep := self._asleep.pop(point, None)):
@@ -196,7 +202,7 @@ class StartupReplay(Session):
                 release(False)
 
     def _sleep(self, strand: Strand, place: str, wake: Callable[[], object], loop: Any) -> None:
-        self._have_woken.add(strand.head)
+        self._waited(strand)
         self.rounds.sleep(place, Sleeper(strand, wake, loop))
         if self.run_ended:
             self.rounds.release_all()
@@ -218,7 +224,7 @@ class StartupReplay(Session):
 
     def inputs(self, kind: str, name: str | None = None) -> Sequence[Input]:
         """Return what the start-up has found so far, or else what the run did."""
-        return self.own_inputs(kind, name) or self._run.inputs(kind, name)
+        return self.own_inputs(kind, name) or self.run.inputs(kind, name)
 
     def own_inputs(self, kind: str, name: str | None) -> Sequence[Input]:
         """Return what the start-up has found so far."""
@@ -229,7 +235,7 @@ class StartupReplay(Session):
         return self._inputs[1].find(kind, name)
 
     def note_change(self, what: str) -> None:
-        self._run.note_change(what)
+        self.run.note_change(what)
 
     def mark_inexact(self, what: str) -> None:
         if not (isinstance(what, Gap) or self.run_began):  # the guard refuses what lies in a gap
@@ -238,35 +244,60 @@ class StartupReplay(Session):
     def abort(self, error: OtelReplayError) -> NoReturn:
         if isinstance(scope := current(), Strand) and self._is_stopped(scope):
             raise Abort(error)
-        self._run.abort(error)
+        self.run.abort(error)
 
     def guard(self, scope: Scope) -> Any:
-        """Return the run's guard. What comes after the run is refused too, but has no say in the verdict."""
-        guard = self._run.guard(scope)
-        if not self._is_stopped(scope if isinstance(scope, Strand) else self.root):
+        """Return the run's guard. A refresher and a shutdown are refused too, but do not end the replay."""
+        guard = self.run.guard(scope)
+        strand = scope if isinstance(scope, Strand) else self.root
+        if not (self._is_stopped(strand) or strand.head in self._have_woken):
             return guard
         if self._quiet_guard is None:
             self._quiet_guard = copy.copy(guard)
-            self._quiet_guard.refuse, self._quiet_guard.allow = _refuse_quietly, frozenset()
+            self._quiet_guard.refuse, self._quiet_guard.allow = self._stop_task, frozenset()
         return self._quiet_guard
+
+    def _stop_task(self, error: Refused) -> NoReturn:
+        """End the calling task, and not the replay."""
+        if not self.run_ended:
+            self.run.note_change(f"a background task was stopped: {str(error).partition(chr(10))[0]}")
+        raise Abort(error)
+
+    def explain(self, error: Refused) -> Refused:
+        """Return the guard's refusal, saying so if it is the start-up that was refused."""
+        scope = current()
+        if self.run_began or scope is None or scope.session is not self:
+            return error
+        first, _, rest = str(error).partition("\n")
+        return Refused(f"{first}\n  This is in the start-up, before the run.\n{rest}".rstrip())
 
     def _is_stopped(self, strand: Strand) -> bool:
         return self.run_ended and (self.shuts_down or strand.head is not None)
 
+    async def let_startup_finish(self) -> None:
+        """Call `before_run`, since a run of the start-up's own code is about to open."""
+        if self.before_run and not self.is_driven:
+            await self.before_run()
+
     def earlier_run(self) -> Scope | None:
-        return None if self.is_driven else self._run.earlier_run()
+        return None if self.is_driven else self.run.earlier_run()
 
     def start_recorded_run(self, kind: RunKind, name: str | None) -> Scope | None:
         if kind is RunKind.PROCESS:
-            self._instrumented()
-        return None if self.is_driven else self._run.start_recorded_run(kind, name)
+            self.instrumented()
+        return None if self.is_driven else self.run.start_recorded_run(kind, name)
 
-    def _instrumented(self) -> None:
-        """Give back the values that the program has read on its way to the `instrument()` that recorded."""
+    def instrumented(self) -> bool:
+        """Tell whether the program has come to the very `instrument()` that recorded.
+
+        If so, give back the values that it has read on its way, since the recording began here.
+        """
         frame, was_instrumented, self._is_instrumented = callsite.user_frame(), self._is_instrumented, True
         caller = callsite.origin(frame).name.encode(errors="replace") if frame else b""
-        if not was_instrumented and caller == self.first.tape.notes.get(Note.INSTRUMENTED_IN):
-            self.first.restart_values()
+        if was_instrumented or caller != self.first.tape.notes.get(Note.INSTRUMENTED_IN):
+            return False
+        self.first.restart_values()
+        return True
 
     def end(self) -> None:
         """Stop the background tasks, since the run is over."""
@@ -300,12 +331,8 @@ class _StartupStatus(Status):
             self.reasons.append(clause)
 
     def check(self) -> None:
-        self._run.check()
+        self.run.check()
 
     def abort(self, error: OtelReplayError) -> NoReturn:
         error.args = (f"In the start-up: {error}", *error.args[1:])
-        self._run.abort(error)
-
-
-def _refuse_quietly(error: Refused) -> NoReturn:
-    raise Abort(error)
+        self.run.abort(error)
