@@ -98,13 +98,17 @@ class Chooser:
         raise Diverged(str(found), found)
 
     def _refuse_placeholders(self, request: CallKey, site: str) -> None:
-        """Refuse a live call that would send a placeholder where the recording sent a secret."""
+        """Refuse a live call that would send a placeholder for a secret, or a key that the tape chose."""
         call = request.call
-        if call.kind == "model":
-            return
         call.headers = list(call.headers)
         sent = " ".join([call.target, *(value for _, value in call.headers)]).encode(errors="replace")
-        if has_placeholder(sent) or has_placeholder(call.body):
+        if self._matcher.redactor.holds_lent(sent + b" " + call.body):
+            raise Refused(
+                f"Replay refused to run {request.labels[0]} live ({site}): it would be given a key of this "
+                "machine's that the tape asked for as the request's credential. If you trust the trace, give "
+                "that header yourself, with otel_replay.web.resend(player, app, headers=...)."
+            )
+        if call.kind != "model" and (has_placeholder(sent) or has_placeholder(call.body)):
             raise Refused(
                 f"Replay refused to run {request.labels[0]} live ({site}): it would be given a redaction "
                 "placeholder in place of a secret. Set the secret's variable, or fork before the step that "
