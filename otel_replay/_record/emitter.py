@@ -53,7 +53,8 @@ class Emitter:
         self.settings = settings
         # Gives further notes whenever an event is written, and is told whether that is the last.
         self.notes: Callable[[Redactor, bool], dict[str, bytes]] | None = None
-        self.startup: Callable[[], list[tuple[str, bytes]]] | None = None  # gives its further parts
+        # Gives the further parts of the process's start-up, and teaches the redactor their secrets.
+        self.startup: Callable[[Redactor], list[tuple[str, bytes]]] | None = None
         self.links: tuple[tuple[str, str], ...] = ()
         self._delivery = delivery
         self._writing: tuple[Scrubber, wire.Writer] | None = None
@@ -99,6 +100,7 @@ class Emitter:
         """Write the last event, with the run's outcome, on the run's own span."""
         self._catch_up()
         scrubber = self._start(event)[0]
+        self._add_startup(event, scrubber.redactor)
         try:
             outcome = outcomes.outcome(error, failed, result, scrubber.redactor)
         except Exception as ours:
@@ -167,18 +169,20 @@ class Emitter:
             self._writing = Scrubber(redactor), wire.Writer(self.header, redactor.data)
         return self._writing
 
+    def _add_startup(self, event: wire.Event, redactor: Redactor) -> None:
+        try:
+            event.startup += self.startup(redactor) if self.startup else ()
+        except Exception as error:
+            fault(error, "the process's start-up")
+            event.gaps.append(gap(error, "the process's start-up"))
+
     def _write(self, event: wire.Event, call: Call | None) -> list[str]:
         """Redact an event and return its pieces. After a fault they hold a gap in place of its content."""
         scrubber, writer = self._writing or self._start(event)
         if self._gaps:
             event.gaps += self._gaps
             self._gaps = []
-        if self.startup:
-            try:
-                event.startup = self.startup()
-            except Exception as error:
-                fault(error, "the process's start-up")
-                event.gaps.append(gap(error, "the process's start-up"))
+        self._add_startup(event, scrubber.redactor)
         step, length = event.step, self._delivery.prepare()
         try:
             if self.notes:

@@ -111,7 +111,7 @@ class Recording(Journal):
     def copy_startup(self, startup: Startup) -> None:
         """Put on a fork's tape the start-up of the one that it replays."""
         parts = iter([[(part.job, part.stored) for part in startup.parts]])
-        self.emitter.startup = lambda: next(parts, [])
+        self.emitter.startup = lambda _: next(parts, [])
 
     def use_format(self, version: int) -> None:
         """Write the tape in that format. A fork can hold no more than the tape that it copies from."""

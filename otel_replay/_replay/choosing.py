@@ -6,7 +6,7 @@ import itertools
 
 from otel_replay._boundary import Call, OpenStep, Scope
 from otel_replay._data.modes import Match
-from otel_replay._redaction import has_placeholder
+from otel_replay._redaction import Redactor, has_placeholder
 from otel_replay._replay.matching import NO_LEVEL, CallKey, Matcher
 from otel_replay._replay.options import Options
 from otel_replay._replay.status import Status
@@ -45,7 +45,7 @@ class Chooser:
         """Return the call's recorded step, if any, and whether it runs for real. Raise if neither."""
         options, matcher, call = self._options, self._matcher, request.call
         if scope.live and call.kind != "tool":
-            self._refuse_placeholders(request, site)
+            refuse_placeholders(request, matcher.redactor, site)
             return None, True
         self.calls += 1
         level = NO_LEVEL if scope.live else self._levels.get(scope.root, 0)
@@ -55,7 +55,7 @@ class Chooser:
         forked = options.fork_at is not None and (number >= options.fork_at or (self.forked and not step))
         may_run = (forked and number not in options.replaced) or (options.match is Match.LOOSE and not step)
         if may_run and options.permits(call) and not self._status.run_ended:
-            self._refuse_placeholders(request, site)
+            refuse_placeholders(request, matcher.redactor, site)
             # Calls that were added push the others on, as they do in the new trace.
             place = number if forked else max(number, self.calls)
             self._report.live.append(request.as_step(place, scope.task, site))
@@ -97,24 +97,6 @@ class Chooser:
             found.hint = _BUILT_EARLIER
         raise Diverged(str(found), found)
 
-    def _refuse_placeholders(self, request: CallKey, site: str) -> None:
-        """Refuse a live call that would send a placeholder for a secret, or a key that the tape chose."""
-        call = request.call
-        call.headers = list(call.headers)
-        sent = " ".join([call.target, *(value for _, value in call.headers)]).encode(errors="replace")
-        if self._matcher.redactor.holds_lent(sent + b" " + call.body):
-            raise Refused(
-                f"Replay refused to run {request.labels[0]} live ({site}): it would be given a key of this "
-                "machine's that the tape asked for as the request's credential. If you trust the trace, give "
-                "that header yourself, with otel_replay.web.resend(player, app, headers=...)."
-            )
-        if call.kind != "model" and (has_placeholder(sent) or has_placeholder(call.body)):
-            raise Refused(
-                f"Replay refused to run {request.labels[0]} live ({site}): it would be given a redaction "
-                "placeholder in place of a secret. Set the secret's variable, or fork before the step that "
-                "fetched it."
-            )
-
     def go_live(self, call: Call, step: Step | None, scope: Scope) -> tuple[OpenStep, str]:
         """Open a call that runs for real in the place of `step`. Return it and its body's task."""
         if step:
@@ -141,6 +123,25 @@ class Chooser:
         if step.number in self._passed_over:
             self._status.mark_inexact(f"step {step.number} came later than it did in the recording")
         return TapedStep(self._status, self._pacer, call, step, scope.task), step.inner
+
+
+def refuse_placeholders(request: CallKey, redactor: Redactor, site: str) -> None:
+    """Refuse a live call that would send a placeholder for a secret, or a key that the tape chose."""
+    call = request.call
+    call.headers = list(call.headers)
+    sent = " ".join([call.target, *(value for _, value in call.headers)]).encode(errors="replace")
+    if redactor.holds_lent(sent + b" " + call.body):
+        raise Refused(
+            f"Replay refused to run {request.labels[0]} live ({site}): it would be given a key of this "
+            "machine's that the tape asked for as the request's credential. If you trust the trace, give "
+            "that header yourself, with otel_replay.web.resend(player, app, headers=...)."
+        )
+    if call.kind != "model" and (has_placeholder(sent) or has_placeholder(call.body)):
+        raise Refused(
+            f"Replay refused to run {request.labels[0]} live ({site}): it would be given a redaction "
+            "placeholder in place of a secret. Set the secret's variable, or fork before the step that "
+            "fetched it."
+        )
 
 
 def _is_extra(found: divergence.Divergence, now: Step, unused: list[Step]) -> bool:

@@ -7,7 +7,7 @@ import threading
 from otel_replay._data.tasks import refresh_job
 from otel_replay._record.startup.log import StartupLog
 from otel_replay._record.startup.stretch import Stretch
-from otel_replay._redaction import Rules
+from otel_replay._redaction import Redactor, Rules
 
 _MOST_REFRESHES = 50  # while one run lasts
 _MOST_BYTES = 768 << 10  # of all that one run carries, compressed
@@ -19,12 +19,13 @@ _NOT_ALL.add("background tasks refreshed more than one run can carry, and the re
 class Carried:
     """What one run has seen of `log`. Making one takes next to no time, and neither does an idle log."""
 
-    __slots__ = ("_lock", "_refreshes", "_room", "_seen", "_waiting", "log", "version")
+    __slots__ = ("_first", "_lock", "_refreshes", "_room", "_seen", "_waiting", "log", "version")
 
     def __init__(self, log: StartupLog) -> None:
         self.log = log
         self.version, self._seen = log.view()
         self._waiting = [("", stretch, 0, count) for stretch, count in self._seen.items()]
+        self._first: Redactor | None = None  # that of the first part
         self._refreshes = 0
         self._room = _MOST_BYTES
         self._lock = threading.RLock()
@@ -45,8 +46,8 @@ class Carried:
             self._waiting += [(job, *each) for each in gained]
             return job
 
-    def take(self, rules: Rules) -> list[tuple[str, bytes]]:
-        """Return the parts that the run's tape does not have yet, each with its job."""
+    def take(self, rules: Rules, redactor: Redactor) -> list[tuple[str, bytes]]:
+        """Return the parts that the run's tape lacks, each with its job. `redactor` learns their secrets."""
         if not self._waiting:
             return []
         with self._lock:
@@ -54,7 +55,9 @@ class Carried:
         parts = []
         for job, stretch, start, stop in waiting:
             if self._room >= 0:
-                packed = stretch.packed(start, stop, rules)
-                self._room -= len(packed)
-                parts.append((job, packed) if self._room >= 0 else ("", _NOT_ALL.packed(0, 1, rules)))
+                stored, taught = stretch.packed(start, stop, rules, self._first)
+                self._first = self._first or taught
+                redactor.inherit(taught)
+                self._room -= len(stored)
+                parts.append((job, stored) if self._room >= 0 else ("", _NOT_ALL.packed(0, 1, rules).stored))
         return parts

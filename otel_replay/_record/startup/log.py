@@ -91,7 +91,7 @@ class StartupLog:
         self.add(strand, Finished(copy, plain))
 
     def _is_idle_poll(self, step: Step, call: Call) -> bool:
-        """Tell whether the main flow keeps getting one answer to one call, as a worker that awaits a job does."""
+        """Tell whether the main flow keeps getting one answer to one call, as an idle worker does."""
         if len(self._repeats) > MOST_STEPS:
             return False
         key = hash((call.kind, call.target, call.body, step.ending, *step.parts[step.http :]))

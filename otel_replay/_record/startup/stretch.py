@@ -56,6 +56,13 @@ class Noted(NamedTuple):
     content: bytes
 
 
+class Packed(NamedTuple):
+    """A stretch as a run's tape holds it, and the redactor that knows its secrets."""
+
+    stored: bytes
+    redactor: Redactor
+
+
 Item = Value | Finished | Noted | Input | str  # the last is a gap
 
 
@@ -73,7 +80,7 @@ class Stretch:
         self.sites: set[str] = set()
         self.size = self._steps = 0
         self._overflowed = False
-        self._packed: dict[tuple[int, int], bytes] = {}
+        self._packed: dict[tuple[int, int], Packed] = {}
 
     def add(self, item: Item) -> bool:
         """Add an item if there is room, or else a gap that says so. Return whether either was added."""
@@ -95,16 +102,23 @@ class Stretch:
             self.shape.append((item.kind, item.name) if isinstance(item, Input) else item)
         return True
 
-    def packed(self, start: int, stop: int, rules: Rules) -> bytes:
-        """Return those items as a tape of their own. The work is done once, for the first run that asks."""
+    def packed(self, start: int, stop: int, rules: Rules, earlier: Redactor | None = None) -> Packed:
+        """Return those items as a tape of their own, without the secrets that `earlier` has learned.
+
+        The work is done once, for the first run that asks.
+        """
         if (packed := self._packed.get((start, stop))) is None:
             if len(self._packed) > 3:
                 self._packed.clear()
-            packed = self._packed[start, stop] = self._pack(self.items[start:stop], not start, rules)
+            redactor = Redactor(rules)
+            if earlier:
+                redactor.inherit(earlier)
+            stored = self._pack(self.items[start:stop], not start, redactor)
+            packed = self._packed[start, stop] = Packed(stored, redactor)
         return packed
 
-    def _pack(self, items: list[Item], wakes: bool, rules: Rules) -> bytes:
-        scrubber = Scrubber(redactor := Redactor(rules))
+    def _pack(self, items: list[Item], wakes: bool, redactor: Redactor) -> bytes:
+        scrubber = Scrubber(redactor)
         start_ns = min((item.step.start_ns for item in items if isinstance(item, Finished)), default=0)
         header = Tape("", "", self.place, start_ns=start_ns, entry="wakes" if wakes and self.place else "")
         writer, packed, room = wire.Writer(header, redactor.data), [], MOST_BYTES

@@ -20,6 +20,7 @@ from otel_replay._boundary.strands import BESIDE, Strand
 from otel_replay._data.modes import Match
 from otel_replay._data.tasks import Label, label_of
 from otel_replay._redaction import Redactor
+from otel_replay._replay.choosing import refuse_placeholders
 from otel_replay._replay.inputs import Inputs
 from otel_replay._replay.matching import CallKey, Matcher
 from otel_replay._replay.options import Options, only_asks
@@ -122,6 +123,10 @@ class StartupReplay(Session):
     def tolerate(self, call: Call, site: str) -> OpenStep:
         """Answer a call of the main flow that the tape lacks, if the options allow for that, or abort."""
         if self._options.may_go_live and only_asks(call):
+            try:
+                refuse_placeholders(CallKey(call, self.first.matcher), self._redactor, site)
+            except Refused as error:
+                self.abort(error)
             self.status.mark_inexact(f"a call that the tape lacks ran live ({site})")
             return LiveStep(self._pacer, None, call.read_only)
         if self._options.match is Match.ORDERED and (step := self.first.take_alike(call, "", site)):
@@ -331,8 +336,8 @@ class _StartupStatus(Status):
             self.reasons.append(clause)
 
     def check(self) -> None:
-        self.run.check()
+        self._run.check()
 
     def abort(self, error: OtelReplayError) -> NoReturn:
         error.args = (f"In the start-up: {error}", *error.args[1:])
-        self.run.abort(error)
+        self._run.abort(error)
