@@ -290,7 +290,7 @@ class Player(Harness):
                 self._replay.on_step = lambda step: self.on_step(step) if self.on_step else None
                 self._replay.status.on_error = self._on_error
                 self._replay.on_failure = lambda error: self.on_failure(error) if self.on_failure else None
-                self._variables = environment.enter(self.tape)
+                self._variables = environment.enter(self.tape, self._options.surroundings.env)
         return self._replay
 
     def _on_error(self, error: OtelReplayError) -> None:

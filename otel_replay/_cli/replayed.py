@@ -44,6 +44,7 @@ class ReplayedProcess:
         replaced = json.loads((self._folder / "replaced.json").read_bytes())
         replace = {int(step): result for step, result in replaced.items()}
         self.player = Player(self._folder / "tape.jsonl", replace=replace, **plan["options"])
+        self.player.tape.own = plan.get("own", False)
         self.player.quiet = self.player.holds_process = True
         self._aftermath = Aftermath(self._folder)
         self.player.tape.notes[Note.RELAUNCH] = b"true"  # a fork's command is this process's own

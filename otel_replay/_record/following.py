@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from time import perf_counter_ns
 from typing import Any
 
@@ -16,14 +17,20 @@ from otel_replay._record.steps import RecordedStep
 from otel_replay.tape import Input, Step
 
 _WHAT = "the process's start-up"
+_OF_EVERY_RUN = ("variable", "host", "code")  # the kinds of input that each run has for the whole process
 
 
 def follow(recording: Recording, log: StartupLog) -> None:
     """Make a recording that has just been made part of the start-up. Other recordings pay nothing for it."""
-    recording.__class__ = _Followed
+    recording.__class__ = _followed(type(recording))
     assert isinstance(recording, _Followed)
     recording.log, recording.makers = log, {}
     recording.root = log.root(recording)
+
+
+@functools.cache
+def _followed(kind: type[Recording]) -> type[Recording]:
+    return type(kind.__name__, (_Followed, kind), {})
 
 
 class _Followed(Recording):
@@ -76,7 +83,8 @@ class _Followed(Recording):
         super().reach(scope, point)
 
     def keep_input(self, scope: Scope, found: Input) -> None:
-        self._add(scope, found)
+        if found.kind not in _OF_EVERY_RUN:
+            self._add(scope, found)
         super().keep_input(scope, found)
 
     def note(self, name: str, content: bytes) -> None:

@@ -224,7 +224,7 @@ class Journal(Session):
             self._has_event = True
             for add in before_first_event:
                 with failsafe("what the run shares with its process", self):
-                    add(Scope(self))
+                    add(self.root)
         if not (self._values or self._sync_points or self._notes or self._gaps or self._inputs):
             return Event(None, [], {}, {}, [])
         reads: dict[tuple[str, str, str], Reads] = {}

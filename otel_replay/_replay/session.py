@@ -21,10 +21,12 @@ from otel_replay._boundary import (
     untracked,
 )
 from otel_replay._boundary.callsite import Origin
+from otel_replay._boundary.supplied import supplied
 from otel_replay._data.programs import started_by_entry
 from otel_replay._data.tasks import depends_on_thread, root_of
 from otel_replay._guard.policy import Guard
 from otel_replay._redaction import Redactor, Rules
+from otel_replay._replay import addresses
 from otel_replay._replay.background import BackgroundSession
 from otel_replay._replay.choosing import Chooser
 from otel_replay._replay.inputs import Inputs
@@ -87,6 +89,7 @@ class Replay(Session):
         self._guard = Guard(options.allow, self._refuse, self.mark_inexact, tape)
         self._background = BackgroundSession(self)
         self.background = self._background.background
+        supplied(self).allows_effects = bool(options.allow)
         self._lock = threading.RLock()
         self.startup: StartupReplay | None = None
         self.director: Director | None = None
@@ -203,6 +206,8 @@ class Replay(Session):
         if call.dummy is not None:
             # A call that goes live needs a real token, and the client fetches it beforehand.
             real = self.options.may_go_live and call.read_only
+            if real:
+                addresses.check_live(self, call, site)
             return LiveStep(self._pacer, None) if real else CannedStep(call.dummy)
         self.status.check()
         chooser = self._chooser
@@ -211,13 +216,16 @@ class Replay(Session):
         with untracked():
             try:
                 with self._lock:
-                    step, real = chooser.choose(CallKey(call, self.matcher), scope, site)
+                    unused = () if scope.live else self.matcher.unused(scope.task, 0)
+                    sought = addresses.as_recorded(self, call, unused, self.options.fork_at)
+                    step, real = chooser.choose(CallKey(sought, self.matcher), scope, site)
                     self._pass_tools(call, None if real else step)
             except OtelReplayError as error:
                 self.abort(error)
             if step and not real:
                 opened, inner = chooser.serve(call, step, scope)
             else:
+                addresses.check_live(self, call, site)
                 opened, inner = chooser.go_live(call, step, scope)
             if self._rerecording:
                 opened = RerecordedStep(opened, self._rerecording.begin(call, scope, site, inner))

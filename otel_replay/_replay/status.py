@@ -47,9 +47,12 @@ class Status:
             self.report.inexact.append(what)
 
     def note_change(self, what: str) -> None:
-        """Add a clause to what has changed since the recording. A restart keeps these."""
+        """Add a clause to what has changed since the recording. A restart keeps these.
+
+        A clause that continues an earlier one's list, after a comma, takes its place.
+        """
         if what not in self._changes:
-            self._changes.append(what)
+            self._changes[:] = [*(old for old in self._changes if not what.startswith(f"{old}, ")), what]
 
     def check(self) -> None:
         """Raise `Abort` if the replay has failed or been closed."""

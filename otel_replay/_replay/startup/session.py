@@ -20,6 +20,7 @@ from otel_replay._boundary.strands import BESIDE, Strand
 from otel_replay._data.modes import Match
 from otel_replay._data.tasks import Label, label_of
 from otel_replay._redaction import Redactor
+from otel_replay._replay import addresses
 from otel_replay._replay.choosing import refuse_placeholders
 from otel_replay._replay.inputs import Inputs
 from otel_replay._replay.matching import CallKey, Matcher
@@ -103,7 +104,7 @@ class StartupReplay(Session):
         with rounds.lock:
             own = rounds.latest.get(strand.round) if isinstance(strand.round, str) else None
             parts = [*filter(None, [own]), *rounds.opened] if strand.head else [self.first]
-            step = next(filter(None, (part.take(call, task) for part in parts)), None)
+            step = next(filter(None, (self._take(part, call, task) for part in parts)), None)
             # Rounds in between have been dropped, so a cursor or a count in the request may be another.
             if step is None and strand.head and (part := own or rounds.latest.get("")):
                 step = part.take_alike(call, task, site)
@@ -111,6 +112,9 @@ class StartupReplay(Session):
                 return None
             rounds.work(strand)
         return self._open(call, step, strand.task)
+
+    def _take(self, part: Part, call: Call, task: str) -> Step | None:
+        return part.take(addresses.as_recorded(self, call, part.matcher.unused(task, 0), None), task)
 
     def _open(self, call: Call, step: Step, task: str) -> OpenStep:
         return TapedStep(self.status, self._pacer, call, step, task)
@@ -127,6 +131,7 @@ class StartupReplay(Session):
                 refuse_placeholders(CallKey(call, self.first.matcher), self._redactor, site)
             except Refused as error:
                 self.abort(error)
+            addresses.check_live(self, call, site)
             self.status.mark_inexact(f"a call that the tape lacks ran live ({site})")
             return LiveStep(self._pacer, None, call.read_only)
         if self._options.match is Match.ORDERED and (step := self.first.take_alike(call, "", site)):
