@@ -16,6 +16,7 @@ from otel_replay._boundary import Scope, enter, leave, outcomes, set_process_sco
 from otel_replay._boundary.patching import prepare_for_replay
 from otel_replay._boundary.scope import enter_block, leave_block
 from otel_replay._data.modes import Match
+from otel_replay._data.programs import started_by_entry
 from otel_replay._deliver.delivery import Delivery
 from otel_replay._guard import guard
 from otel_replay._instrumentors import registry
@@ -192,7 +193,7 @@ class Player(Harness):
             self._process = [set_process_scope(scope)]
             if self._replay and self._runs_recorded_command():
                 self._replay.follow_earlier_runs(self._earlier)
-                if self.tape.startup:
+                if self.tape.startup and not started_by_entry():
                     enter(self._replay.starting())
         else:
             self._token = enter_block(scope)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from time import perf_counter_ns
 from typing import Any
 
@@ -19,18 +18,18 @@ from otel_replay.tape import Input, Step
 _WHAT = "the process's start-up"
 _OF_EVERY_RUN = ("variable", "host", "code")  # the kinds of input that each run has for the whole process
 
+_classes: dict[type[Recording], type[Recording]] = {}  # the followed counterpart of each class of recording
+
 
 def follow(recording: Recording, log: StartupLog) -> None:
     """Make a recording that has just been made part of the start-up. Other recordings pay nothing for it."""
-    recording.__class__ = _followed(type(recording))
+    kind = type(recording)
+    recording.__class__ = _classes.get(kind) or _classes.setdefault(
+        kind, type(kind.__name__, (_Followed, kind), {})
+    )
     assert isinstance(recording, _Followed)
     recording.log, recording.makers = log, {}
     recording.root = log.root(recording)
-
-
-@functools.cache
-def _followed(kind: type[Recording]) -> type[Recording]:
-    return type(kind.__name__, (_Followed, kind), {})
 
 
 class _Followed(Recording):

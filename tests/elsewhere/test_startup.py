@@ -17,9 +17,7 @@ SERVICE = """
 import asyncio, contextlib, os, subprocess, threading, time, uuid
 import httpx, otel_replay
 from fastapi import FastAPI
-from opentelemetry.propagate import extract
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.trace import SpanKind
 
 def draw():
     return uuid.uuid4().hex
@@ -69,7 +67,7 @@ async def ask(question: str):
     before = dict(state)
     messages = [{"role": "user", "content": question}]
     answer = await api.client.post(f"{URL}/v1/chat/completions", json={"model": "m", "messages": messages})
-    await api.client.post(f"{URL}/audit", content=f"signed with {api.key}")
+    await api.client.post(f"{URL}/audit", content=f"by {api.key if question == 'sign' else 'us'}")
     return [BOOT, STARTED, VERSION, before, answer.json()["id"], state]
 
 @api.get("/lazy")
@@ -77,19 +75,6 @@ async def lazy():
     if "tenants" not in state:
         state["tenants"] = (await api.client.get(f"{URL}/tenants")).text
     return await ask("lazy")
-
-class Traced:
-    def __init__(self, app):
-        self.app = app
-
-    async def __call__(self, scope, receive, send):
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        parent = extract({name.decode(): value.decode() for name, value in scope["headers"]})
-        with tracer.start_as_current_span("request", parent, SpanKind.SERVER):
-            await self.app(scope, receive, send)
-
-api.add_middleware(Traced)
 """
 
 
@@ -146,7 +131,7 @@ def served(tmp_path_factory):
         project.write("service.py", SERVICE)
         command = [sys.executable, "-m", "uvicorn", "service:api", "--port", address.partition(":")[2]]
         with running(command, folder, [address], project.environ()):
-            runs = {"first": get(address, "/ask?question=why")}
+            runs = {"first": get(address, "/ask?question=sign")}
             services.change()
             runs["changed"] = get(address, "/ask?question=why")
             runs["during"] = get(address, "/ask?question=slowly")
