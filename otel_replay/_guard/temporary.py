@@ -1,4 +1,4 @@
-"""Which temporary files are a run's own. Native code may write to those, and a replay has other names."""
+"""Which temporary files are a run's own. Native code may write to those, and a replay may have other names."""
 
 from __future__ import annotations
 
@@ -20,11 +20,16 @@ def note_names(patch: Patcher) -> None:
 
 
 def _next_name(wrapped: Original, _sequence: Any, args: Any, kwargs: Any) -> Any:
-    name, scope = wrapped(*args, **kwargs), current()
+    note_name(name := wrapped(*args, **kwargs))
+    return name
+
+
+def note_name(name: str) -> None:
+    """Note a random name that the calling code gets."""
+    scope = current()
     made_up.in_process.add(name)
     if scope is not None and not scope.root:
         _names.setdefault(scope.session, made_up.Names()).add(name)
-    return name
 
 
 def own_names(text: str) -> list[str]:

@@ -30,19 +30,26 @@ def scenario():
         with tempfile.NamedTemporaryFile("w", dir="work", delete=False) as file:
             file.write("whole")
         os.replace(file.name, "work/report")
-        sign("work/report"), sign("work/new"), tidy()
+        sign("work/report"), sign("work/new"), tidy(), sign("work/new")
         with gzip.open("work/packed", "wt") as file:
             file.write("packed")
         os.symlink("report", "work/link"), os.truncate("work/old", 1), os.rename("work/old", "work/moved")
         pathlib.Path("work/missing").unlink(missing_ok=True), os.rmdir("work/made")
+        found = [sorted(os.listdir("work")), os.readlink("work/link"), os.access("work", os.W_OK)]
+        with os.scandir("work") as entries:
+            found += sorted(entry.stat().st_size for entry in entries if entry.name in ("added", "moved"))
+        with open("work/new") as file, open("work/tidy", "r+") as both, open(__file__) as own:
+            found += file.read(), sign("work/new"), file.read(), both.read(), own.readline()
+        found += os.path.exists("work/missing"), gzip.open("work/packed").close()
         kept = open("work/open", "w")
         kept.write("unflushed")
     kept.close()
     texts = {path.name: path.read_text() for path in pathlib.Path("work").iterdir() if path.name != "packed"}
-    return sorted(texts.items()), gzip.decompress(pathlib.Path("work/packed").read_bytes())
+    return found, sorted(texts.items()), gzip.decompress(pathlib.Path("work/packed").read_bytes())
 
 # Each of these says in one line whether a call writes, and is part of the replaced function itself.
 carriers = [f"{name}._writes" for name in ("Open", "OpenDescriptor", "Function", "ChangeFolder")]
+carriers.append("BuiltIn._followed")  # it only passes the call on to the next `fail_open`
 check(scenario, only="otel_replay._instrumentors.files", carriers=carriers)
 """
 

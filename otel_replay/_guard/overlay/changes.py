@@ -137,6 +137,50 @@ class Overlay(Tree):
         for name in self.names(place) if place.is_folder else ():
             self.export(self.child(place, name), os.path.join(real, name))
 
+    def arrange(self, path: str, mode: int, *, follow: bool = True) -> Place:
+        """Have a folder or a file at `path`, as `mode` says, or nothing if that is 0. A new one is empty.
+
+        What is there already stays if it is of that type. No permission is asked for.
+        """
+        try:
+            place = self.find(path, follow=follow)
+        except OSError:
+            if not mode:
+                raise
+            self.arrange(os.path.dirname(path), stat.S_IFDIR)
+            place = self.find(path, follow=False)
+        if stat.S_IFMT(place.mode) == stat.S_IFMT(mode) or place.parent is None:
+            return place
+        if place.mode and not scratch.holds(place.path):
+            self.put(place, None)
+        elif place.mode:
+            (shutil.rmtree if place.is_folder else native_os.unlink)(place.path)
+        if mode:
+            self.permit(place.parent)
+            make = native_os.mkdir if stat.S_ISDIR(mode) else lambda real: open(real, "xb").close()
+            self.create(self.find(place.path, follow=False), make)
+        return self.find(place.path, follow=False)
+
+    def permit(self, place: Place) -> Place:
+        """Let the replay change a file or a folder's entries, as its recording could."""
+        if native_os.access(place.backing, os.W_OK):
+            return place
+        if scratch.holds(place.backing) or not place.is_folder:
+            native_os.chmod(self.writable(place), stat.S_IMODE(place.mode) | stat.S_IWUSR)
+        else:
+            self.node(place).permitted = True
+        return self.find(place.path, follow=False)
+
+    def temporary_folder(self) -> str:
+        """Return the real folder of the replay's new temporary files."""
+        return scratch.subfolder(os.path.join("tmp", self._name))
+
+    def loose_file(self, content: bytes) -> str:
+        """Return the real path of a new file with that content, which the replay sees at no path."""
+        with open(path := self._slot(), "xb") as file:
+            file.write(content)
+        return path
+
     def owns(self, real: str) -> bool:
         """Tell whether a real path is one of this overlay's copies, or lies in one."""
         return bool(self._folder) and real.startswith(self._folder + os.sep)
@@ -163,7 +207,7 @@ class Overlay(Tree):
 
 def check_writable(place: Place) -> None:
     """Raise if the program would not be permitted to write to the real file or folder."""
-    if not native_os.access(place.backing, os.W_OK):
+    if not ((place.node and place.node.permitted) or native_os.access(place.backing, os.W_OK)):
         raise error(errno.EACCES)
 
 

@@ -29,6 +29,7 @@ class Node:
     parent: Node | None = None
     name: str = ""
     children: dict[str, Node | None] = field(default_factory=dict)
+    permitted: bool = False  # the replay may change it, whatever the real one's permissions
 
     @property
     def path(self) -> str:
@@ -91,6 +92,7 @@ class Tree:
         self.roots: dict[str, Node] = {}  # by drive; empty until something has changed
         self.changes = 0
         self.hidden: dict[str, Node] = {}
+        self.aliases: dict[str, str] = {}  # by a folder of the recorded machine, the one that stands for it
         self._homes: dict[str, Node] = {}  # the nodes that are held elsewhere, by that real path
 
     def find(self, name: str, folder: int | None = None, *, follow: bool = True) -> Place:
@@ -105,6 +107,8 @@ class Tree:
             start = native_os.getcwd() if folder is None else descriptor_path(folder)
             seen = self.seen_as(start)
             name, changed = os.path.join(seen, name), seen != start
+        elif (local := self.local(name)) != name:
+            name, changed = local, True
         place, parts = self._root(name)
         links = 0
         while parts:
@@ -128,6 +132,15 @@ class Tree:
         if name.endswith(os.sep) and place.mode and not place.is_folder:
             raise error(errno.ENOTDIR)
         return place._replace(changed=changed)
+
+    def local(self, name: str) -> str:
+        """Return the absolute path that is meant here by one that may lie in a recorded folder."""
+        head = name
+        while self.aliases and head not in self.aliases:
+            head, separator, _ = head.rpartition(os.sep)
+            if not separator:
+                return name
+        return self.aliases.get(head, head) + name[len(head) :]
 
     def _root(self, name: str) -> tuple[Place, list[str]]:
         """Split an absolute name into the place that it starts at, and its parts with the last one first."""
@@ -218,4 +231,5 @@ class Tree:
         """Forget every change."""
         self.roots.clear()
         self.hidden.clear()
+        self.aliases.clear()
         self._homes.clear()

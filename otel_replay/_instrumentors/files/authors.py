@@ -68,6 +68,11 @@ def inside_touch() -> bool:
     return _inside("pathlib", "touch")
 
 
+def inside_unnamed_file() -> bool:
+    """Tell whether `tempfile.TemporaryFile` is the caller, whose file has no name to speak of."""
+    return _inside("tempfile", "TemporaryFile")
+
+
 def _inside(package: str, function: str) -> bool:
     """Tell whether a function of `package` is the caller, through that package and `os` alone."""
     frame: FrameType | None = sys._getframe(1)

@@ -9,28 +9,36 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from otel_replay._boundary import Original, Replacement, Scope, current, enter, fail_open, leave
+from otel_replay._boundary import Original, Replacement, Scope, current, enter, fail_open, leave, untracked
 from otel_replay._data.system import native_os
 from otel_replay._guard.files import WRITING
-from otel_replay._instrumentors.files import open_files
+from otel_replay._instrumentors.files import changing, open_files, reading
+from otel_replay._instrumentors.files.answers import Question
 from otel_replay._instrumentors.files.authors import Author, author
 from otel_replay._instrumentors.files.entries import FOLLOWERS, follow_tool
 from otel_replay._instrumentors.files.finalising import Lasting
+from otel_replay._instrumentors.files.findings import look
 from otel_replay._instrumentors.files.ledger import ledger_of
+from otel_replay._instrumentors.files.looks import Asker
 from otel_replay._instrumentors.files.opening import flags_of, follow_opening, watch
 from otel_replay._instrumentors.files.view import Operation, overlay_of, perform
 from otel_replay._instrumentors.files.writes import open_descriptor
 
 _CHANGING = WRITING | os.O_CREAT
 
-on_opened: list[Callable[[Any], None]] = []  # each is told of a file object that `open` makes for writing
+_STANDARD_INPUT = (0, "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+
+# Each is told of a file object that `open` makes for writing, or in a run for standard input.
+on_opened: list[Callable[[Any], None]] = []
 
 
 class BuiltIn(Replacement, Lasting):
     """A replacement that `inspect`, mocks and pyfakefs take for the built-in function itself.
 
-    A call that only reads goes straight to the original, unless it is replayed.
+    A run's own code reaches the disk through `ask`, which records the answer or takes it from the tape.
     """
+
+    ask: Asker | None = None
 
     _too_late = staticmethod(
         partial(PermissionError, errno.EACCES, "A replayed process has ended, and can change no file")
@@ -52,7 +60,13 @@ class BuiltIn(Replacement, Lasting):
         scope = current()
         replaying = scope is not None and scope.session.replaying
         call = self._replayed(scope, writes) if scope and replaying else self.__wrapped__
+        if scope is not None and self.ask and not (scope.root or scope.live or self.is_finalizing()):
+            call = partial(self._followed, call, scope) if writes else call
+            return fail_open(self.ask, call, scope, args, kwargs)
         return fail_open(self._follow, call, scope, args, kwargs) if writes else call(*args, **kwargs)
+
+    def _followed(self, call: Callable[..., Any], scope: Scope, /, *args: Any, **kwargs: Any) -> Any:
+        return fail_open(self._follow, call, scope, args, kwargs)
 
     def _writes(self, args: Any, kwargs: Any) -> bool:
         """Tell whether a call may change a file. It uses no global name, and accepts wrong arguments."""
@@ -114,6 +128,21 @@ class OpenDescriptor(BuiltIn):
         flags = args[1] if args[1:] else kwargs.get("flags")
         return self._is_number(flags) and flags & self._changing != 0
 
+    def ask(self, wrapped: Original, scope: Scope, args: Any, kwargs: Any) -> Any:
+        given = dict(zip(("path", "flags"), args, strict=False)) | kwargs
+        path, flags, folder = given.get("path"), given.get("flags"), given.get("dir_fd")
+        call = partial(wrapped, *args, **kwargs)
+        if not isinstance(flags, int) or isinstance(path, int):
+            return call()
+        if flags & _CHANGING:
+            return changing.open_file(wrapped, scope, path, flags, folder, call)
+        seen = look(scope, Question.READ, path, folder)
+        return (
+            reading.read(wrapped, seen, path, call, lambda real: native_os.open(real, flags))
+            if seen
+            else call()
+        )
+
     def _replayed(self, scope: Scope, writes: bool) -> Callable[..., Any]:
         return partial(_on_overlay, scope, open_descriptor, writes, self.__wrapped__)
 
@@ -133,6 +162,30 @@ class Open(BuiltIn):
     def _writes(self, args: Any, kwargs: Any) -> bool:
         mode = args[1] if args[1:] else kwargs.get("mode", "")
         return self._is_text(mode) and mode.strip("rbt") != ""
+
+    def ask(self, wrapped: Original, scope: Scope, args: Any, kwargs: Any) -> Any:
+        path = args[0] if args else kwargs.get("file")
+        call = partial(wrapped, *args, **kwargs)
+        writes = self._writes(args, kwargs)
+        if not writes and type(path) in (int, str) and path in _STANDARD_INPUT:
+            file = call()
+            for listener in on_opened:
+                listener(file)
+            return file
+        # An opener calls `os.open`, which asks.
+        if isinstance(path, int) or (args[7] if len(args) > 7 else kwargs.get("opener")) is not None:
+            return call()
+        if writes:
+            flags = flags_of(args[1] if len(args) > 1 else kwargs["mode"])
+            return changing.open_file(wrapped, scope, path, flags, None, call)
+
+        def reopen(real: str) -> Any:
+            with untracked():
+                opener = {"opener": lambda _, flags: native_os.open(real, flags)}
+                return self.__wrapped__(*args[:7], **kwargs | opener)
+
+        seen = look(scope, Question.READ, path)
+        return reading.read(wrapped, seen, path, call, reopen) if seen else call()
 
     def _replayed(self, scope: Scope, writes: bool) -> Callable[..., Any]:
         return partial(_open_on_overlay, scope, self.__wrapped__)

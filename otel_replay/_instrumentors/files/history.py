@@ -36,9 +36,12 @@ _REMOVALS = (Fact.DELETED, Fact.REMOVED, Fact.MISSED)
 
 
 class History:
-    """The facts of one run. A recording adds them to its tape as notes, and a replay reads them all."""
+    """The facts of one run. A recording adds them to its tape as notes, and a replay reads them all.
 
-    def __init__(self, session: Session) -> None:
+    Only a replay that can't take from its tape how each deletion ended `repeats_removals` by these facts.
+    """
+
+    def __init__(self, session: Session, repeats_removals: bool) -> None:
         self.names: defaultdict[str, set[str]] = defaultdict(set)  # by fact
         self.by_tool: defaultdict[str, list[str]] = defaultdict(list)  # on replay, by a tool's body
         self._session = session
@@ -49,7 +52,7 @@ class History:
             match json.loads(note):
                 case [Fact.BY_TOOL, str(name), str(body)]:
                     self.by_tool[body].append(name)
-                case [str(fact), str(name)]:
+                case [str(fact), str(name)] if repeats_removals or fact not in _REMOVALS:
                     self.names[fact].add(name)
                     if fact in _REMOVALS:
                         self._removals[name].append(fact)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ from otel_replay._data.system import native_os
 from otel_replay._guard import scratch
 from otel_replay._guard.overlay.changes import Overlay
 from otel_replay._guard.overlay.tree import descriptor_path
-from otel_replay._instrumentors.files import authors, digests
+from otel_replay._instrumentors.files import authors, digests, folders
 from otel_replay._instrumentors.files.authors import Author
 from otel_replay._instrumentors.files.hidden import Hidden
 from otel_replay._instrumentors.files.history import Fact, History
@@ -35,11 +36,12 @@ class Ledger:
     history: History
 
     def __init__(self) -> None:
-        self.begun = self.ended = False
+        self.begun = self.ended = self.has_inputs = False
         self.beginning = threading.RLock()
         self.files: dict[str, Written] = {}  # by path
         self.descriptors: dict[int, Written] = {}
         self.temporary: set[str] = set()  # the folders with random names that the run has made
+        self.unsealed: weakref.WeakSet[Written] = weakref.WeakSet()  # those that it may still be writing
         self.hidden: Hidden | None = None
         self._gone: set[str] = set()  # the paths that the run or its tools have deleted or moved
         self._makers: dict[str, str] = {}  # by path, the body of the tool that created it
@@ -50,7 +52,11 @@ class Ledger:
         self.session = session = scope.session
         self.overlay = overlay = overlay_of(scope) if session.replaying else None
         self.names = authors.Names(self.absolute(os.curdir))
-        self.history = History(session)
+        self.has_inputs = session.has_inputs("files") and not (session.replaying and overlay is None)
+        self.history = History(session, repeats_removals=not self.has_inputs)
+        if overlay is not None and session.format > 2:
+            with untracked():
+                overlay.aliases |= folders.of_run(session, self.absolute(os.curdir)).aliases()
         serves_process = session.background is not None and session.background.session is session
         if overlay is not None and not serves_process:
             self.hidden = Hidden(overlay, self.history, self.names.path)
@@ -63,6 +69,8 @@ class Ledger:
             if not os.path.isabs(name):
                 start = native_os.getcwd() if folder is None else descriptor_path(folder)
                 name = os.path.join(self.overlay.seen_as(start) if self.overlay else start, name)
+            elif self.overlay:
+                name = self.overlay.local(name)
         except Exception as error:  # the call itself will raise it, also one from `__fspath__`
             if from_signal_handler(error):
                 raise
@@ -84,6 +92,18 @@ class Ledger:
             return native_os.stat(self.real(path, follow=follow), follow_symlinks=follow).st_mode
         except (OSError, ValueError):
             return 0
+
+    def own_from(self, path: str, status: os.stat_result) -> int:
+        """Return from where on the file at `path` holds what the run's own code wrote to it, or else -1."""
+        written = self.files.get(path)
+        return -1 if written is None else written.own_bytes_from(status)
+
+    def seal(self, *files: Written) -> None:
+        """Note that the run's own code is done with these files, or that others get to write to them."""
+        for written in files:
+            self.unsealed.discard(written)
+            if written.sealed is None:
+                written.seal(self.real(written.path))
 
     def is_temporary(self, path: str) -> bool:
         """Tell whether `path` is, or lies in, a temporary file or folder that the run has made."""
@@ -154,6 +174,8 @@ class Ledger:
     def share(self, path: str) -> None:
         """Note that a tool changes a file. It matters if the run's own part has not been measured yet."""
         written = self.files.get(path)
+        if written is not None:
+            self.seal(written)
         if written is not None and written.unmeasured:
             if written.compared and not written.is_open:
                 self.measure(written)

@@ -27,12 +27,12 @@ def flags_of(mode: str) -> int:
     """Return the flags that matter here for a mode of `open`. They are 0 if it only reads."""
     if "w" in mode or "x" in mode:
         return os.O_TRUNC
-    return os.O_APPEND if "a" in mode else os.O_RDWR if "+" in mode else 0
+    return (os.O_APPEND if "a" in mode else 0) | (os.O_RDWR if "+" in mode else 0)
 
 
 def raw_of(file: Any) -> Any:
     """Return the `FileIO` at the bottom of a file object that `open` has made."""
-    buffered = file.buffer if type(file) is io.TextIOWrapper else file
+    buffered = file.buffer if isinstance(file, io.TextIOWrapper) else file
     return getattr(buffered, "raw", buffered)
 
 
@@ -62,8 +62,12 @@ def _opened(ledger: Ledger, path: str, existed: bool, flags: int, descriptor: in
     written = ledger.descriptors[descriptor] = ledger.entry(path, author, existed)
     written.descriptor, written.file, written.watched = (descriptor, status), None, False
     ledger.created(written)
+    own_from = written.own_bytes_from(status) if status.st_size and not flags & os.O_RDWR else 0
+    written.own_from, written.sealed = status.st_size if own_from < 0 else own_from, None
     if authors.inside_touch():  # what it holds later is the work of SQLite, a command or another opening
+        ledger.seal(written)
         return
+    ledger.unsealed.add(written)
     if flags & (os.O_TRUNC | os.O_EXCL):
         written.start_over()
         written.unmeasured = True
@@ -132,6 +136,7 @@ class _Watcher(Lasting):
         written = self._written
         if not (self._ledger.ended or self._session.ended):
             written.spare_if_a_log()
+            self._ledger.seal(written)
             written.unmeasured = written.unmeasured or self._rewrites
             if not (self._may_be_mapped and written.compared and written.is_open_twice()):
                 self._ledger.measure(written, closing=True)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
-import stat
-from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 from otel_replay._data.system import native_os
+from otel_replay._guard import scratch
 from otel_replay._guard.overlay.tree import Place, descriptor_path, error
+from otel_replay._instrumentors.files.listed import entries, like
 from otel_replay._instrumentors.files.view import Operation, Unchanged, View
 
 
@@ -32,7 +32,7 @@ def _lstat(view: View, path: Any, *, dir_fd: int | None = None) -> Any:
 
 
 def _readlink(view: View, path: Any, *, dir_fd: int | None = None) -> Any:
-    return _like(path, _lstat(view, path, dir_fd=dir_fd))
+    return like(path, _lstat(view, path, dir_fd=dir_fd))
 
 
 def _access(view: View, path: Any, *args: Any, **options: Any) -> Any:
@@ -65,15 +65,11 @@ def _folder(view: View, path: Any) -> Place:
 
 
 def _listdir(view: View, path: Any = None) -> list[Any]:
-    return [_like(path, name) for name in view.overlay.names(_folder(view, path))]
+    return [like(path, name) for name in view.overlay.names(_folder(view, path))]
 
 
-def _scandir(view: View, path: Any = None) -> _Entries:
-    names = _listdir(view, path)
-    if isinstance(path, int):
-        return _Entries([_Entry(name, name, path) for name in names])
-    folder = os.curdir if path is None else os.fspath(path)
-    return _Entries([_Entry(name, os.path.join(folder, name), None) for name in names])
+def _scandir(view: View, path: Any = None) -> Any:
+    return entries(path, _listdir(view, path), "")
 
 
 def _chdir(view: View, path: Any) -> None:
@@ -84,86 +80,17 @@ def _chdir(view: View, path: Any) -> None:
 
 def _getcwd(view: View) -> Any:
     real = view.native()
-    return _like(real, view.overlay.seen_as(native_os.getcwd()))
-
-
-def _like(path: Any, name: str) -> Any:
-    """Return `name` as bytes if `path` is, as the functions of `os` do."""
-    is_path = isinstance(path, bytes | os.PathLike)
-    return os.fsencode(name) if is_path and isinstance(os.fspath(path), bytes) else name
-
-
-class _Entry:
-    """Stands for an `os.DirEntry`, which only `os.scandir` can make. Like that, it looks once."""
-
-    def __init__(self, name: Any, path: Any, folder: int | None) -> None:
-        self.name, self.path, self._folder = name, path, folder
-        self._seen: dict[bool, os.stat_result] = {}
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return os.DirEntry
-
-    def __fspath__(self) -> Any:
-        return self.path
-
-    def __repr__(self) -> str:
-        return f"<DirEntry {self.name!r}>"
-
-    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        if follow_symlinks not in self._seen:
-            self._seen[follow_symlinks] = os.stat(
-                self.path, dir_fd=self._folder, follow_symlinks=follow_symlinks
-            )
-        return self._seen[follow_symlinks]
-
-    def inode(self) -> int:
-        return self.stat(follow_symlinks=False).st_ino
-
-    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
-        return stat.S_ISDIR(self._mode(follow_symlinks))
-
-    def is_file(self, *, follow_symlinks: bool = True) -> bool:
-        return stat.S_ISREG(self._mode(follow_symlinks))
-
-    def is_symlink(self) -> bool:
-        return stat.S_ISLNK(self._mode(False))
-
-    def is_junction(self) -> bool:
-        return False
-
-    def _mode(self, follow: bool) -> int:
-        try:
-            return self.stat(follow_symlinks=follow).st_mode
-        except FileNotFoundError:
-            return 0
-
-
-class _Entries:
-    """Stands for the iterator that `os.scandir` returns."""
-
-    def __init__(self, entries: list[_Entry]) -> None:
-        self._entries: Iterator[_Entry] = iter(entries)
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> _Entry:
-        return next(self._entries)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._entries = iter(())
+    seen = view.overlay.seen_as(native_os.getcwd())
+    for told, held in view.overlay.aliases.items() if scratch.holds(seen) else ():
+        if (seen + os.sep).startswith(held + os.sep) and told != held:  # a temporary folder
+            return like(real, told + seen[len(held) :])
+    return like(real, seen)
 
 
 READS: dict[str, Operation] = {
     **dict.fromkeys(("stat", "statvfs", "getxattr", "listxattr"), _status),
     **dict.fromkeys(("getcwd", "getcwdb"), _getcwd),
+    "fstat": lambda view, *args, **kwargs: view.native(*args, **kwargs),
     "lstat": _lstat,
     "readlink": _readlink,
     "access": _access,

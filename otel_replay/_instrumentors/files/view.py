@@ -1,7 +1,4 @@
-"""One call of a replayed program, as it is made on the overlay in the place of the disk.
-
-`View.find` turns every path into a place, and so is where another source of files would be asked.
-"""
+"""One call of a replayed program, as it is made on the overlay in the place of the disk."""
 
 from __future__ import annotations
 
@@ -100,7 +97,7 @@ def perform(
 ) -> Any:
     """Make the call `native(*args, **kwargs)` of a replayed program through `operation`."""
     overlay = overlay_of(scope)
-    if overlay is not None and (writes or overlay.roots):
+    if overlay is not None and (writes or overlay.roots or overlay.aliases):
         view = View(overlay, scope, native, writes and (scope.live or on_a_tools_account()))
         token = enter(None)
         try:

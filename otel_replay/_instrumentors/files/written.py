@@ -19,7 +19,7 @@ DELETED = "deleted"
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Written:
     """A file or folder at `path`, which follows it as it is renamed.
 
@@ -40,6 +40,8 @@ class Written:
     untouched: tuple[int, int] | None = None  # its size and time, if it was opened with its content kept
     descriptor: tuple[int, os.stat_result] | None = None  # from its latest opening
     file: weakref.ref[Any] | None = None
+    own_from: int = -1  # the run's own code wrote all its bytes from here on; -1 if none are known to be
+    sealed: tuple[int, int] | None = None  # its size and time as the run left it, unless that goes on writing
     watched: bool = False  # the closing of `file` is seen
     readers: list[int] = field(default_factory=list)  # descriptors of ours, to close when `file` is
 
@@ -71,6 +73,16 @@ class Written:
         else:
             added = f"added {self.added}" if self.added and self.added.size else ""
         return ", then ".join(filter(None, (self.state, added)))
+
+    def own_bytes_from(self, status: os.stat_result) -> int:
+        """Return `own_from`, unless `status` shows that others have changed the file since."""
+        return self.own_from if self.sealed in (None, (status.st_size, status.st_mtime_ns)) else -1
+
+    def seal(self, real: str) -> None:
+        """Take any further change of the real file for the work of others."""
+        with suppress(OSError):
+            status = native_os.stat(real)
+            self.sealed = status.st_size, status.st_mtime_ns
 
     def start_over(self, state: str = "") -> None:
         """Forget what it held."""

@@ -12,6 +12,9 @@ from otel_replay._data import contexts
 from otel_replay._guard import scratch
 from otel_replay._guard.temporary import own_names
 from otel_replay._instrumentors.files import digests
+from otel_replay._instrumentors.files.authors import TEMPORARY
+from otel_replay._instrumentors.files.findings import Findings
+from otel_replay._instrumentors.files.ledger import Ledger
 
 _PATH = re.compile(r"""[^\s'"=<>|;&(),@]+""")  # in an option or a shell's command
 _RANDOM, _FOLDER = "XXXXXXXX", "$TMPDIR"
@@ -32,6 +35,8 @@ def generalise(args: Any, session: Session) -> tuple[Any, dict[str, str]]:
 
     A file's random name is paired with the recorded one, and its content has to be the same.
     """
+    if (ledger := session.collectors.get(Ledger)) is not None:  # the command may write to what is open
+        ledger.seal(*ledger.unsealed)
     words = args if isinstance(args, list) else [args]
     texts = [word for word in words if isinstance(word, str) and own_names(word)]
     if not texts or session.format == 1:
@@ -48,7 +53,13 @@ def generalise(args: Any, session: Session) -> tuple[Any, dict[str, str]]:
         if content := _content(path, session):
             fields[f"{contexts.OPTIONAL}temporary file {number}"] = content
     # A replay makes in its scratch folder what the program wants in the temporary one.
-    folders = [scratch.subfolder("tmp")] if session.replaying else []
+    guard, findings = (
+        session.guard(session.background) if session.background else None,
+        session.collectors.get(Findings),
+    )
+    folders = [guard.paths.overlay.temporary_folder()] if guard else []
+    if findings and findings.begun and TEMPORARY in findings.folders.recorded:
+        folders.append(findings.folders.recorded[TEMPORARY])
     folders += [os.path.realpath(folder := scratch.temporary_folder()), folder]
     start = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, folders))})(?=[/\\])")
     random = re.compile("|".join(names))

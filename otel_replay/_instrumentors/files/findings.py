@@ -1,0 +1,213 @@
+"""Keeps the answers that a run gets about files, and on replay finds the recorded ones."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from otel_replay._boundary import Scope, callsite, untracked
+from otel_replay._data.system import native_os
+from otel_replay._instrumentors.files import answers, folders, housekeeping
+from otel_replay._instrumentors.files.answers import Answer, Question
+from otel_replay._instrumentors.files.housekeeping import Caller
+from otel_replay._instrumentors.files.ledger import Ledger, ledger_of
+from otel_replay._instrumentors.files.recorded import Recorded
+from otel_replay.tape import Input
+
+if TYPE_CHECKING:
+    from otel_replay._guard.overlay.changes import Overlay
+
+MOST_BYTES = 16 << 20  # of the copies in one run; later files are kept as fingerprints
+MOST_INPUTS = 100_000  # in one run; after these, or twice the bytes in all, nothing more is recorded
+_LISTINGS = (Question.LIST, Question.SCAN)
+
+
+class Findings:
+    """The `Collector` of what one run finds on the disk. `findings_of` readies it."""
+
+    scope: Scope
+    ledger: Ledger
+    folders: folders.Folders
+    recorded: Recorded | None  # on replay
+
+    def __init__(self) -> None:
+        self.begun = self.is_on = False
+        self.lock = threading.RLock()
+        self.room = MOST_BYTES
+        self.writes: Counter[str] = Counter()  # by name, and by a folder's name and "/" for its entries
+        self.unchanged: dict[str, tuple[str, tuple[int, int]]] = {}  # files that were read: path and stamp
+        self._asked: dict[str, tuple[int, int]] = {}  # by question: the place of its latest asking
+        self._latest: dict[str, Answer] = {}
+        self._contents: dict[bytes, int] = {}  # by digest
+        self._kept = self._bytes = 0
+
+    def begin(self, scope: Scope) -> None:
+        self.scope, self.ledger = scope, ledger_of(scope)
+        self.folders = folders.of_run(scope.session, self.ledger.names.path(os.curdir), with_code=True)
+        if self.ledger.overlay and self.ledger.has_inputs:
+            self.ledger.overlay.aliases |= self.folders.aliases()
+        self.recorded = Recorded(scope.session) if scope.session.replaying else None
+        self.is_on, self.begun = self.ledger.has_inputs, True
+
+    def count(self, key: str, writes: int) -> int:
+        """Count a question, and return how often it was asked before since the path's latest change."""
+        with self.lock:
+            before, asked = self._asked.get(key, (-1, 0))
+            self._asked[key] = writes, (asked := asked + 1 if before == writes else 0)
+        return asked
+
+    def keep(self, key: str, answer: Answer, caption: Callable[[], str] | None) -> None:
+        """Put an answer on the tape, unless it is the one that holds already."""
+        with self.lock:
+            latest = self._latest.get(key)
+            if latest == answer and latest.writes == answer.writes:
+                return
+            self._latest[key] = answer
+        is_news = caption and not (latest and _looks_same(latest, answer))
+        self.store(key, answer.dumps(), caption() if caption and is_news else "")
+
+    def keep_content(self, content: bytes) -> int:
+        """Put a file's bytes on the tape, unless they are there, and return their number."""
+        digest = hashlib.sha256(content).digest()
+        with self.lock:
+            if digest in self._contents:
+                return self._contents[digest]
+            number = self._contents[digest] = len(self._contents) + 1
+            self.room -= len(content)
+        self.store(f"{answers.CONTENT} {number}", content)
+        return number
+
+    def store(self, name: str, content: bytes, caption: str = "") -> None:
+        """Put an input on the tape. The last one that a run has room for says so."""
+        session = self.scope.session
+        if session.background and session.background.session is session:
+            return
+        self._kept += 1
+        if self._kept == 1:
+            self.store(answers.FOLDERS, json.dumps(self.folders.recorded).encode())
+        session.keep_input(
+            self.scope, Input(answers.KIND, name, content, caption, site=caption and callsite.call_site())
+        )
+        self._bytes += len(content)
+        if (self._kept > MOST_INPUTS or self._bytes > 2 * MOST_BYTES) and self.is_on and not self.recorded:
+            self.is_on = False
+            self.store(answers.FULL, b"")
+
+    def outputs(self) -> tuple[()]:
+        """Say which of the files that the run has read were changed before it ended, by anyone."""
+        changed = [name for name, (path, then) in list(self.unchanged.items()) if stamp(path) != then]
+        if self.begun and self.recorded:
+            changed = sorted(self.recorded.changed)
+        if changed:
+            self.store(answers.CHANGED, json.dumps(changed).encode())
+        return ()
+
+
+def _looks_same(one: Answer, other: Answer) -> bool:
+    return (one.content, one.names, one.text, one.errno) == (
+        other.content,
+        other.names,
+        other.text,
+        other.errno,
+    )
+
+
+def stamp(path: str) -> tuple[int, int]:
+    """Return the size of a real file and the time of its last change, or zeros if there is none."""
+    try:
+        status = native_os.stat(path)
+    except OSError:
+        return 0, 0
+    return status.st_size, status.st_mtime_ns
+
+
+class Look:
+    """One question of the run's own code about `path`, which the tape calls `name`."""
+
+    __slots__ = ("asked", "findings", "key", "name", "path", "question", "scope", "who", "writes")
+
+    def __init__(
+        self,
+        findings: Findings,
+        scope: Scope,
+        question: Question,
+        path: str,
+        name: str,
+        who: Caller,
+        detail: str,
+    ) -> None:
+        self.findings, self.scope, self.question = findings, scope, question
+        self.path, self.name, self.who = path, name, who
+        self.key = f"{question}{detail} {name}"
+        self.writes = findings.writes[f"{name}/" if question in _LISTINGS else name]
+        self.asked = findings.count(self.key, self.writes)
+
+    @property
+    def overlay(self) -> Overlay:
+        """The overlay of the replay that asks."""
+        overlay = self.findings.ledger.overlay
+        assert overlay is not None
+        return overlay
+
+    def recorded(self) -> Answer | None:
+        """On replay, return the answer that the recording got at this place, if it got one."""
+        recorded = self.findings.recorded
+        if recorded is None or recorded.is_outdated(self.path):
+            return None
+        return recorded.answer(self.question, self.key, self.name, self.writes, self.asked)
+
+    def keep(self, answer: Answer, caption: Callable[[], str] | None = None) -> None:
+        """Note what the program is given."""
+        answer.writes, answer.asked = self.writes, self.asked
+        self.findings.keep(self.key, answer, caption)
+
+    def attempt(self, call: Callable[[], Any]) -> Any:
+        """Return what `call` does, which asks the disk. If it fails, that is the answer."""
+        try:
+            return call()
+        except OSError as error:
+            if error.errno:
+                self.keep(Answer(error.errno))
+            raise
+
+
+def findings_of(scope: Scope) -> Findings:
+    """Return the findings of the run that `scope` belongs to."""
+    findings = scope.session.collector(Findings)
+    if not findings.begun:
+        with findings.lock, untracked():
+            if not findings.begun:
+                findings.begin(scope)
+    return findings
+
+
+def look(
+    scope: Scope, question: Question, given: Any, folder: int | None = None, detail: str = ""
+) -> Look | None:
+    """Return the look at the path that an argument names, or None if the call stays off the tape.
+
+    Its caller has to be called by `fail_open`, for one of the program's calls.
+    """
+    who = housekeeping.caller()
+    if who is Caller.NOBODY or (type(given) in (str, bytes) and not given):
+        return None
+    findings = findings_of(scope)
+    ledger, recorded = findings.ledger, findings.recorded
+    if not findings.is_on:
+        return None
+    path = ledger.absolute(os.curdir, given) if isinstance(given, int) else ledger.absolute(given, folder)
+    if not path:
+        return None
+    name = (
+        recorded.choose(findings.folders.names(path), f"{question}{detail}")
+        if recorded
+        else findings.folders.name(path)
+    )
+    if housekeeping.is_housekeeping(who, path, name, question is Question.READ):
+        return None
+    return Look(findings, scope, question, path, name, who, detail)

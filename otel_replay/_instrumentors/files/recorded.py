@@ -1,0 +1,134 @@
+"""A tape's answers about files, as a replay looks them up."""
+
+from __future__ import annotations
+
+import errno
+import json
+import stat
+import time
+from bisect import bisect_right
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+
+from otel_replay._boundary import Session, untracked
+from otel_replay._data.system import native_os
+from otel_replay._instrumentors.files import answers
+from otel_replay._instrumentors.files.answers import Answer, Question
+from otel_replay._instrumentors.files.folders import parent_of
+
+_TELL_STATUS = (Question.STAT, Question.READ, Question.LSTAT)
+
+
+class Recorded:
+    """What the recorded run found on its disk. Nothing in it is trusted."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._answers: defaultdict[str, list[Answer]] = defaultdict(list)  # by question and name, in order
+        self._contents: dict[str, bytes] = {}
+        self._names: set[str] = set()
+        self.folders: set[str] = set()  # those that were there at some time
+        self.changed: set[str] = set()  # the names of what was changed while the run lasted
+        self.is_full = self.has_lacked = False
+        self.first_changes: dict[str, Answer] = {}  # by name
+        self.additions: dict[tuple[str, str], Answer] = {}  # to open files, by name and place
+        self.edited: dict[str, bool] = {}  # by name, whether it is an own file that is not as it was
+        self.departed: set[str] = set()  # the names that the replay has changed, and the recording did not
+        self.copies: dict[str, bytes] = {}  # by name, the content that the replay has read last
+        # By the device and inode of a file that the replay has opened: its size, and its recorded status.
+        self.opened: dict[tuple[int, int], tuple[int, list[int]]] = {}
+        with untracked():
+            self._began = time.time_ns()
+        for found in session.inputs(answers.KIND):
+            self._add(found.name, found.content)
+        for series in self._answers.values():
+            series.sort(key=_place)
+
+    def _add(self, key: str, content: bytes) -> None:
+        question, _, name = key.partition(" ")
+        if question == answers.CONTENT:
+            self._contents[name] = content
+        elif question == answers.CHANGED:
+            with suppress(ValueError, TypeError, RecursionError):
+                self.changed.update(map(str, json.loads(content)))
+        elif question == answers.FULL:
+            self.is_full = True
+        elif question != answers.TEMPORARY and name and (answer := answers.loads(content)):
+            series, question = self._answers[key], question.partition(":")[0]
+            if question == Question.WRITE and not answer.writes:
+                self.first_changes.setdefault(name, answer)
+            elif question == Question.MORE:
+                self.additions[name, answer.text] = answer
+            was_rewritten = (
+                question == Question.READ and series and series[-1].status[6:9:2] != answer.status[6:9:2]
+            )
+            if (
+                was_rewritten
+                or question == Question.MORE
+                or (question == Question.WRITE and not answer.errno)
+            ):
+                self.changed.add(name)
+            series.append(answer)
+            self._names.add(name)
+            if not answer.errno:
+                is_folder = question in (Question.LIST, Question.SCAN) or stat.S_ISDIR(answer.mode)
+                self.folders.add(name if is_folder else parent_of(name))
+
+    def choose(self, names: list[str], question: str) -> str:
+        """Return that one of a path's possible names which the tape has, or else the likeliest."""
+        for name in names:
+            if name in self._names:
+                return name
+        redacted = self._session.inputs(answers.KIND, f"{question} {names[0]}")
+        return redacted[0].name.partition(" ")[2] if redacted else names[0]
+
+    def content(self, answer: Answer) -> bytes | None:
+        """Return the bytes that belong to an answer."""
+        return self._contents.get(str(answer.content))
+
+    def series(self, question: Question, name: str) -> list[Answer]:
+        """Return every answer to a question."""
+        return self._answers.get(f"{question} {name}", [])
+
+    def is_outdated(self, path: str) -> bool:
+        """Tell whether a step that ran live may have changed the real file, which is then the one to read."""
+        if not self._session.offline:
+            with suppress(OSError, ValueError):
+                return native_os.lstat(path).st_ctime_ns > self._began
+        return False
+
+    def answer(self, question: Question, key: str, name: str, writes: int, asked: int) -> Answer | None:
+        """Return the answer that held at a place, or one that follows from the answers to other questions."""
+        if question in (Question.LIST, Question.SCAN):
+            other = self.series(Question.SCAN, name) or self.series(Question.LIST, name)
+            found = _holding(self._answers.get(key, other), writes, asked, since=0)
+        elif name in self.departed:
+            return None
+        else:
+            found = _holding(self._answers.get(key, []), writes, asked, since=writes)
+            if found is None and question is not Question.WRITE and (known := self.known(name, writes)):
+                follows = known.errno or question in (Question.STAT, Question.LSTAT)
+                found = Answer(known.errno, known.status, own_from=known.own_from) if follows else None
+        return found and replace(found)
+
+    def known(self, name: str, writes: int) -> Answer | None:
+        """Return an answer that tells what was at a path after that many changes by the run."""
+        for question in _TELL_STATUS:
+            found = _holding(self.series(question, name), writes, 0, since=writes)
+            if found and (found.errno == errno.ENOENT or (found.status and not stat.S_ISLNK(found.mode))):
+                return found
+        first = self.first_changes.get(name)
+        if first and not writes and not stat.S_ISLNK(first.mode):
+            return Answer(0 if first.status else errno.ENOENT, first.status)
+        return None
+
+
+def _place(answer: Answer) -> tuple[int, int]:
+    return answer.writes, answer.asked
+
+
+def _holding(series: list[Answer], writes: int, asked: int, since: int) -> Answer | None:
+    """Return the latest answer up to a place that came after at least `since` of the run's changes."""
+    index = bisect_right(series, (writes, asked), key=_place)
+    return series[index - 1] if index and series[index - 1].writes >= since else None
