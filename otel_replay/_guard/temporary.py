@@ -1,4 +1,4 @@
-"""Which temporary files are a run's own. Native code may write to those, and a replay may have other names."""
+"""Which temporary files are a run's own. Native code may write to those."""
 
 from __future__ import annotations
 

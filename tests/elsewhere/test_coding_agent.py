@@ -19,7 +19,7 @@ def tree():
 
 def read(path):
     try:
-        return Path(path).read_text()
+        return Path(path).resolve().read_text()
     except OSError as error:
         return str(error)
 

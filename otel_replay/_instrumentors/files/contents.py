@@ -75,6 +75,11 @@ def fingerprint(descriptor: int, size: int) -> str:
     return found
 
 
+def is_packed(data: bytes) -> bool:
+    """Tell whether data is compressed or is UTF-16 text, so that a search for plain text finds nothing."""
+    return data.startswith((_ZIP, *_PACKERS)) or bool(_WIDE_TEXT.match(data))
+
+
 def _hides_a_secret(data: bytes, layers: int) -> bool:
     """Tell whether compressed data or UTF-16 text has a secret, which redaction would not see there.
 

@@ -23,6 +23,7 @@ from otel_replay._instrumentors.files import (
     arrow,
     changing,
     databases,
+    foreign,
     imports,
     layers,
     looks,
@@ -52,6 +53,7 @@ def install(module: types.ModuleType, patch: Patcher) -> None:
         patch.later(holder, partial(_set_alias, name, opener))
     patch.for_replay(_install_for_replay)
     patch.for_replay(imports.install)
+    patch.for_replay(foreign.install)
     for name in arrow.READERS:
         patch.later(name, arrow.install_readers)
     patch.later("tempfile", temporary.install)

@@ -50,7 +50,7 @@ class Findings:
         self.scope, self.ledger = scope, ledger_of(scope)
         self.folders = folders.of_run(scope.session, self.ledger.names.path(os.curdir), with_code=True)
         if self.ledger.overlay and self.ledger.has_inputs:
-            self.ledger.overlay.aliases |= self.folders.aliases()
+            self.ledger.overlay.aliases |= self.folders.aliases(scope.session)
         self.recorded = Recorded(scope.session) if scope.session.replaying else None
         self.is_on, self.begun = self.ledger.has_inputs, True
 

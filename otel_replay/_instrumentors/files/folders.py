@@ -12,6 +12,7 @@ from otel_replay._boundary import Session, callsite
 from otel_replay._guard import scratch
 from otel_replay._instrumentors.files import answers
 from otel_replay._instrumentors.files.authors import HOME, TEMPORARY
+from otel_replay._instrumentors.machine import folders as machine
 
 WORKING, CODE = "", "$CODE/"
 _MARKS_A_PROJECT = (".git", "pyproject.toml")
@@ -103,14 +104,15 @@ class Folders:
                 return list(map(self.name, [*found, path, os.path.normpath(beside)]))
         return list(map(self.name, [*found, path]))
 
-    def aliases(self) -> dict[str, str]:
+    def aliases(self, session: Session) -> dict[str, str]:
         """Return the present folder for each recorded one that is not it.
 
-        What this process runs from leads to itself, in case it lies in a recorded folder.
+        What this process runs from leads to itself, in case it lies in a recorded folder, unless the
+        program is told that folder's name for its own.
         """
         moved = {old: new for new, old in reversed(self._pairs) if old != new}
         stay = [*self.present.values(), scratch.folder(), sys.prefix, sys.base_prefix, *_installed()]
-        return moved and moved | {folder: folder for folder in stay}
+        return (moved and moved | {folder: folder for folder in stay}) | dict(machine.moved(session))
 
     def is_in_project(self, path: str) -> bool:
         """Tell whether a path is in the working folder, in that of the code, or in a checkout around one."""
@@ -135,6 +137,8 @@ class Folders:
 
 def _installed() -> list[str]:
     """Return the folders of the standard library and of installed packages."""
-    packages = [folder for folder in sys.path if str(folder).endswith(("site-packages", "dist-packages"))]
+    packages = [
+        folder for folder in sys.path or () if str(folder).endswith(("site-packages", "dist-packages"))
+    ]
     ours = os.path.dirname(os.path.dirname(callsite.__file__))
     return [os.path.dirname(getattr(os, "__file__", None) or sys.executable), ours, *map(str, packages)]

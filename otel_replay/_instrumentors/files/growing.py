@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from otel_replay._boundary import failsafe, untracked
-from otel_replay._instrumentors.files import contents, supplied
+from otel_replay._instrumentors.files import contents, foreign
 from otel_replay._instrumentors.files.answers import Answer, Question
 from otel_replay._instrumentors.files.finalising import Lasting
 from otel_replay._instrumentors.files.findings import Look
@@ -68,7 +68,7 @@ class _Tail(Lasting):
                 if has_placeholder(more):
                     session.mark_inexact(f"what was added to {seen.name} holds a placeholder for a secret")
                 if more:
-                    supplied.note(session, seen.name, more)
+                    foreign.note(session, seen.name, more)
                     with open(self._copy, "ab") as file:
                         file.write(more)
             if more:

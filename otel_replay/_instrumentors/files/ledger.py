@@ -56,7 +56,7 @@ class Ledger:
         self.history = History(session, repeats_removals=not self.has_inputs)
         if overlay is not None and session.format > 2:
             with untracked():
-                overlay.aliases |= folders.of_run(session, self.absolute(os.curdir)).aliases()
+                overlay.aliases |= folders.of_run(session, self.absolute(os.curdir)).aliases(session)
         serves_process = session.background is not None and session.background.session is session
         if overlay is not None and not serves_process:
             self.hidden = Hidden(overlay, self.history, self.names.path)

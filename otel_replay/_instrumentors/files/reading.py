@@ -12,7 +12,7 @@ from typing import Any
 
 from otel_replay._boundary import Original, untracked
 from otel_replay._data.system import native_os
-from otel_replay._instrumentors.files import contents, growing, keys, own, supplied
+from otel_replay._instrumentors.files import contents, foreign, growing, keys, own
 from otel_replay._instrumentors.files.answers import Answer, Held, status_of
 from otel_replay._instrumentors.files.findings import Look
 from otel_replay._instrumentors.files.looks import served
@@ -129,6 +129,6 @@ def recorded_content(seen: Look, answer: Answer) -> bytes | None:
             f"{seen.name} is not here as it was recorded, and the tape's copy lacks its secrets"
         )
     if copy is not None:
-        supplied.note(session, seen.name, copy)
+        foreign.note(session, seen.name, copy)
         recorded.copies[seen.name] = copy
     return copy

@@ -6,11 +6,13 @@ import errno
 import os
 from typing import Any
 
+from otel_replay._boundary import enter, leave
 from otel_replay._data.system import native_os
 from otel_replay._guard import scratch
 from otel_replay._guard.overlay.tree import Place, descriptor_path, error
 from otel_replay._instrumentors.files.listed import entries, like
 from otel_replay._instrumentors.files.view import Operation, Unchanged, View
+from otel_replay._instrumentors.machine.folders import as_recorded
 
 
 def _backing(view: View, path: Any, folder: int | None, follow: bool) -> str:
@@ -84,7 +86,11 @@ def _getcwd(view: View) -> Any:
     for told, held in view.overlay.aliases.items() if scratch.holds(seen) else ():
         if (seen + os.sep).startswith(held + os.sep) and told != held:  # a temporary folder
             return like(real, told + seen[len(held) :])
-    return like(real, seen)
+    token = enter(view.scope)
+    try:
+        return like(real, as_recorded(seen))
+    finally:
+        leave(token)
 
 
 READS: dict[str, Operation] = {

@@ -85,9 +85,7 @@ def _folder(given: Any, prefix: Any, suffix: Any, may_link: bool = True) -> Any:
     guard = guarding()
     if guard is None or on_a_tools_account():
         return given
-    with untracked():
-        usual = tempfile.gettempdir()
-    overlay = guard.paths.overlay
+    overlay, usual = guard.paths.overlay, tempfile.gettempdir()
     if given is not None and overlay.local(os.path.normpath(os.fsdecode(given))) != usual:
         return given
     folder = overlay.temporary_folder()
