@@ -28,14 +28,21 @@ def tiny():
 ENCODING_CONSTRUCTORS = {"tiny": tiny}
 """
 COUNTING = f"""
-import os
-import tiktoken
+import functools, os
+import otel_replay, tiktoken
+
+otel_replay.instrument()
+
+@functools.cache
+def encoding():
+    return tiktoken.get_encoding("tiny")
 
 if os.path.exists("warm"):
-    tiktoken.get_encoding("tiny").encode("an earlier request")
+    with otel_replay.record("earlier"):
+        encoding().encode("an earlier request")
 
 def main():
-    tiny = tiktoken.get_encoding("tiny")
+    tiny = encoding()
     tokens = tiny.encode("how long is this café")
     special = tiny.encode("how<|end|>", allowed_special="all"), tiny.encode_ordinary("how<|end|>")
     batch = tiny.encode_batch(["long", "so long"])

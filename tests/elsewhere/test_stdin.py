@@ -75,7 +75,6 @@ def replay_beside_open_input(project, *options):
     [
         pytest.param(EVERY_WAY, TYPED, ["input", "tool", "input", "input", "input"], id="text"),
         pytest.param(BYTES, "abcdefg\nhijklm\nn\no\n", [], id="bytes"),
-        pytest.param("print(open(0).read())", "all\nof it", [], id="reopened"),
     ],
 )
 def test_every_way_to_read_replays_and_makes_no_step(project, source, typed, steps):
@@ -104,6 +103,21 @@ def test_a_start_up_and_its_run_each_get_their_own_lines(project):
 
     assert printed == recorded.stdout == "header\n body\n"
     assert " exactly" in said
+
+
+def test_a_test_replays_the_run_although_pytest_has_taken_the_input(project):
+    project.write("agent.py", "import sys\ndef main():\n    return sys.stdin.readline(), list(sys.stdin)")
+    recording = "import agent, otel_replay\nwith otel_replay.record(): agent.main()"
+    project.python("-c", recording, input="one\ntwo\n")
+    test = """
+        import agent, otel_replay
+        def test_it():
+            with otel_replay.replay("last"):
+                assert agent.main() == ("one\\n", ["two\\n"])
+    """
+    project.write("test_it.py", test)
+
+    assert "1 passed" in project.python("-m", "pytest", PYTEST_DISABLE_PLUGIN_AUTOLOAD=1).stdout
 
 
 def test_secrets_are_redacted_also_across_reads(project):

@@ -30,6 +30,7 @@ from otel_replay._boundary import (
     failsafe,
     outcomes,
     read,
+    replaying,
     untracked,
 )
 from otel_replay._boundary.rebinding import builtin
@@ -62,6 +63,27 @@ def install(module: ModuleType, patch: Patcher) -> None:
     for listeners, listener in hooks:
         listeners.append(listener)
         patch.on_undo(functools.partial(listeners.remove, listener))
+    patch.for_replay(lambda helper: helper.later("_pytest.capture", _bypass_pytest))
+
+
+def _bypass_pytest(capture: Any, patch: Patcher) -> None:
+    """Have a replay read from the tape where pytest has put a stream that refuses every read."""
+
+    def serves() -> bool:
+        return replaying() and (scope := _reading_scope()) is not None and _is_on_tape(scope)
+
+    def forward(name: str, wrapped: Original, _stream: Any, args: Any, kwargs: Any) -> Any:
+        return (getattr(sys.__stdin__, name) if serves() else wrapped)(*args, **kwargs)
+
+    refusing = getattr(capture, "DontReadFromInput", None)
+    if refusing and (real := sys.__stdin__):
+        for name in filter(vars(refusing).__contains__, ("read", "readline", "readlines", "__next__")):
+            patch.wrap(refusing, name, functools.partial(forward, name), outside_runs=False)
+        patch.set(refusing, "buffer", property(lambda stream: real.buffer if serves() else stream))
+
+
+def _is_on_tape(scope: Scope) -> bool:
+    return scope.session.collector(Reads).is_on_tape(scope)
 
 
 def _follow(file: Any) -> list[Any]:
@@ -131,7 +153,7 @@ def _reading_scope() -> Scope | None:
     # A script that is run again may read before it comes to `instrument()`, which no tape can hold.
     tape = scope.session.tape
     if tape and (isinstance(scope, Strand) or tape.kind is RunKind.PROCESS):
-        return scope if scope.session.collector(Reads).is_on_tape(scope) else None
+        return scope if _is_on_tape(scope) else None
     return scope
 
 
