@@ -248,10 +248,23 @@ LIBRARIES = """
             return first, await profile("bob")
         return loop.run_until_complete(main())
 
-    CASES = [cached, expiry, cachedmethod, awaited, invalidated]
+    notes, clients = cachetools.TTLCache(2, 600), cachetools.LFUCache(9)
+
+    def as_a_dict(turn):
+        for topic in ("tea", turn, "tea"):
+            if topic not in notes:
+                notes[topic] = fetch(topic)
+        if clients.get("one") is None:
+            clients["one"] = threading.Lock()
+        return notes["tea"], notes.get(turn), len(notes), clients["one"].locked()
+
+    def counted(turn):
+        return brief.cache_info(), profile.cache_info()
+
+    CASES = [cached, expiry, cachedmethod, awaited, invalidated, as_a_dict, counted]
 
     def state():
-        return repr((dict(prices), [dict(shop.cache) for shop in shops], profile.cache_info().currsize))
+        return repr((dict(prices), dict(notes), [dict(shop.cache) for shop in shops], profile.cache_info().currsize))
     """
 
 IN_FLIGHT = """

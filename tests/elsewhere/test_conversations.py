@@ -10,6 +10,7 @@ pytestmark = pytest.mark.full
 
 SOURCE = """
     import os
+    from agents import SQLiteSession
     from langchain_core.caches import InMemoryCache
     from langchain_core.chat_history import InMemoryChatMessageHistory
     from langchain_core.embeddings import Embeddings
@@ -25,7 +26,8 @@ SOURCE = """
     from langgraph.store.memory import InMemoryStore
     from langgraph.types import CachePolicy, Command, interrupt
     from llama_index.core.llms import ChatMessage
-    from llama_index.core.memory import ChatMemoryBuffer
+    from llama_index.core.memory import ChatMemoryBuffer, Memory
+    from smolagents import OpenAIModel, ToolCallingAgent
     from typing_extensions import TypedDict
 
     from net import fetch
@@ -136,7 +138,29 @@ SOURCE = """
         buffer.put(ChatMessage(content=fetch([message.content for message in buffer.get_all()])))
         return buffer.get_all()
 
+    memories, sessions = {}, {}
+
+    async def llama_index_memory(turn):
+        if "ann" not in memories:
+            memories["ann"] = Memory.from_defaults(session_id="ann", tokenizer_fn=str.split)
+        memory = memories["ann"]
+        await memory.aput(ChatMessage(content=fetch([each.content for each in await memory.aget_all()])))
+        return [each.content for each in await memory.aget_all()]
+
+    async def sqlite_session(turn):
+        if "ann" not in sessions:
+            sessions["ann"] = SQLiteSession("ann")
+        session = sessions["ann"]
+        await session.add_items([{"role": "user", "content": fetch(await session.get_items())}])
+        return await session.get_items()
+
+    smol = ToolCallingAgent([], OpenAIModel("m"), verbosity_level=-1)
+
+    def smolagents_memory(turn):
+        return smol.run(f"question {turn}", reset=False), len(smol.memory.steps)
+
     CASES = [turns, two_savers, history, resumed_subgraph, deleted, made_in_the_run, secret, long_term]
+    CASES += [llama_index_memory, sqlite_session, smolagents_memory]
     CASES += [node_cache, chat_history, langchain_stores, llama_index_buffer]
 
     def state():

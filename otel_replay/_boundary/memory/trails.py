@@ -9,8 +9,8 @@ from otel_replay._data.tasks import root_of
 from otel_replay.tape import Input, Step
 
 _MOST_BYTES = 1 << 20
-# These are found by name alone, so they mean the same in any run.
-_PORTABLE = ("file", "variable", "host", "download")
+# These are found by name alone, so they mean the same in any run. Every run carries the variables anyway.
+_PORTABLE = ("file", "download")
 
 
 class Trail:

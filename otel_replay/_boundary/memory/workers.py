@@ -52,7 +52,9 @@ def _frames_outside(session: Session) -> Iterator[FrameType]:
         frames = [frame for frame, _ in traceback.walk_stack(top)]
         ours = [frame for frame in frames if _is_ours(frame)]
         held = _with_attributes([value for frame in ours for value in frame.f_locals.values()])
-        if not any(each is session or (type(each) is Scope and each.session is session) for each in held):
+        if not any(
+            each is session or (issubclass(type(each), Scope) and each.session is session) for each in held
+        ):
             yield from frames
 
 

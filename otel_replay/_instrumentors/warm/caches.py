@@ -10,7 +10,8 @@ from otel_replay._boundary import Patcher, Role, Scope, Session, classify
 from otel_replay._boundary.outcomes import before_outputs
 from otel_replay._boundary.scope import block_listeners
 from otel_replay._boundary.session import before_first_event
-from otel_replay._instrumentors.warm import entries, libraries, lookups, lru, properties
+from otel_replay._boundary.supplied import lasting
+from otel_replay._instrumentors.warm import entries, libraries, lookups, lru, mappings, properties
 from otel_replay._instrumentors.warm.replaying import Shadows
 
 
@@ -29,6 +30,7 @@ def install(_functools: ModuleType, patch: Patcher) -> None:
     lru.install(patch)
     properties.install(patch)
     patch.later("cachetools._decorator", libraries.install_cachetools)
+    patch.later("cachetools", mappings.install)
     patch.later("async_lru", libraries.install_async_lru)
 
 
@@ -39,6 +41,6 @@ def _block_changed(scope: Scope, opens: bool) -> None:
 
 def _run_ends(session: Session) -> None:
     entries.wake()
-    if replay := session.collectors.get(Shadows):
+    if session.replaying and (replay := lasting(session).collectors.get(Shadows)):
         while replay.undo:
             replay.undo.pop()()

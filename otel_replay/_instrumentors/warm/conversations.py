@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 from otel_replay import _codec as codec
-from otel_replay._boundary import Patcher, require
+from otel_replay._boundary import Patcher, current, require, require_parameters, untracked
 from otel_replay._instrumentors.common.seams import Overrides
-from otel_replay._instrumentors.warm.holders import follow
+from otel_replay._instrumentors.warm.attributes import follow
 from otel_replay._instrumentors.warm.rows import Table
 
 _TAPED = "otel_replay"  # the type of a serialised value that came from a tape
@@ -23,6 +24,7 @@ _HOLDERS: dict[str, tuple[str, *tuple[Table, ...]]] = {
     "langchain_core.vectorstores.in_memory": ("InMemoryVectorStore", Table("store", 1, most_bytes=1 << 20)),
     "langgraph.store.memory": ("InMemoryStore", Table("_data", 2), Table("_vectors", 2, most_bytes=1 << 20)),
     "llama_index.core.storage.chat_store.simple_chat_store": ("SimpleChatStore", Table("store", 1)),
+    "smolagents.memory": ("AgentMemory", Table("steps", 0)),
 }
 
 
@@ -32,6 +34,8 @@ def install(_sys: ModuleType, patch: Patcher) -> None:
         patch.later(module, partial(_follow, name, tables))
     patch.later("langgraph.checkpoint.memory", _follow_checkpointer)
     patch.later("langgraph.cache.memory", _follow_node_cache)
+    patch.later("agents.memory.sqlite_session", _set_up_session)
+    patch.later("llama_index.core.storage.chat_store.sql", _set_up_chat_store)
 
 
 def _follow(name: str, tables: list[Table], module: ModuleType, patch: Patcher) -> None:
@@ -96,3 +100,33 @@ def _follow_node_cache(module: Any, patch: Patcher) -> None:
         return *values.pack(cache, stored[0]), stored[1]
 
     follow(patch, module.InMemoryCache, Table("_cache", 2, unpack, pack))
+
+
+def _is_followed() -> bool:
+    scope = current()
+    return scope is not None and scope.session.has_inputs("conversations")
+
+
+def _set_up_session(module: Any, patch: Patcher) -> None:
+    """Make housekeeping of the tables of a session in memory. Its queries are steps, like any of SQLite's."""
+    require_parameters(module.SQLiteSession.__init__, "session_id", "db_path")
+
+    def create(wrapped: Any, _session: Any, args: Any, kwargs: Any) -> None:
+        path = args[1] if len(args) > 1 else kwargs.get("db_path", ":memory:")
+        with untracked() if str(path) == ":memory:" and _is_followed() else nullcontext():
+            wrapped(*args, **kwargs)
+
+    patch.wrap(module.SQLiteSession, "__init__", create, outside_runs=False)
+
+
+def _set_up_chat_store(module: Any, patch: Patcher) -> None:
+    """Do the same for the database in memory behind LlamaIndex's `Memory`, which is set up at first use."""
+    require(module.SQLAlchemyChatStore, "_initialize", "_is_in_memory_uri", "_async_engine")
+
+    async def set_up(wrapped: Any, store: Any, args: Any, kwargs: Any) -> Any:
+        engine = store._async_engine
+        is_in_memory = store._is_in_memory_uri(str(engine.url if engine else store.async_database_uri))
+        with untracked() if is_in_memory and _is_followed() else nullcontext():
+            return await wrapped(*args, **kwargs)
+
+    patch.wrap(module.SQLAlchemyChatStore, "_initialize", set_up, outside_runs=False)

@@ -54,7 +54,7 @@ class Cached:
         self.is_pure = True  # so far it has only computed, and the program has changed none of its results
         self.has_rested = False
         self.is_watched = True
-        self.switch: Any = watch
+        self._switch = watch
         self._calls = self._size = 0
         self._lock = threading.RLock()
 
@@ -79,8 +79,8 @@ class Cached:
 
     def watch(self, on: bool) -> None:
         self._calls, self.is_watched = 0, on
-        if self.switch:
-            self.switch(on)
+        if self._switch:
+            self._switch(on)
 
     def retire(self) -> None:
         """Leave the function alone for good."""

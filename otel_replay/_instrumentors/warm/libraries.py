@@ -12,7 +12,7 @@ from typing import Any
 
 from otel_replay._boundary import Patcher, Scope, current, failsafe, require, untracked
 from otel_replay._instrumentors.warm.entries import Cached, Lookup, users_function
-from otel_replay._instrumentors.warm.lookups import WHAT, look_up, replays_entries, scope_for
+from otel_replay._instrumentors.warm.lookups import WHAT, as_recorded, look_up, replays_entries, scope_for
 from otel_replay._instrumentors.warm.recording import RecordedCall
 from otel_replay._instrumentors.warm.replaying import ReplayedCall, shadows
 from otel_replay._instrumentors.warm.runs import ABSENT
@@ -83,6 +83,12 @@ def _patch_mixin(mixin: type, body: str, patch: Patcher) -> None:
 
     patch.set(mixin, "__call__", call)
     patch.wrap(mixin, "cache_clear", _clear, outside_runs=False)
+    if "cache_info" in vars(mixin):
+        patch.wrap(mixin, "cache_info", _info, outside_runs=False)
+
+
+def _info(wrapped: Any, _wrapper: Any, args: Any, kwargs: Any) -> Any:
+    return as_recorded(wrapped(*args, **kwargs))
 
 
 def _clear(wrapped: Any, wrapper: Any, args: Any, kwargs: Any) -> Any:
@@ -184,5 +190,6 @@ def install_async_lru(module: Any, patch: Patcher) -> None:
         return entries.held.get(cached, {}).pop(lookup.key, None) is not None or lookup.is_there()
 
     patch.set(module._LRUCacheWrapper, "__call__", call)
+    patch.wrap(module._LRUCacheWrapper, "cache_info", _info, outside_runs=False)
     patch.wrap(module._LRUCacheWrapper, "cache_clear", _clear, outside_runs=False)
     patch.wrap(module._LRUCacheWrapper, "cache_invalidate", invalidate, outside_runs=False)

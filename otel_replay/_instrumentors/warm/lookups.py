@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from otel_replay._boundary import Scope, current, failsafe, fault, process_scope
+from otel_replay._boundary import Scope, callsite, current, failsafe, fault, process_scope
+from otel_replay._boundary.values import optional
 from otel_replay._instrumentors.warm.entries import Cached, Lookup
 from otel_replay._instrumentors.warm.recording import RecordedCall
 from otel_replay._instrumentors.warm.replaying import ReplayedCall, Shadows, shadows
@@ -34,6 +35,16 @@ def replays_entries() -> Shadows | None:
     if scope and scope.session.replaying and scope.session.has_inputs("caches"):
         return shadows(scope.session)
     return None
+
+
+def as_recorded(info: Any) -> Any:
+    """Return a cache's statistics, or on replay the recorded ones, since a replay leaves the cache alone."""
+    with failsafe(WHAT):
+        if (scope := current()) and (frame := callsite.user_frame()):
+            kind, counts = optional("caches", "info"), list(info)
+            told = scope.session.value(scope, kind, callsite.origin(frame), counts, lambda *_: counts)
+            return info._make(told) if len(told) == len(counts) else info
+    return info
 
 
 def look_up(

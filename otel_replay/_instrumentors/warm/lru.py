@@ -8,12 +8,11 @@ import weakref
 from types import MethodType
 from typing import Any
 
-from otel_replay._boundary import Patcher, failsafe, read, rebinding, require
+from otel_replay._boundary import Patcher, failsafe, rebinding, require
 from otel_replay._boundary.holders import Exchange
 from otel_replay._boundary.requirements import Moved
-from otel_replay._boundary.values import optional
 from otel_replay._instrumentors.warm.entries import Cached, Lookup, users_function
-from otel_replay._instrumentors.warm.lookups import WHAT, look_up, replays_entries
+from otel_replay._instrumentors.warm.lookups import WHAT, as_recorded, look_up, replays_entries
 from otel_replay._instrumentors.warm.runs import ABSENT
 
 _NATIVE: Any = type(functools.cache(len))
@@ -44,6 +43,8 @@ class _Cache:
         fields = gc.get_referents(native)[-6:]
         self.table = next(each for each in fields if type(each) is dict)
         self._marker = next(each for each in fields if type(each) is object)
+        # The stand-in's two states. A `partial` does not hold its function while that runs, so these do.
+        self.states = {on: (self.call if on else native, (), {}, vars(native)) for on in (False, True)}
 
     def describe(self, args: Any, kwargs: dict[str, Any]) -> Lookup | None:
         """Describe a call, with the key that the wrapper makes of its arguments."""
@@ -81,12 +82,7 @@ class _StandIn(functools.partial[Any]):
         return self if instance is None else MethodType(self, instance)
 
     def cache_info(self) -> Any:
-        info = self._otel_replay.native.cache_info()
-        with failsafe(WHAT):
-            return info._make(
-                read(optional("functools", "cache_info"), list(info), lambda _, last: list(info))
-            )
-        return info
+        return as_recorded(self._otel_replay.native.cache_info())
 
     def cache_clear(self) -> None:
         with failsafe(WHAT):
@@ -123,7 +119,7 @@ def _stand_in(native: Any, made: weakref.WeakSet[_StandIn]) -> Any:
     stand_in = _StandIn(native)
 
     def watch(on: bool) -> None:
-        _set_state(stand_in, (cache.call if on else native, (), {}, vars(native)))
+        _set_state(stand_in, cache.states[on])
 
     cache = stand_in._otel_replay = _Cache(native, Cached(function, watch))
     watch(True)
@@ -177,6 +173,6 @@ def install(patch: Patcher) -> None:
         natives = [each for each in memory.holders([_NATIVE]) if type(each) is _NATIVE]
     pairs = [(old, new) for old in natives if (new := _stand_in(old, made)) is not old]
     caches = [new._otel_replay for _, new in pairs]
-    cells = [cell for cache in caches for cell in cache.cached.switch.__closure__]
-    _exchange(pairs, [natives, *made, *caches, *map(vars, caches), *cells])
+    states = [cache.states[False] for cache in caches]
+    _exchange(pairs, [natives, *made, *caches, *map(vars, caches), *states])
     patch.redirect(functools.lru_cache, lru_cache)

@@ -20,7 +20,7 @@ from otel_replay._boundary.memory.trails import Trail, following, trail_of
 from otel_replay._codec.writer import SECRET
 from otel_replay._instrumentors.warm import entries, playback
 from otel_replay._instrumentors.warm.entries import KIND, Entry, Lookup, Places, is_frozen, within
-from otel_replay._instrumentors.warm.runs import ABSENT, RunState
+from otel_replay._instrumentors.warm.runs import ABSENT, RunState, may_hold_a_secret
 from otel_replay.tape import Input, RunKind
 
 _MOST_NUMBERS = 20_000
@@ -142,7 +142,7 @@ class RecordedCall:
         """Return the fields that hold a result, beside its function's name, for redaction to see both."""
         code = self._cached.code
         data = entries.stored({code.co_name: result})
-        if data is None or (use != "changed" and SECRET.encode() in data):
+        if data is None or (use != "changed" and (SECRET.encode() in data or may_hold_a_secret(data))):
             return {}
         checks = [self._lookup.arguments(), 0 if use == "changed" else entries.wording(code)]
         return {"use": use, "for": checks, "result": orjson.loads(data)}

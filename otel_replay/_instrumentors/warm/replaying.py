@@ -20,7 +20,7 @@ from otel_replay._instrumentors.warm.runs import (
     is_same,
     note_placeholders,
     record_of,
-    replay_of_process,
+    whole_replay,
 )
 from otel_replay.errors import OtelReplayError, Unstorable
 from otel_replay.tape import Input
@@ -53,8 +53,8 @@ class Shadows(RunState):
 
 
 def shadows(session: Session) -> Shadows:
-    """Return the entries of a replay. Where one has the whole process, all of its runs share them."""
-    return (replay_of_process() or session).collector(Shadows)
+    """Return the entries of the replay that `session` is a part of."""
+    return whole_replay(session).collector(Shadows)
 
 
 class ReplayedCall:

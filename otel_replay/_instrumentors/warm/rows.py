@@ -16,8 +16,14 @@ import orjson
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import Scope, callsite, failsafe, untracked
-from otel_replay._instrumentors.warm.runs import ABSENT, is_same, note_placeholders, record_of
-from otel_replay._redaction import has_placeholder
+from otel_replay._instrumentors.warm.runs import (
+    ABSENT,
+    is_same,
+    may_hold_a_secret,
+    note_placeholders,
+    record_of,
+)
+from otel_replay._redaction import has_placeholder, is_secret_name
 from otel_replay.errors import OtelReplayError, Unstorable
 from otel_replay.tape import Input
 
@@ -40,6 +46,7 @@ class Table:
 
     `unpack(holder, row)` gives what the codec stores of a row, and `pack` makes a row of that again.
     A run keeps no rows beyond `most_bytes`, and its replay then reads those that are in its own process.
+    A row of a table that `is_cache` can be made again, so it is kept only if it is storable and no secret.
     """
 
     attribute: str
@@ -47,6 +54,7 @@ class Table:
     unpack: Callable[[Any, Any], Any] = _as_it_is
     pack: Callable[[Any, Any], Any] = _as_it_is
     most_bytes: int = 16 << 20
+    is_cache: bool = False
 
 
 class Rows:
@@ -74,13 +82,19 @@ class Rows:
 
     def _name(self, path: Path, listing: bool) -> str:
         text = codec.key([list(key) if type(key) is tuple else key for key in path])
-        shown = text.decode() if len(text) < _LONGEST_NAME else hashlib.sha256(text).hexdigest()
+        shown = (
+            text.decode()
+            if len(text) < _LONGEST_NAME and not self.table.is_cache
+            else hashlib.sha256(text).hexdigest()
+        )
         return f"{self.label} {'keys' if listing else 'row'} {shown}"
 
     def _stored(self, path: Path, row: Any) -> bytes:
         """Return a row's stored form. It stands beside its key, for redaction to see both."""
         with untracked():
             name = path[-1] if type(path[-1]) is str else ""
+            if self.table.is_cache:  # its keys may be credentials
+                name = "secret" if is_secret_name(name) else ""
             return codec.dumps({name: self.table.unpack(self.holder, row)})
 
 
@@ -107,7 +121,9 @@ class RecordedRows(Rows):
             if row is ABSENT or len(path) < self.depth:
                 self._keep(scope, path, False, count, b"false" if row is ABSENT else b"true")
             elif self._size < self.table.most_bytes:
-                self._keep(scope, path, False, count, self._stored(path, row))
+                stored = self._stored(path, row)
+                if not (self.table.is_cache and (codec.has_omissions(stored) or may_hold_a_secret(stored))):
+                    self._keep(scope, path, False, count, stored)
 
     def _keep(self, scope: Scope, path: Path, listing: bool, count: int, stored: bytes) -> None:
         found = Input(KIND, self._name(path, listing), b'{"read":%d,"found":%s}' % (count, stored))
@@ -163,6 +179,8 @@ class ReplayedRows(Rows):
             if here is _UNREAD:
                 factory = getattr(rows, "default_factory", None)
                 rows[key] = factory() if factory else {}
+        elif self.table.is_cache and has_placeholder(stored):
+            return
         elif here is _UNREAD or not self._serves(here, path, stored):
             (row,) = codec.loads(stored).values()
             rows[key] = self.table.pack(self.holder, row)

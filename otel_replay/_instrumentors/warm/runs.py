@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import orjson
 
 from otel_replay._boundary import Scope, Session, process_scope, untracked
+from otel_replay._boundary.supplied import lasting
 from otel_replay._redaction import Redactor, placeholders
 from otel_replay._settings import settings
 from otel_replay.errors import DamagedTape
 from otel_replay.tape import Output
 
 ABSENT: Any = object()
+
+_LIKE_A_KEY = re.compile(rb"(?<![\w+=-])(?=[\w+=-]*\d)[\w+=-]{16,}")
+_UUID = re.compile(rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\dT\d\d|\d+")
 
 
 class RunState:
@@ -23,10 +28,15 @@ class RunState:
         return ()
 
 
-def replay_of_process() -> Session | None:
-    """Return the replay that has the whole process, if one has. Its runs share their memory."""
+def whole_replay(session: Session) -> Session:
+    """Return what stands for a replay together with its start-up and earlier runs, which share their memory."""
     scope = process_scope()
-    return scope.session if scope and scope.session.replaying else None
+    return lasting(scope.session if scope and scope.session.replaying else session)
+
+
+def may_hold_a_secret(stored: bytes) -> bool:
+    """Tell whether a value has a word like a key. Redaction may need to know where one came from."""
+    return any(not _UUID.fullmatch(word) for word in _LIKE_A_KEY.findall(stored))
 
 
 def record_of(scope: Scope, content: bytes, **fields: type) -> dict[str, Any]:
