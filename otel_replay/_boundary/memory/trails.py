@@ -10,7 +10,7 @@ from otel_replay.tape import Input, Step
 
 _MOST_BYTES = 1 << 20
 # These are found by name alone, so they mean the same in any run. Every run carries the variables anyway.
-_PORTABLE = ("file", "download")
+_PORTABLE = ("download",)
 
 
 class Trail:

@@ -29,7 +29,7 @@ class RunState:
 
 
 def whole_replay(session: Session) -> Session:
-    """Return what stands for a replay together with its start-up and earlier runs, which share their memory."""
+    """Return what stands for a replay with its start-up and earlier runs, which share their memory."""
     scope = process_scope()
     return lasting(scope.session if scope and scope.session.replaying else session)
 
