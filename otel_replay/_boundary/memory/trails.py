@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
+from otel_replay._boundary.session import Scope
 from otel_replay._data.tasks import root_of
 from otel_replay.tape import Input, Step
 
 _MOST_BYTES = 1 << 20
-# These are found by name alone, so they mean the same in any run. Every run carries the variables anyway.
+# Inputs of these kinds mean the same in any run. Variables need no trail, since every run carries them.
 _PORTABLE = ("download",)
 
 
@@ -20,7 +23,7 @@ class Trail:
     are redacted. A trail that is not `whole` holds nothing, since it was too long or had a gap.
     """
 
-    __slots__ = ("inputs", "open", "root", "run", "size", "steps", "values", "waits", "whole")
+    __slots__ = ("contents", "inputs", "open", "root", "run", "size", "steps", "values", "waits", "whole")
 
     def __init__(self, run: object, root: str) -> None:
         self.run, self.root = run, root
@@ -29,7 +32,8 @@ class Trail:
         self.size = 0
         self.steps: list[Step] = []
         self.values: list[tuple[str, str, Any]] = []  # each with its kind and reader
-        self.inputs: list[Input] = []
+        self.inputs: list[Callable[[Scope], None]] = []  # each puts one on the tape of another run
+        self.contents: dict[int, bytes] = {}  # of the files that it read, by their number in its run
 
     @property
     def is_empty(self) -> bool:
@@ -46,8 +50,15 @@ class Trail:
             self.values.append((kind, reader, value))
 
     def add_input(self, found: Input) -> None:
-        if found.kind in _PORTABLE and self._has_room(len(found.content)):
-            self.inputs.append(found)
+        if found.kind in _PORTABLE:
+            self.add_finding(
+                lambda scope: scope.session.keep_input(scope, replace(found)), len(found.content)
+            )
+
+    def add_finding(self, keep_again: Callable[[Scope], None], size: int) -> None:
+        """Add an input that its instrumentor has to put on another run's tape, as `keep_again` does."""
+        if self._has_room(size):
+            self.inputs.append(keep_again)
 
     def extend(self, inner: Trail) -> None:
         """Add the trail of a cached function that this body has called."""

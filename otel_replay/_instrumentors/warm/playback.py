@@ -34,8 +34,8 @@ class _Step(NamedTuple):
     error: bytes
 
 
-def inputs_of(trail: Trail, number: int) -> list[Input]:
-    """Return the inputs by which a run carries the trail of its entry with that number."""
+def carry(scope: Scope, trail: Trail, number: int) -> None:
+    """Put on the tape the steps and values of the trail of the run's entry with that number."""
     steps = [
         [
             step.kind,
@@ -46,8 +46,9 @@ def inputs_of(trail: Trail, number: int) -> list[Input]:
         ]
         for step in sorted(trail.steps, key=lambda step: step.start_ns)
     ]
-    content = codec.dumps([steps, [list(value) for value in trail.values]])
-    return [*trail.inputs, *([Input(KIND, f"trail {number}", content)] if steps or trail.values else [])]
+    if steps or trail.values:
+        content = codec.dumps([steps, [list(value) for value in trail.values]])
+        scope.session.keep_input(scope, Input(KIND, f"trail {number}", content))
 
 
 def _label(name: str, target: str) -> bytes:

@@ -8,7 +8,6 @@ or where the program has changed it since.
 
 from __future__ import annotations
 
-import dataclasses
 import re
 import threading
 from typing import Any
@@ -64,6 +63,7 @@ class RecordedCall:
         """Note how the call ended: with `result`, with an exception, or by being cancelled."""
         trail, cached = self._trail, self._cached
         trail.open = False
+        trail.contents.clear()
         if cached.under_way.get(self._key) is self._own:
             del cached.under_way[self._key]
         try:
@@ -162,9 +162,9 @@ class RecordedCall:
         try:
             if entry.trail and "trail" in record and (is_news or scope.root):
                 with failsafe("what a cached function had read", session):
-                    for each in playback.inputs_of(entry.trail, number):
-                        if each.kind == KIND or not is_runs_own:
-                            session.keep_input(scope, dataclasses.replace(each))
+                    playback.carry(scope, entry.trail, number)
+                    for keep_again in () if is_runs_own or scope.root else entry.trail.inputs:
+                        keep_again(scope)
             has_steps = entry.trail is not None and bool(entry.trail.steps)
             if is_news and not is_runs_own and (has_steps or record.get("use") in ("changed", "instead")):
                 found.caption, found.site = f"cache hit {self._cached.title}()", callsite.call_site()
