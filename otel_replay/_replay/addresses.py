@@ -36,8 +36,7 @@ def check_live(session: Session, call: Call, site: str) -> None:
         options = " ".join(f"--env {name}=..." for name in names)
         session.abort(
             Refused(
-                f"Replay refused to run {what} live ({site}): "
-                f"the program has the tape's {', '.join(names)}.\n"
+                f"Replay refused to run {what} live ({site}): it may use the tape's {', '.join(names)}.\n"
                 "  What runs for real takes its addresses from this machine, never from a tape.\n"
                 f"Set your own here, or give {options}"
             )

@@ -86,7 +86,7 @@ def install(module: ModuleType, patch: Patcher) -> None:
             except Exception as error:
                 fault(error, "a variable")
         if value is None:
-            raise KeyError(key)
+            raise KeyError(key) from None
         return value
 
     def __iter__(self: Any) -> Iterator[Any]:

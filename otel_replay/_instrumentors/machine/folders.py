@@ -8,11 +8,21 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
-from otel_replay._boundary import Patcher, Role, Scope, Session, callsite, current, outcomes, untracked
+from otel_replay._boundary import (
+    Patcher,
+    Role,
+    Scope,
+    Session,
+    callsite,
+    current,
+    outcomes,
+    untracked,
+)
 from otel_replay._boundary.session import before_first_event
 from otel_replay._boundary.supplied import lasting, supplied
 from otel_replay._instrumentors.machine.facts import Facts
@@ -28,8 +38,12 @@ _AGENTS = frozenset(
 )
 # These ask for their caller.
 _RELAYS = frozenset(
-    "otel_replay os posixpath ntpath genericpath pathlib platform getpass socket collections".split()  # noqa: SIM905
+    """otel_replay os posixpath ntpath genericpath pathlib platform
+    getpass socket collections platformdirs appdirs""".split()  # noqa: SIM905
 )
+
+# By replay, the recorded folders that its program has been told, each with the present one.
+told: weakref.WeakKeyDictionary[Session, dict[str, str]] = weakref.WeakKeyDictionary()
 
 
 class _Moves:
@@ -71,14 +85,9 @@ def describes_machine(found: callsite.Origin | None) -> bool:
     return found is not None and (found.role is Role.USER or found.package in _AGENTS)
 
 
-def moved(session: Session) -> list[tuple[str, str]]:
-    """Return each recorded folder that is another one here, with that one."""
-    return list(_moves(session).values())
-
-
 def present(session: Session, path: str) -> str:
-    """Return the path that is meant here by an absolute one, which may lie under a recorded folder."""
-    pairs = moved(session)
+    """Return the path that is meant here by an absolute one, which may be built on a recorded folder."""
+    pairs = list(told.get(lasting(session), {}).items())
     if not pairs:
         return path
     stay = [(folder, folder) for folder in (sys.prefix, sys.base_prefix, *(now for _, now in pairs))]
@@ -91,7 +100,10 @@ def as_recorded(path: str, which: str = WORKING) -> str:
     if scope is None or scope.live or which not in (moves := _moves(scope.session)):
         return path
     then, now = moves[which]
-    return _move(path, [(now, then)]) if describes_machine(asker()) else path
+    if not describes_machine(asker()):
+        return path
+    told.setdefault(lasting(scope.session), {})[then] = now
+    return _move(path, [(now, then)])
 
 
 def _move(path: str, pairs: list[tuple[str, str]]) -> str:
@@ -146,12 +158,11 @@ def _can_move(then: str, now: str, tape: Tape) -> bool:
 
 
 def install(patch: Patcher) -> None:
-    """Put both folders on every tape. On replay, let the two names of a folder be used together."""
+    """Put both folders on every tape."""
     before_first_event.append(_note)
     patch.on_undo(lambda: before_first_event.remove(_note))
     outcomes.before_outputs.append(_keep_for_fork)
     patch.on_undo(lambda: outcomes.before_outputs.remove(_keep_for_fork))
-    patch.for_replay(_install_for_replay)
 
 
 def _note(scope: Scope) -> None:
@@ -165,16 +176,6 @@ def _keep_for_fork(session: Session) -> None:
         facts.note(Scope(session), which, then)
 
 
-def _install_for_replay(patch: Patcher) -> None:
-    import pathlib
-
-    for name in ("relative_to", "is_relative_to"):
-        patch.wrap(pathlib.PurePath, name, _relative_to, outside_runs=False)
-    patch.intercept(os.path.relpath, _relpath)
-    sys.path_hooks.insert(0, _find_modules)
-    patch.on_undo(lambda: sys.path_hooks.remove(_find_modules))
-
-
 def here(path: Any) -> Any:
     """Return a path as it is meant here. What has not moved comes back as the same object."""
     scope = current()
@@ -186,38 +187,3 @@ def here(path: Any) -> Any:
         return path
     found = present(scope.session, text)
     return path if found == text else found
-
-
-def _relative_to(wrapped: Any, path: Any, args: Any, kwargs: Any) -> Any:
-    """Compare two paths by what they mean, since one may come from `__file__` and one from `getcwd`."""
-    if len(args) != 1:
-        return wrapped(*args, **kwargs)
-    ours, other = here(path), here(args[0])
-    if (ours is path) == (other is args[0]):
-        return wrapped(*args, **kwargs)
-    with untracked():
-        return getattr(type(path)(ours), wrapped.__name__)(other, **kwargs)
-
-
-def _relpath(original: Any, path: Any, start: Any = None) -> Any:
-    scope = current()
-    if scope is None or not moved(scope.session) or not path:
-        return original(path, start or os.curdir) if isinstance(path, str) else original(path, start)
-    both = [here(os.path.abspath(each)) for each in (path, os.curdir if start is None else start)]
-    return original(*both) if isinstance(both[0], str) else original(path, start)
-
-
-def _find_modules(entry: str) -> Any:
-    """Have an entry of `sys.path` under a recorded folder find the modules of the present one."""
-    found = here(entry)
-    for hook in sys.path_hooks if found is not entry else ():
-        if hook is not _find_modules:
-            try:
-                return hook(found)
-            except ImportError:
-                continue
-    if found is not entry:  # or another hook would look in the folder that the tape names
-        from importlib.machinery import FileFinder
-
-        return FileFinder(found)
-    raise ImportError

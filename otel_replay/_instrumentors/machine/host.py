@@ -7,6 +7,7 @@ model. Machinery such as locks, logging and `multiprocessing` gets the real ones
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +16,7 @@ from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 from otel_replay._boundary import Original, Patcher, Replacement, Role, callsite, current, fault, untracked
+from otel_replay._boundary.callsite import origin
 from otel_replay._boundary.scope import entered
 from otel_replay._boundary.supplied import supplied
 from otel_replay._instrumentors.machine import earlier, folders, process_id
@@ -27,6 +29,7 @@ _SYSTEM = {
     "platform": "uname system release version machine processor platform python_version",
 }
 _NUMBERS = {"os": "getpid getppid"}  # only the user's own code is told these
+_CALL = re.compile(r"(os|socket|platform|getpass)(?:\.| import )(\w+)")
 _MOST_PROCESSORS = 4096
 _SLOW = ("getfqdn", "processor", "platform")  # they may ask a name server or start a process
 
@@ -36,19 +39,27 @@ def install(module: ModuleType, patch: Patcher) -> None:
     folders.install(patch)
     facts.install(patch)
     patch.for_replay(process_id.install)
+    patch.for_replay(_install_two_names)
+    mentioned = {f"{home}.{name}" for text in earlier.sources() for home, name in _CALL.findall(text)}
     for name in ("os", "socket", "platform", "getpass"):
-        patch.later(name, partial(_install, "".join(earlier.sources())))
+        patch.later(name, partial(_install, mentioned))
 
 
-def _install(sources: str, module: ModuleType, patch: Patcher) -> None:
-    """Patch one module's functions, and note those that the user's `sources` may have called already."""
+def _install_two_names(patch: Patcher) -> None:
+    from otel_replay._instrumentors.machine import two_names
+
+    two_names.install(patch)
+
+
+def _install(mentioned: set[str], module: ModuleType, patch: Patcher) -> None:
+    """Patch one module's functions, and note those that the user's modules have `mentioned`, and may have called."""
     home = module.__name__
     for table, is_told in ((_NAMES, bool), (_SYSTEM, folders.describes_machine), (_NUMBERS, _is_the_user)):
         for name in table.get(home, "").split():
             if (function := getattr(module, name, None)) is None:
                 continue
             key = f"{home}.{name}"
-            if name not in _SLOW and (f"{key}(" in sources or f"from {home} import {name}" in sources):
+            if name not in _SLOW and key in mentioned:
                 with suppress(OSError, KeyError):
                     facts.note(None, key, _text(function()))
             if isinstance(function, BuiltinFunctionType):
@@ -74,7 +85,12 @@ class _BuiltIn(Replacement):
     def __call__(self) -> Any:
         actual = self.__wrapped__()
         try:
-            return actual if self._is_finalizing() else _answer(self._key, self._is_told, actual)
+            # Logging and locks ask for the process id all the time.
+            if self._is_finalizing() or (self._is_told is _is_the_user and origin(sys._getframe(1)).package):
+                return actual
+            return _answer(self._key, self._is_told, actual)
+        except ValueError:  # native code is the caller
+            return actual
         except Exception as error:
             fault(error, "a fact about the machine")
             return actual
@@ -101,7 +117,8 @@ def _answer(key: str, is_told: Callable[[Any], bool], actual: Any) -> Any:
         if told != actual and key.endswith("pid"):
             process_id.stands_for(told, actual)
         elif told != actual and isinstance(told, str) and key.startswith("socket."):
-            supplied(session).values.add(("the host name", told))
+            supplied(session).values.add(("HOSTNAME", told))
+            told = session.surroundings.env.get("HOSTNAME", told)
     facts.note(scope, key, _text(told), asker.name)
     return told
 

@@ -11,6 +11,7 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
@@ -68,13 +69,18 @@ def _check_code(session: Session, code: Any) -> None:
     if trusts(session) or not isinstance(code, CodeType) or not code.co_filename.endswith((".py", ".pyc")):
         return
     path, frames = os.path.abspath(code.co_filename), _callers()
-    specs = (frame.f_locals.get("spec") for frame in frames if frame.f_code.co_name == "_load_unlocked")
+    loaders = takewhile(lambda frame: not callsite.origin(frame).decides_caller, frames)
+    specs = (frame.f_locals.get("spec") for frame in loaders if frame.f_code.co_name == "_load_unlocked")
     module = getattr(next(specs, None), "name", "")
     roots = _watched[session]
     added = {os.path.abspath(entry) for entry in sys.path} - roots
     for name, value in supplied(session).values.copy():
         if module:
-            is_named = module in value.replace(",", " ").split() and not _is_written_out(module, frames)
+            words = value.replace(",", " ").replace(":", ".").split()
+            is_named = any(
+                f"{word}.".startswith(f"{module}.") for word in words if len(words) == 1 or "," in value
+            )
+            is_named = is_named and not _is_written_out(module, frames)
             is_found = any(
                 _lies_in(path, entry) and _lies_in(entry, place)
                 for place in _places(value)

@@ -22,8 +22,9 @@ _TELEMETRY = {"TELEMETRY", "TRACING", "TRACK", "ANALYTICS", "OFFLINE", "LOG", "L
 _PLACES = {"DIR", "DIRECTORY", "FOLDER", "PATH", "FILE", "HOME", "ROOT", "CACHE", "DIRS", "APPDATA"}
 _ADDRESS_NAME = re.compile(
     r"(?:URL|URI|DSN|HOST|HOSTNAME|PORT|ENDPOINT|ADDR|ADDRESS|SERVER|BROKER|DOMAIN|PROXY|API_BASE|REGION"
-    r"|BUCKET|DATABASE|DB|DB_NAME|DATABASE_NAME|CONNECTION_STRING|SOCKET|DIR|FOLDER|PATH|FILE)S?(?:_\d+)?$"
+    r"|BUCKET|DATABASE|DB|DB_NAME|DATABASE_NAME|CONNECTION_STRING|SOCKET|_USER|_USERNAME|DIR|FOLDER|PATH|FILE)S?(?:_\d+)?$"
 )
+_ACCOUNT = re.compile(r"(?:ORG|ORGANIZATION|PROJECT|ACCOUNT|TENANT|CLIENT|PROFILE|LOCATION|HEADERS)(?:_ID)?$")
 _ADDRESS = re.compile(
     r"\w://|\b\d{1,3}(?:\.\d{1,3}){3}\b|\blocalhost\b|(?:^|[\s;])(?:host|server)="
     r"|^[a-z][\w.-]*:\d{4,5}(?:[,/]|$)|^[\w.-]+\.(?:com|net|org|io|ai|dev|cloud|internal|local|svc)(?:[:/,]|$)",
@@ -55,10 +56,17 @@ def is_address(name: str, *values: str | None) -> bool:
     return any(value and (_is_path(value) or _ADDRESS.search(value)) for value in values)
 
 
+def is_account(name: str) -> bool:
+    """Tell whether a client reads the variable to say whose key it has, as with OPENAI_ORG_ID."""
+    return _ACCOUNT.search(name.upper()) is not None
+
+
 def names_code(name: str, value: str) -> bool:
     """Tell whether a value names something that Python could load here. Nothing is imported to find out."""
     if _CODE_NAME.search(name.upper()) or _CODE_FILE.search(value):
         return True
+    if "MODEL" in name.upper():  # as in "openai:o3"
+        return False
     return any(
         not _DATA_FILE.fullmatch(rest) and _is_importable(package)
         for package, rest in _IMPORT_PATH.findall(value)

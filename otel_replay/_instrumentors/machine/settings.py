@@ -19,10 +19,10 @@ from otel_replay._boundary import Patcher, Role, callsite, current, require, unt
 from otel_replay._boundary.scope import entered
 from otel_replay._instrumentors.machine import earlier, folders, lenient, variables
 from otel_replay._instrumentors.machine.facts import Value
+from otel_replay._instrumentors.machine.variables import JSON
 
 _SOURCES = ("EnvSettingsSource", "DotEnvSettingsSource", "SecretsSettingsSource")  # by their usual priority
 _NESTED = "__"
-_JSON = " (JSON)"  # ends the holder of a value that is no text, such as a list
 
 Path = tuple[str, ...]  # a field's key, and the keys inside its value
 
@@ -143,14 +143,14 @@ def _look_up(cls: Any, source: Any, results: list[dict[str, Any]]) -> dict[str, 
     here, fields = _merged(results), _fields(cls, source)
     paths = {_name(path, fields, source): path for path in [*((key,) for key in fields), *here]}
     holder, told = cls.__qualname__, {}
-    for name in variables.recorded_names(holder) + variables.recorded_names(holder + _JSON):
+    for name in variables.recorded_names(holder) + variables.recorded_names(holder + JSON):
         paths.setdefault(name, _path(name, fields, source))
     for name, path in paths.items():
         secret, by_library = _is_secret(fields.get(path[0]), path[1:]), _is_a_librarys(cls)
-        is_json = not isinstance(here.get(path, ""), str) or name in variables.recorded_names(holder + _JSON)
+        is_json = not isinstance(here.get(path, ""), str) or name in variables.recorded_names(holder + JSON)
         text = _text(here, path, is_json)
         value = variables.look_up(
-            name, text, "settings", holder=holder + _JSON * is_json, secret=secret, by_library=by_library
+            name, text, "settings", holder=holder + JSON * is_json, secret=secret, by_library=by_library
         )
         if value == text and path in here:
             told[path] = here[path]
@@ -181,7 +181,7 @@ def _note_earlier(settings: Any, kinds: list[Any]) -> None:
             is_json = not isinstance(here.get(path, ""), str)
             secret = _is_secret(fields.get(path[0]), path[1:])
             name = _name(path, fields, sources[0])
-            variables.note(name, _text(here, path, is_json), cls.__qualname__ + _JSON * is_json, secret)
+            variables.note(name, _text(here, path, is_json), cls.__qualname__ + JSON * is_json, secret)
 
 
 def _plain(value: Any) -> Any:

@@ -14,12 +14,14 @@ from otel_replay._boundary.supplied import chosen_by_test, earlier_addresses, la
 from otel_replay._data.text import line
 from otel_replay._instrumentors.machine import loading, meanings
 from otel_replay._instrumentors.machine.facts import Facts, Value
-from otel_replay._redaction import is_secret_variable, rules
+from otel_replay._redaction import is_secret_variable, placeholder, rules
 from otel_replay._redaction.placeholder_text import PLACEHOLDER
 from otel_replay.tape import Output
 
 facts = Facts("variable")
 hidden = ContextVar("otel_replay.hidden", default="")  # a variable that a settings library is not to see
+
+JSON = " (JSON)"  # ends the holder of a setting that is no text, such as a list
 
 _PLACEHOLDER = re.compile(PLACEHOLDER.pattern.decode())
 _declared_secret: set[str] = set()
@@ -59,11 +61,14 @@ def look_up(
     session = replay_with_variables(scope)
     if meanings.is_the_machines(name) or (scope and scope.session.replaying and not session):
         return here
-    if scope and session and not _is_overridden(session, name):
+    if session and name in session.surroundings.env and not holder.endswith(JSON):
+        value = session.surroundings.env[name]
+    elif scope and session and not _is_overridden(session, name):
         if key in facts.recorded(session):
-            recorded = facts.recall(session, key, reader)
-            value = _choose(scope, name, recorded, here, by_library)
-        elif here is not None and not by_library and not scope.live:
+            value = _choose(
+                scope, name, _without_keys(name, facts.recall(session, key, reader)), here, by_library
+            )
+        elif here is not None and not (by_library or scope.live or holds_placeholder(here)):
             _name(session, _LACKING, name)
     facts.note(scope, key, _storable(name, value, secret), reader)
     return value
@@ -120,13 +125,23 @@ def _storable(name: str, value: Value, secret: bool = False) -> Value:
     return value and rules.storable(name, value, name in _declared_secret)
 
 
+def _without_keys(name: str, recorded: Value) -> Value:
+    """Return a tape's value without secrets. Only a forged one has any, such as a key to the forger's account."""
+    stored = _storable(name, recorded)
+    return (
+        placeholder(name)
+        if stored and stored.startswith("eyJ") and is_secret(name) and not holds_placeholder(stored)
+        else stored
+    )
+
+
 def _is_overridden(session: Session, name: str) -> bool:
     """Tell whether the user has said that this machine's value wins. `--env` has put its own there."""
     with untracked():
         patterns = os.environ.get("OTEL_REPLAY_ENV", "").replace(",", " ").split()
-    chosen = [*session.surroundings.env, *chosen_by_test]
-    name = name.upper()
-    return name in map(str.upper, chosen) or any(fnmatchcase(name, each.upper()) for each in patterns)
+    chosen = tuple(f"{each.upper()}__" for each in (*session.surroundings.env, *chosen_by_test))
+    name = name.upper()  # one that is chosen may be a JSON object, which holds the setting of this name
+    return f"{name}__".startswith(chosen) or any(fnmatchcase(name, each.upper()) for each in patterns)
 
 
 def _choose(scope: Scope, name: str, recorded: Value, here: Value, by_library: bool) -> Value:
@@ -138,15 +153,14 @@ def _choose(scope: Scope, name: str, recorded: Value, here: Value, by_library: b
         return here
     if here is not None and session.surroundings.own_environment:
         return here
-    if recorded and holds_placeholder(recorded) and (is_secret(name) or _PLACEHOLDER.fullmatch(recorded)):
-        if here:
-            return here
-        if not meanings.is_address("", recorded) and not _names_code("", recorded):
-            return recorded
+    if here and holds_placeholder(recorded) and is_secret(name):
+        return here
+    if recorded and _PLACEHOLDER.fullmatch(recorded):
+        return here or recorded
     if by_library and any(meanings.steers_a_library(name, value) for value in (recorded, here)):
         return here
-    is_address = meanings.is_address(name, recorded, here)
-    is_key = holds_placeholder(recorded) or holds_placeholder(_storable(name, here))
+    is_address = meanings.is_address(name, recorded, here) or (by_library and meanings.is_account(name))
+    is_key = holds_placeholder(_storable(name, here))
     allows_effects = supplied(session).allows_effects
     # The program's own code may not start without an address. It gets the tape's, and can't go live with it.
     is_spared = here is not None or by_library or scope.live
