@@ -61,6 +61,38 @@ def test_the_program_is_told_the_recorded_machine_and_signals_only_itself(tmp_pa
     }
 
 
+FOLDERS = """
+    import os, subprocess, sys, otel_replay
+    from pathlib import Path
+
+    def main():
+        sys.path.insert(0, os.path.join(os.getcwd(), "lib"))
+        import helper
+        print(os.getcwd(), Path.home(), os.path.expanduser("~/x"), os.environ["HOME"], Path("a").resolve())
+        print(Path(__file__).relative_to(Path.cwd()), *map(os.path.relpath, (__file__, Path.cwd() / "b")))
+        subprocess.run(["true"], cwd=os.getcwd())
+        subprocess.run(f"touch made {os.getcwd()}/too", shell=True, cwd=os.getcwd())
+        os.chdir(Path.cwd() / "lib")
+        print(os.getcwd(), os.path.exists("helper.py"))
+        return helper.PLACE
+
+    print(main(), file=sys.stderr)
+"""
+
+
+def test_the_program_is_told_the_recorded_folders_and_works_in_the_present_ones(tmp_path):
+    production, laptop = (Project(tmp_path / name / "shop", HOME=tmp_path / name) for name in ("srv", "me"))
+    for project in (production, laptop):
+        project.write("agent.py", FOLDERS)
+        project.write("lib/helper.py", f"PLACE = 'code of {project.folder.parent.name}'")
+    done = production.cli("run", "--", "python", "agent.py")
+    production.sh("rm made too")
+    again = laptop.cli("replay", done.trace, "--", "python", "agent.py")
+    assert again.stdout == done.stdout and "exactly" in again.stderr and "code of me" in again.stderr
+    laptop.cli("replay", done.trace, "--fork-at", 2, "--live", "*", "--", "python", "agent.py")
+    assert {"made", "too"} <= set(os.listdir(laptop.folder)) - set(os.listdir(production.folder))
+
+
 def test_a_process_id_from_before_the_replay_still_equals_its_own(tmp_path):
     source = """
         import os, sys, otel_replay

@@ -85,6 +85,11 @@ def describes_machine(found: callsite.Origin | None) -> bool:
     return found is not None and (found.role is Role.USER or found.package in _AGENTS)
 
 
+def moved(session: Session) -> list[tuple[str, str]]:
+    """Return each recorded folder that is another one here, with that one."""
+    return list(_moves(session).values())
+
+
 def present(session: Session, path: str) -> str:
     """Return the path that is meant here by an absolute one, which may be built on a recorded folder."""
     pairs = list(told.get(lasting(session), {}).items())

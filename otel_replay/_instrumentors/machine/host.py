@@ -19,7 +19,7 @@ from otel_replay._boundary import Original, Patcher, Replacement, Role, callsite
 from otel_replay._boundary.callsite import origin
 from otel_replay._boundary.scope import entered
 from otel_replay._boundary.supplied import supplied
-from otel_replay._instrumentors.machine import earlier, folders, process_id
+from otel_replay._instrumentors.machine import earlier, folders, identity
 from otel_replay._instrumentors.machine.folders import facts
 
 # By module, the functions that take no argument. A name harms no library, so all are told the recorded one.
@@ -38,7 +38,7 @@ def install(module: ModuleType, patch: Patcher) -> None:
     """Patch each function once its module is imported."""
     folders.install(patch)
     facts.install(patch)
-    patch.for_replay(process_id.install)
+    patch.for_replay(identity.install)
     patch.for_replay(_install_two_names)
     mentioned = {f"{home}.{name}" for text in earlier.sources() for home, name in _CALL.findall(text)}
     for name in ("os", "socket", "platform", "getpass"):
@@ -52,7 +52,7 @@ def _install_two_names(patch: Patcher) -> None:
 
 
 def _install(mentioned: set[str], module: ModuleType, patch: Patcher) -> None:
-    """Patch one module's functions, and note those that the user's modules have `mentioned`, and may have called."""
+    """Patch one module's functions. The user's modules may have called the `mentioned` ones already."""
     home = module.__name__
     for table, is_told in ((_NAMES, bool), (_SYSTEM, folders.describes_machine), (_NUMBERS, _is_the_user)):
         for name in table.get(home, "").split():
@@ -112,13 +112,14 @@ def _answer(key: str, is_told: Callable[[Any], bool], actual: Any) -> Any:
     if scope and (session := scope.session).replaying:
         if scope.live or not session.has_inputs("host"):
             return actual
-        if key in facts.recorded(session) and not (key == "os.getpid" and process_id.is_held(session)):
+        if key in facts.recorded(session) and not (key == "os.getpid" and identity.holds_real_id()):
             told = _rebuilt(key, facts.recall(session, key, asker.name), actual)
         if told != actual and key.endswith("pid"):
-            process_id.stands_for(told, actual)
+            identity.stands_for(told, actual)
         elif told != actual and isinstance(told, str) and key.startswith("socket."):
             supplied(session).values.add(("HOSTNAME", told))
             told = session.surroundings.env.get("HOSTNAME", told)
+            identity.stands_for(told, actual)
     facts.note(scope, key, _text(told), asker.name)
     return told
 

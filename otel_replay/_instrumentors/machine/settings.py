@@ -7,6 +7,7 @@ source of another kind, such as a TOML file, is left alone.
 from __future__ import annotations
 
 import json
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from otel_replay._instrumentors.machine.facts import Value
 from otel_replay._instrumentors.machine.variables import JSON
 
 _SOURCES = ("EnvSettingsSource", "DotEnvSettingsSource", "SecretsSettingsSource")  # by their usual priority
+_REDIRECTED = re.compile(r"\b_(?:env_file|env_prefix|secrets_dir)\s*=")
 _NESTED = "__"
 
 Path = tuple[str, ...]  # a field's key, and the keys inside its value
@@ -45,9 +47,10 @@ def install(module: ModuleType, patch: Patcher) -> None:
     require(module, "BaseSettings", *_SOURCES, "EnvSettingsSource._extract_field_info")
     kinds = [getattr(module, name) for name in _SOURCES]
     objects = earlier.instances(module.BaseSettings) if module.BaseSettings.__subclasses__() else ()
-    for found in objects:
-        if not _is_a_librarys(type(found)):
-            _note_earlier(found, kinds)
+    if objects := [found for found in objects if not _is_a_librarys(type(found))]:
+        were_redirected = any(map(_REDIRECTED.search, earlier.sources()))
+        for found in objects:
+            _note_earlier(found, kinds, were_redirected)
 
     def is_another(source: Any) -> bool:
         return type(source) not in kinds or _building.get() is None
@@ -159,8 +162,11 @@ def _look_up(cls: Any, source: Any, results: list[dict[str, Any]]) -> dict[str, 
     return _nested(told)
 
 
-def _note_earlier(settings: Any, kinds: list[Any]) -> None:
-    """Note what an object has read: what its class's sources find now, or else what it was given."""
+def _note_earlier(settings: Any, kinds: list[Any], was_redirected: bool) -> None:
+    """Note what an object has read, which is what its class's sources find now.
+
+    If it `was_redirected`, as by `_env_file=`, its other values are taken from the object itself.
+    """
     cls = type(settings)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -174,7 +180,7 @@ def _note_earlier(settings: Any, kinds: list[Any]) -> None:
     here, fields = _merged(results), _fields(cls, sources[0])
     found = {path[0] for path in here}
     for key, (_, _, attribute) in fields.items():
-        if key not in found and attribute in settings.model_fields_set:
+        if was_redirected and key not in found and attribute in settings.model_fields_set:
             here |= dict(_leaves((key,), _plain(settings.__dict__.get(attribute))))
     for path in [*here, *((key,) for key in fields)]:
         if path[0] in fields or cls.model_config.get("extra") == "allow":

@@ -126,7 +126,7 @@ def _storable(name: str, value: Value, secret: bool = False) -> Value:
 
 
 def _without_keys(name: str, recorded: Value) -> Value:
-    """Return a tape's value without secrets. Only a forged one has any, such as a key to the forger's account."""
+    """Return a tape's value without secrets. Only a forged one has any, such as the forger's own key."""
     stored = _storable(name, recorded)
     return (
         placeholder(name)
