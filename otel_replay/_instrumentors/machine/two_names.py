@@ -29,7 +29,7 @@ def install(patch: Patcher) -> None:
         patch.wrap(pathlib.PurePath, name, _relative_to, outside_runs=False)
     patch.intercept(os.path.relpath, _relpath)
     if subprocess.Popen.__module__ == "subprocess":
-        require_parameters(subprocess.Popen._execute_child, *_CHILD)
+        require_parameters(vars(subprocess.Popen)["_execute_child"], *_CHILD)
         patch.wrap(subprocess.Popen, "_execute_child", _start_child)
     for module, (name, index) in _LOADERS.items():
         patch.later(module, partial(_patch_loader, name, index))
