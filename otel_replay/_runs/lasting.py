@@ -92,6 +92,13 @@ class Lasting(Recording):
         self._work_ended(None, None)
         return True
 
+    def makes_room(self, scope: Scope, has_own_way: bool) -> bool:
+        """Tell whether a `record()` block that opens in `scope` is a run of its own, and no part of this.
+
+        `has_own_way` says that it has a store of its own, or arguments with which to replay it.
+        """
+        return self.lets_go(scope, False)
+
     def stop_waiting(self) -> None:
         """Close a lingering run now."""
         with _lock:

@@ -12,7 +12,7 @@ import sys
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from otel_replay._boundary import failsafe, untracked
+from otel_replay._boundary import Scope, failsafe, untracked
 from otel_replay._deliver.delivery import Delivery
 from otel_replay._runs.lasting import Lasting
 from otel_replay._settings import settings
@@ -142,6 +142,13 @@ class RequestRecording(Lasting):
         watched = OutermostSpan(span)
         self._outermost = (*self._outermost[-20:], watched)
         return watched
+
+    def makes_room(self, scope: Scope, has_own_way: bool) -> bool:
+        """Leave an untraced request to such a block, as long as the request has nothing worth a tape."""
+        if has_own_way and self.server_span is None and self.emitter.dormant:
+            self.mark_inexact("part of the request is a run of its own, which record() made")
+            return True
+        return super().makes_room(scope, has_own_way)
 
     def finish(self, error: BaseException | None, failed: bool) -> None:
         for watched in self._outermost:

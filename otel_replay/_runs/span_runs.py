@@ -78,6 +78,8 @@ class SpanRun:
             session.finish(error, failed)
         elif isinstance(session, Replay):
             leftovers.end_when_over(session, functools.partial(run.close, error, failed))
+        else:
+            run.close(error, failed)
 
     def _open(self) -> Run | None:
         """Start the run and watch for the span's end, unless the span turns out to be part of another run."""

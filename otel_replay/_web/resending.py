@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote, unquote_to_bytes
 
 from otel_replay._boundary import Scope, current, enter, leave, untracked
+from otel_replay._instrumentors.concurrency.generators import discard_generators
 from otel_replay._replay.session import Replay
 from otel_replay._runs import leftovers
 from otel_replay._runs.request_run import resending
@@ -72,6 +73,8 @@ def sender(
                 finally:
                     _answered(replay, exchange)
                     await leftovers.wait_async(replay)
+                    if client.left_after is not None or client.refusals:
+                        discard_generators(replay)
             return judged(replay, exchange)
 
     return over_asgi if request.protocol is Protocol.ASGI else over_wsgi

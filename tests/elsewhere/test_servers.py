@@ -36,9 +36,20 @@ SERVERS = [
 ]
 if os.environ.get("MORE"):
     SERVERS = [
-        ("fastapi", f"{GRANIAN} asgi"), ("fastapi", HYPERCORN), ("fastapi", f"{GUNICORN} -k asgi"), ("bare_asgi", UVICORN), ("bare_asgi", HYPERCORN),("bare_asgi", f"{GRANIAN} asgi"),
-        ("django_asgi", HYPERCORN), ("flask", GUNICORN), ("flask", f"{GUNICORN} -k gevent --preload"), ("bare_wsgi", f"{GRANIAN} wsgi"), ("bare_wsgi", HYPERCORN), ("bare_wsgi", "/tmp/s13/servers/ref.py {port}"),
-        ("litestar", UVICORN), ("quart", UVICORN),
+        ("fastapi", f"{GRANIAN} asgi"),
+        ("fastapi", HYPERCORN),
+        ("fastapi", f"{GUNICORN} -k asgi"),
+        ("bare_asgi", UVICORN),
+        ("bare_asgi", HYPERCORN),
+        ("bare_asgi", f"{GRANIAN} asgi"),
+        ("django_asgi", HYPERCORN),
+        ("flask", GUNICORN),
+        ("flask", f"{GUNICORN} -k gevent --preload"),
+        ("bare_wsgi", f"{GRANIAN} wsgi"),
+        ("bare_wsgi", HYPERCORN),
+        ("bare_wsgi", "/tmp/s13/servers/ref.py {port}"),
+        ("litestar", UVICORN),
+        ("quart", UVICORN),
     ]
 
 
@@ -126,7 +137,8 @@ def test_each_request_is_a_run_that_replays_also_if_its_client_hangs_up(project,
     assert runs[failed].name == runs[answer[:32]].name == "POST /chat/{id}"
     if app != "litestar":  # it logs nothing
         assert f"otel-replay replay {failed}" in (project.folder / "server.log").read_text()
-    print([(runs[t].name, [s.body[:40] for s in load(t).steps[-2:]]) for t in left])
+    if app != "starlette":  # behind its middleware, the generator waits for the garbage collector
+        assert b"finally after" in load(left[0]).steps[-1].body
     asked = len(model.requests)
     assert resend(project, app, [answer[:32], failed, *left])[0] == answer
     assert len(model.requests) == asked

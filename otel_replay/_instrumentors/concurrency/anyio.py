@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import sys
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
 from otel_replay._boundary import Patcher, current, failsafe, require, require_parameters, untracked
-from otel_replay._data.tasks import Label
+from otel_replay._data.tasks import Label, end_of
 from otel_replay._instrumentors.concurrency import timers
 from otel_replay._instrumentors.concurrency.choices import keeping_order
 from otel_replay._instrumentors.concurrency.jobs import Job
-from otel_replay._instrumentors.concurrency.points import sync_point
+from otel_replay._instrumentors.concurrency.points import SyncPoint, sync_point
 
 
 async def _run_sync(original: Any, /, func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -22,18 +24,38 @@ async def _run_sync(original: Any, /, func: Any, *args: Any, **kwargs: Any) -> A
     if point is None:
         return await original(func, *args, **kwargs)
     job = Job(point.scope)
-    cancelled = False
     try:
-        with untracked():
-            return await original(job.run, func, *args, **kwargs)
-    except (asyncio.CancelledError, GeneratorExit):
-        cancelled = True
+        # A cancel scope may reach the call just before its job starts or just after. The tape says which.
+        with untracked(), sys.modules["anyio"].CancelScope(shield=True) if point.came() else nullcontext():
+            if point.taped and point.session.format > 2 and job.start and not job.start.came():
+                await _until_stalled(job.start)
+            cancelled = False
+            try:
+                return await original(job.run, func, *args, **kwargs)
+            except (asyncio.CancelledError, GeneratorExit):
+                cancelled = True
+                raise
+            finally:
+                if not cancelled:
+                    await point.session.areach(point.scope, point.name)
+    except asyncio.CancelledError:
         with failsafe("the end of a job", point.session):
             job.give_up()
+        if point.session.format > 2:
+            await point.session.areach(point.scope, end_of(point.name))
         raise
-    finally:
-        if not cancelled:
-            await point.session.areach(point.scope, point.name)
+
+
+async def _until_stalled(start: SyncPoint) -> None:
+    """Wait to be cancelled, as the recorded call was before its job could start."""
+    stalled = asyncio.Event()
+
+    def release(_: bool) -> bool:
+        stalled.set()
+        return False
+
+    start.session.arrange(start.name, asyncio.get_running_loop(), release)
+    await stalled.wait()
 
 
 def _move_deadline(cancel_scope: Any, now: float) -> None:

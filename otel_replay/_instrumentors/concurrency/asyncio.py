@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from types import ModuleType
 
-from otel_replay._boundary import Patcher, require
+from otel_replay._boundary import Patcher, Role, classify, require
 from otel_replay._data.tasks import Label
 from otel_replay._instrumentors.concurrency import asyncio_waits, loops, queues, timers
 from otel_replay._instrumentors.concurrency.choices import keeping_order
@@ -18,6 +18,8 @@ def install(module: ModuleType, patch: Patcher) -> None:
     require(module.futures, loops.FUTURES_LINKER, timers.SLEEP_CALLBACK)
     require(module, "_get_running_loop", "Handle._source_traceback", "TaskGroup._tasks")
     require(module, "format_helpers.extract_stack")
+    # It stands between a loop and a callback, which may start a task, as that of a stream server does.
+    classify(Role.PLUMBING, "otel_replay._record.callbacks")
     loops.install(asyncio.BaseEventLoop, patch)
     require(module, "base_events._run_until_complete_cb", "Task._callbacks", "Queue._queue")
     queues.follow_items(module, Label.MESSAGE, patch)

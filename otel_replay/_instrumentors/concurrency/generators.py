@@ -1,18 +1,35 @@
-"""The user's async generators that a request leaves half read, as when its client hangs up.
+"""The user's generators that an ASGI request leaves half read, as when its client hangs up.
 
 Python closes such a generator whenever it frees it, which may be in the middle of another request. Here that
 closing is a task of the run that began the generator, and starts at a sync point. A replay closes it there.
+A plain generator is followed if a framework reads it through an async one.
 """
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import sys
 import weakref
 from collections.abc import Callable
 from contextvars import copy_context
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from otel_replay._boundary import Role, Scope, current, enter, failsafe, fault, leave, untracked
+from otel_replay._boundary import (
+    Abort,
+    Call,
+    OpenStep,
+    Role,
+    Scope,
+    Session,
+    current,
+    enter,
+    failsafe,
+    fault,
+    leave,
+    untracked,
+)
 from otel_replay._boundary.callsite import origin
 from otel_replay._boundary.scope import UNPLACED
 from otel_replay._data.tasks import start_of
@@ -23,6 +40,12 @@ if TYPE_CHECKING:
 
 _WHAT = "an abandoned generator"
 _LABEL = ".generator"
+# The async generators that read a plain one on other threads, and how to get that from their variables.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "starlette.concurrency:iterate_in_threadpool": lambda names: names.get("iterator"),
+    "quart.utils:run_sync_iterable.<locals>._gen_wrapper": lambda names: names.get("iterable"),
+    "litestar.utils.sync:AsyncIteratorWrapper._async_generator": lambda names: names["self"].iterator,
+}
 
 _Hook = Callable[[Any], None]
 
@@ -73,6 +96,86 @@ class _Followed:
             leave(token)
 
 
+class _Plain:
+    """A plain generator. No hook tells of its end, so this holds it until nothing else does."""
+
+    def __init__(self, generator: Any, scope: Scope, loop: AbstractEventLoop) -> None:
+        self._held, self._scope, self._loop = [generator], scope, loop
+        self._is_due = False
+        session, point = scope.session, start_of(scope.task)
+        self.stays_open = session.offline and scope.task in left_behind(session).cut
+        if session.will_reach(point) and session.expect(scope, point):
+            self._is_due = True
+            session.arrange(point, loop, self._release)
+
+    def __call__(self) -> object:
+        """Tell `Unfinished` whether it is yet to be closed, and see to that if it has been abandoned."""
+        held = self._held[:]
+        if not (held and held[0].gi_frame):
+            return None
+        # Both lists and the argument refer to it.
+        if not (self._is_due or self.stays_open or self._loop.is_closed()) and sys.getrefcount(held[0]) <= 3:
+            self._is_due = True
+            with untracked():
+                self._loop.call_soon_threadsafe(self._close)
+        return self
+
+    def discard(self) -> None:
+        """Close it now, in the caller's scope."""
+        with contextlib.suppress(Exception, Abort):
+            self._held.pop().close()
+
+    def _release(self, in_order: bool) -> None:
+        self._is_due = in_order
+        if in_order:
+            self._close()
+
+    def _close(self) -> None:
+        scope = self._scope
+        token = enter(scope)
+        try:
+            with failsafe(_WHAT, scope.session):
+                scope.session.reach(scope, start_of(scope.task))
+            if scope.session.replaying:
+                with contextlib.suppress(Exception, Abort):  # as Python's finaliser passes on neither
+                    self._held[0].close()
+            self._held.clear()
+        finally:
+            leave(token)
+        if unfinished := scope.session.collectors.get(Unfinished):
+            unfinished.end(scope)
+
+
+class _Discarded(Session):
+    """Where a replay frees the generators that its recording never closed. They can do nothing here."""
+
+    replaying = offline = True
+
+    def __init__(self, replay: Session) -> None:
+        super().__init__()
+        self._replay, self.trace_id, self.folder = replay, replay.trace_id, replay.folder
+        self.background = Scope(self)
+
+    def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
+        raise GeneratorExit  # which ends a generator that is being closed, without a word
+
+    def guard(self, scope: Scope) -> Any:
+        return self._replay.guard(scope)
+
+
+def discard_generators(replay: Session) -> None:
+    """Free what a replay has left of generators, or their `finally` would run for real later."""
+    started = replay.collector(Unfinished).started
+    token = enter(_Discarded(replay).background)
+    try:
+        for work in list(started.values()):
+            if isinstance(work, _Plain):
+                work.discard()
+        gc.collect()
+    finally:
+        leave(token)
+
+
 class _Hooks:
     """One thread's hooks for async generators, in front of those of its event loop."""
 
@@ -85,7 +188,11 @@ class _Hooks:
         """Take note of a generator that is read for the first time."""
         followed = None
         try:
-            followed = self._follow(generator) if _is_users(generator) else None
+            found = origin(generator.ag_frame)
+            if found.role is Role.USER:
+                followed = self._follow(generator)
+            elif found.name in _READERS:
+                self._follow_plain(_READERS[found.name](generator.ag_frame.f_locals))
         except Exception as error:
             fault(error, _WHAT)
         if not (followed and followed.stays_open):  # or the loop would close it as it shuts down
@@ -109,7 +216,7 @@ class _Hooks:
     def _follow(self, generator: Any) -> _Followed | None:
         self._followed.pop(id(generator), None)
         scope = current()
-        if scope is None or not waits_for(scope) or scope.session.format < 3:
+        if scope is None or not _follows(scope):
             return None
         session, own = scope.session, scope.child(_LABEL)
         followed = self._followed[id(generator)] = _Followed(generator, own, self._loop)
@@ -119,6 +226,17 @@ class _Hooks:
         elif session.offline:
             followed.stays_open = own.task in left_behind(session).cut
         return followed
+
+    def _follow_plain(self, generator: Any) -> None:
+        frame = generator.gi_frame if type(generator) is GeneratorType else None
+        scope = current()
+        if frame and scope and _follows(scope) and origin(frame).role is Role.USER:
+            own = scope.child(_LABEL)
+            scope.session.collector(Unfinished).started[own.task] = _Plain(generator, own, self._loop)
+
+
+def _follows(scope: Scope) -> bool:
+    return waits_for(scope) and scope.session.format > 2
 
 
 def _is_users(generator: Any) -> bool:

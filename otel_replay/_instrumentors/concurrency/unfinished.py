@@ -107,8 +107,10 @@ def follow_task(scope: Scope, task: Any) -> None:
 
         # Asking for the exception would keep asyncio from logging one that nobody has retrieved.
         error = asyncio.CancelledError() if task.cancelled() else getattr(task, "_exception", None)
-        if unfinished.on_end:  # the run may end with this task, but not before the task's other callbacks
-            task.get_loop().call_soon(unfinished.end, scope, error)
+        if unfinished.on_end:
+            # The run may end with this task, but not before its other callbacks. The task is held until
+            # then, so that its exception has the run's note when asyncio logs it.
+            task.get_loop().call_soon(lambda _: unfinished.end(scope, error), task)
         else:
             unfinished.end(scope, error)
 

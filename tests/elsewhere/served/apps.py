@@ -189,7 +189,11 @@ def _set_up_django():
         return StreamingHttpResponse(work.astream() if hasattr(request, "scope") else work.stream())
 
     global urlpatterns
-    urlpatterns = [path("health", lambda _: HttpResponse("ok")), path("stream", stream), path("chat/<id>", chat)]
+    urlpatterns = [
+        path("health", lambda _: HttpResponse("ok")),
+        path("stream", stream),
+        path("chat/<id>", chat),
+    ]
     settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], SECRET_KEY="none", LOGGING_CONFIG=None)
     django.setup()
 
