@@ -31,7 +31,7 @@ from otel_replay._replay.startup.steps import HeldStep, missing
 from otel_replay._replay.status import Status
 from otel_replay._replay.steps import LiveStep, TapedStep
 from otel_replay._schedule.loops import call_on
-from otel_replay._schedule.pacing import Pacer
+from otel_replay._schedule.pacing import Pacer, running_loop
 from otel_replay.errors import Abort, OtelReplayError, Refused
 from otel_replay.tape import Input, Note, RunKind, StartupPart, Step, Tape
 
@@ -196,8 +196,10 @@ class StartupReplay(Session):
                 green.wait_until(woken)
             if self.run_ended:
                 raise Abort(Refused(_OVER))
-        elif isinstance(scope, Strand) and scope.end_wait(point):
+        elif isinstance(scope, Strand) and (own := scope.end_wait(point)):
             self._waited(scope)
+            if self.run_ended and self.rounds.place(own) and not running_loop():
+                raise Abort(Refused(_OVER))  # once the replay is closed, it would refresh for real
 
     def _waited(self, strand: Strand) -> None:
         if strand.head:
