@@ -241,7 +241,7 @@ class StartupPart:
 
     Attributes:
         tape: Its steps, values, inputs and gaps. The steps have numbers of their own.
-        place: For a round, where its task had waited.
+        place: For a round, which task it is of, and where that had waited.
         wakes: Whether it begins with the end of that wait, and does not carry on an earlier part.
         job: If it came while the run lasted, the name of its sync points on the run's tape.
         stored: The part as it is stored, which a fork copies.

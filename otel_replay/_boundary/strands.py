@@ -19,6 +19,7 @@ _SERVERS = frozenset(
 )
 _POOLS = frozenset({"psycopg_pool"})  # their workers serve the process
 _TIMED = frozenset({Label.SLEEP, Label.PAUSE, Label.TIMER, Label.TIMEOUT, Label.FAILED})
+_MOST_WAITS = 100
 
 BESIDE = "/background"  # in a start-up's tape, the task of all that was not done by its main flow
 
@@ -30,13 +31,14 @@ class Strand(Scope):
     `round` is the session's note of what the task has been busy with since it, or an ancestor, last woke.
     """
 
-    __slots__ = ("head", "round", "waits")
+    __slots__ = ("head", "round", "tag", "waits")
 
     def __init__(self, session: Session, task: str = "", parent: Strand | None = None) -> None:
         super().__init__(session, task)
         self.head: Strand | None = parent.head if parent else None
         self.round: object = parent.round if parent else None
-        self.waits: dict[str, tuple[str, str]] = {}  # by label: its latest timed wait, and that one's place
+        self.tag = ""  # tells a background task from its siblings
+        self.waits: dict[str, str] = {}  # the places of its latest timed waits, by their sync points
 
     def child(self, label: str) -> Scope:
         child = super().child(label)
@@ -47,27 +49,40 @@ class Strand(Scope):
         strand.started_in = child.started_in
         if package in _SERVERS:  # also of one that the program runs on a thread or task of its own
             strand.head = strand.round = None
-        elif strand.head is None:
-            strand.head = strand
+        else:
+            strand.head, strand.tag = strand.head or strand, child.task.rpartition("/")[2]
         return strand
 
+    def beside(self) -> Strand:
+        """Return the background task that a timer of this one's sets going, under the same name."""
+        if self.head:
+            return self
+        twin = type(self)(self.session, self.task, self)
+        twin.head, twin.jobs, twin._counts = twin, self.jobs, self._counts
+        return twin
+
+    @property
+    def busy_place(self) -> str:
+        """The place of what a background task does with no timed wait before it, as a long poll does."""
+        return f"call  {self.head.tag if self.head else ''}"
+
     def begin_wait(self, point: str) -> str:
-        """Return the place of the timed wait that a background task begins, or "" for any other sync point.
+        """Return the place of a timed wait that may begin a round, or "" for any other sync point.
 
         It names the kind of wait, the user's function that waits, and the task among its siblings.
         """
         label = label_of(point)
-        if self.head is None or label not in _TIMED:
+        if label not in _TIMED or (self.head is None and label != Label.TIMER):
             return ""
         frame = callsite.user_frame()
-        place = f"{label} {callsite.origin(frame).name if frame else ''} {self.task.rpartition('/')[2]}"
-        self.waits[label] = point, place
+        if len(self.waits) >= _MOST_WAITS:  # most timeouts never run out
+            del self.waits[next(iter(self.waits))]
+        place = self.waits[point] = f"{label} {callsite.origin(frame).name if frame else ''} {self.tag}"
         return place
 
     def end_wait(self, point: str) -> str:
         """Return the place of the timed wait that has run out, or "" for any other sync point."""
-        latest, place = self.waits.get(label_of(point), ("", ""))
-        return place if latest == point else ""
+        return self.waits.pop(point, "")
 
 
 def stages() -> list[str]:

@@ -75,8 +75,8 @@ class _Followed(Recording):
 
     def reach(self, scope: Scope, point: str) -> None:
         try:
-            if strand := self._strand(scope):
-                self.log.woke(strand, point)
+            if isinstance(scope, Strand) and scope.waits:
+                self.log.woke(scope, point)
         except Exception as error:
             fault(error, _WHAT)
         super().reach(scope, point)

@@ -323,7 +323,10 @@ class Replay(Session):
         if self.startup is None or (own and name is not None):
             return own
         names = {found.name for found in own}
-        return [*(found for found in self.startup.own_inputs(kind, name) if found.name not in names), *own]
+        return [
+            *(found for found in self.startup.inputs_for_run(kind, name) if found.name not in names),
+            *own,
+        ]
 
     def note_change(self, what: str) -> None:
         self.status.note_change(what)

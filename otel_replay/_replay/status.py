@@ -68,6 +68,8 @@ class Status:
                 return False
             self.error = error
         changes.add_to_report(self.report, self.tape)
+        if self.tape.startup and any(part.job for part in self.tape.startup.parts):
+            self.note_change("a background task refreshed during the run, which may have raced with it")
         if isinstance(error, Diverged) and error.divergence is not None:
             self.report.divergences.append(error.divergence)
         else:

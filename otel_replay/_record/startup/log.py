@@ -11,7 +11,7 @@ import dataclasses
 import threading
 from collections import Counter
 
-from otel_replay._boundary import Call, Scope, Session
+from otel_replay._boundary import Call, Scope, Session, enter
 from otel_replay._boundary.callsite import Origin
 from otel_replay._boundary.strands import BESIDE, Strand, stages
 from otel_replay._record.startup.stretch import MOST_STEPS, Finished, Item, Noted, Stretch, Value
@@ -86,7 +86,7 @@ class StartupLog:
         if strand.head is None and self._is_idle_poll(copy, plain):
             return
         stretch = strand.round
-        if isinstance(stretch, Stretch) and not stretch.place and step.site in stretch.sites:
+        if isinstance(stretch, Stretch) and not stretch.wakes and step.site in stretch.sites:
             strand.round = None  # a loop without a timed wait, such as a long poll, has come round
         self.add(strand, Finished(copy, plain))
 
@@ -102,8 +102,7 @@ class StartupLog:
     def add(self, strand: Strand, item: Item) -> None:
         """Keep a step, an input, a note or a gap, if it belongs to the start-up."""
         if strand.round is None and self.sealed and strand.head:
-            self._tidy("")
-            strand.round = Stretch()
+            strand.round = Stretch(strand.busy_place)
         if isinstance(strand.round, Stretch):
             self._add(strand.round, item)
         elif not self.sealed:
@@ -118,7 +117,10 @@ class StartupLog:
     def woke(self, strand: Strand, point: str) -> None:
         """Take note of a sync point that is reached. A timed wait that runs out begins a round."""
         if place := strand.end_wait(point):
-            strand.round = Stretch(place)
+            woken = strand.beside()
+            woken.round = Stretch(place, wakes=True)
+            if woken is not strand:  # the timer's callback has a context of its own
+                enter(woken)
 
     def note_stages(self) -> None:
         """Note that the imports or the lifespan which the caller works for have a part in the start-up."""

@@ -69,11 +69,11 @@ Item = Value | Finished | Noted | Input | str  # the last is a gap
 class Stretch:
     """What happened in one stretch, in order. Items are only ever added, and are redacted when packed.
 
-    `place` is where the background task waited before this round, or "" if no wait led to it.
+    A round has the `place` of its task, and `wakes` says that it began as a timed wait ran out there.
     """
 
-    def __init__(self, place: str = "") -> None:
-        self.place = place
+    def __init__(self, place: str = "", wakes: bool = False) -> None:
+        self.place, self.wakes = place, wakes
         self.number = next(_numbers)
         self.items: list[Item] = []
         self.shape: list[object] = []  # what it asked and how that went. A later round like it replaces it.
@@ -113,14 +113,14 @@ class Stretch:
             redactor = Redactor(rules)
             if earlier:
                 redactor.inherit(earlier)
-            stored = self._pack(self.items[start:stop], not start, redactor)
+            stored = self._pack(self.items[start:stop], self.wakes and not start, redactor)
             packed = self._packed[start, stop] = Packed(stored, redactor)
         return packed
 
     def _pack(self, items: list[Item], wakes: bool, redactor: Redactor) -> bytes:
         scrubber = Scrubber(redactor)
         start_ns = min((item.step.start_ns for item in items if isinstance(item, Finished)), default=0)
-        header = Tape("", "", self.place, start_ns=start_ns, entry="wakes" if wakes and self.place else "")
+        header = Tape("", "", self.place, start_ns=start_ns, entry="wakes" if wakes else "")
         writer, packed, room = wire.Writer(header, redactor.data), [], MOST_BYTES
         numbers, is_cut = itertools.count(1), False
         for item in items:  # a credential is removed even from what came before its first use

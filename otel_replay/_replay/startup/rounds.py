@@ -24,8 +24,9 @@ _MOST_WAKES = 1000  # for one round, of a task that acts only on every so many
 class Sleeper:
     """A task in a timed wait that only a round ends. `wake` may be called from any thread."""
 
+    place: str
     strand: Strand
-    wake: Callable[[], object]
+    wake: Callable[[], object] = bool
     loop: AbstractEventLoop | None = None
 
 
@@ -44,7 +45,9 @@ class Rounds:
         self._claimed: dict[str, str] = {}  # by the place of a wait here, the recorded one
         self._sleepers: dict[str, Sleeper] = {}
         self._busy: set[Strand] = set()  # the heads of tasks that were woken or served since they waited
-        self._awaited = parts[0] if parts else None  # the part whose steps are to be used up
+        self._helpers: set[Strand] = set()  # those that a round has started, until they wait or end
+        self._woken: Strand | None = None
+        self._awaited: Part | None = parts[0]  # the part whose steps are to be used up
         self._wakes = 0
         self._absent: set[str] = set()
         self._moved_at = monotonic()
@@ -63,11 +66,19 @@ class Rounds:
         with self.lock:
             return self._needs_another_wake(place) or any(p.place == place and p.wakes for p in self._ahead)
 
-    def sleep(self, place: str, sleeper: Sleeper) -> None:
+    def start(self, strand: Strand) -> None:
+        """Say that a background task has been started. If a round has started it, it is part of that."""
+        with self.lock:
+            self.has_tasks = True
+            if strand.round:
+                self._helpers.add(strand)
+
+    def sleep(self, sleeper: Sleeper) -> None:
         """Keep a task until its next round."""
         with self.lock:
-            self._sleepers[place] = sleeper
-            self._absent.discard(place)
+            self.has_tasks = True
+            self._sleepers[sleeper.place] = sleeper
+            self._absent.discard(sleeper.place)
             self.rest(sleeper.strand)
 
     def work(self, strand: Strand) -> None:
@@ -77,10 +88,14 @@ class Rounds:
                 self._busy.add(strand.head)
             self.moved()
 
-    def rest(self, strand: Strand) -> None:
+    def rest(self, strand: Strand, ended: bool = False) -> None:
         """Say that a task has done what follows from all that it was given."""
         with self.lock:
-            if strand.head in self._busy:
+            self._helpers.discard(strand)
+            # One that ends may leave its result to a parent, unless that one is asleep.
+            is_last = not ended or strand in (strand.head, self._woken)
+            is_last = is_last or any(each.strand.head is strand.head for each in self._sleepers.values())
+            if is_last and strand.head in self._busy:
                 self._busy.discard(strand.head)
                 self.moved()
 
@@ -107,6 +122,7 @@ class Rounds:
                 if not (self._has_settled() or is_late):
                     return False
                 self._busy.clear()
+                self._helpers.clear()
                 self._awaited = None
                 if not self._ahead or self._ahead[0].job not in ("", job):
                     break
@@ -122,12 +138,13 @@ class Rounds:
             self._awaited = None
             sleepers, self._sleepers = self._sleepers, {}
         for sleeper in sleepers.values():
-            sleeper.wake()
+            if sleeper.loop is None or self._is_sleep(sleeper.place):  # a loop's timer holds nobody up
+                sleeper.wake()
 
     def _has_settled(self) -> bool:
         part = self._awaited
-        if self._busy or part is None:
-            return not self._busy
+        if self._busy or self._helpers or part is None:
+            return not (self._busy or self._helpers)
         if part.place in self._sleepers and self._needs_another_wake(part.place):
             self._wake(part.place)
             return False
@@ -163,7 +180,7 @@ class Rounds:
 
     def _wake(self, place: str) -> None:
         sleeper = self._sleepers.pop(place)
-        sleeper.strand.round = place
+        self._woken, sleeper.strand.round = sleeper.strand, place
         self._wakes += 1
         self.work(sleeper.strand)
         sleeper.wake()

@@ -8,17 +8,15 @@ it had been shows in the run, which is compared as ever.
 from __future__ import annotations
 
 import copy
-import threading
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from otel_replay._boundary import Call, OpenStep, Scope, Session, StandIn, callsite, current, green, untracked
+from otel_replay._boundary import Call, OpenStep, Scope, Session, StandIn, callsite, current, untracked
 from otel_replay._boundary.callsite import Origin
 from otel_replay._boundary.gaps import Gap
 from otel_replay._boundary.strands import BESIDE, Strand
 from otel_replay._data.modes import Match
-from otel_replay._data.tasks import Label, label_of
+from otel_replay._data.tasks import label_of
 from otel_replay._redaction import Redactor
 from otel_replay._replay import addresses
 from otel_replay._replay.choosing import refuse_placeholders
@@ -26,27 +24,26 @@ from otel_replay._replay.inputs import Inputs
 from otel_replay._replay.matching import CallKey, Matcher
 from otel_replay._replay.options import Options, only_asks
 from otel_replay._replay.startup.parts import Part
-from otel_replay._replay.startup.rounds import Rounds, Sleeper
-from otel_replay._replay.startup.steps import HeldStep, missing
+from otel_replay._replay.startup.rounds import Rounds
+from otel_replay._replay.startup.steps import HeldStep, Turns, missing
+from otel_replay._replay.startup.tasks import StartupTasks, run_is_over
 from otel_replay._replay.status import Status
 from otel_replay._replay.steps import LiveStep, TapedStep
-from otel_replay._schedule.loops import call_on
-from otel_replay._schedule.pacing import Pacer, running_loop
+from otel_replay._schedule.pacing import Pacer
 from otel_replay.errors import Abort, OtelReplayError, Refused
 from otel_replay.tape import Input, Note, RunKind, StartupPart, Step, Tape
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    pass
 
 T = TypeVar("T")
 
-_OVER = "The recorded run has ended, and this call is no part of it."
+_OF_ONE_RUN = ("cache", "memory")  # the kinds of input that are named by their place in one run
 
 
-class StartupReplay(Session):
+class StartupReplay(StartupTasks):
     """The start-up of `run`, a replay whose `status` it reports to and whose steps `matcher()` holds."""
 
-    replaying = True
     tape: Tape
 
     def __init__(
@@ -57,26 +54,23 @@ class StartupReplay(Session):
         redactor: Redactor,
         matcher: Callable[[], Matcher],
     ) -> None:
-        super().__init__()
+        self.tape = tape = status.tape
+        recorded = tape.startup.parts if tape.startup else [StartupPart(Tape("", ""))]
+        parts = [Part(each, redactor) for each in recorded]
+        super().__init__(Rounds(parts, status.note_change))
         self.run, self._options, self._redactor, self._runs_matcher = run, options, redactor, matcher
-        self.tape, self.folder, self.background = status.tape, run.folder, run.background
+        self.first, self.folder, self.background = parts[0], run.folder, run.background
         self.trace_id, self.offline, self.format = run.trace_id, run.offline, run.format
         self.patience, self.surroundings = run.patience, run.surroundings
-        self.root: Strand = _ReplayedStrand(self)
         self.status = _StartupStatus(status)
         self.is_driven = False  # a player will start the run, so no code of the start-up's may
-        self.run_began = self.run_ended = self.shuts_down = False
+        self.run_began = self.shuts_down = False
         self.before_run: Callable[[], Awaitable[None]] | None = None
         self.held: dict[object, OtelReplayError] = {}  # the calls that the main flow may be waiting for
-        self._recorded = self.tape.startup.parts if self.tape.startup else [StartupPart(Tape("", ""))]
         self._pacer = Pacer([], {}, self.patience, lambda *_: None, lambda _: None, Scope(self, "waiting"))
-        self._asleep: dict[str, tuple[Strand, str]] = {}  # by sync point, the task and its recorded place
-        self._have_woken: set[Strand] = set()  # the heads of tasks that are past a timed wait
-        self._timeouts: list[Callable[[bool], object]] = []  # of threads that have no round left
+        self._turns = Turns(self.first.tape)
         self._quiet_guard: Any = None
         self._is_instrumented = False
-        parts = [Part(each, redactor) for each in self._recorded]
-        self.first, self.rounds = parts[0], Rounds(parts, status.note_change)
         self._inputs: tuple[int, Inputs] = (0, Inputs((), redactor))
 
     def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
@@ -86,7 +80,7 @@ class StartupReplay(Session):
         self.status.check()
         strand = scope if isinstance(scope, Strand) else self.root
         if self._is_stopped(strand):
-            raise Abort(Refused(_OVER))
+            return HeldStep(_never, _never)
         with untracked():
             if opened := self.serve(call, strand, site):
                 return opened
@@ -100,18 +94,27 @@ class StartupReplay(Session):
 
     def serve(self, call: Call, strand: Strand, site: str) -> OpenStep | None:
         """Open the step of the start-up that answers the call, if it has one by now."""
-        rounds, task = self.rounds, BESIDE if strand.head else ""
-        with rounds.lock:
-            own = rounds.latest.get(strand.round) if isinstance(strand.round, str) else None
-            parts = [*filter(None, [own]), *rounds.opened] if strand.head else [self.first]
-            step = next(filter(None, (self._take(part, call, task) for part in parts)), None)
-            # Rounds in between have been dropped, so a cursor or a count in the request may be another.
-            if step is None and strand.head and (part := own or rounds.latest.get("")):
-                step = part.take_alike(call, task, site)
-            if step is None:
-                return None
-            rounds.work(strand)
-        return self._open(call, step, strand.task)
+        task = BESIDE if strand.head else ""
+        with self.rounds.lock:
+            own = self._round_of(strand)
+            for part in [*filter(None, [own]), *self.rounds.opened] if strand.head else [self.first]:
+                if step := self._take(part, call, task):
+                    break
+            else:
+                # Rounds in between have been dropped, so a cursor or a count in the request may be another.
+                if own is None or (step := own.take_alike(call, task, site)) is None:
+                    return None
+                part = own
+            self.rounds.work(strand)
+        opened = self._open(call, step, strand.task)
+        return self._turns.in_order(opened, step, strand) if strand.head and part is self.first else opened
+
+    def _round_of(self, strand: Strand) -> Part | None:
+        """Return the round that a background task is in, if any."""
+        if strand.head is None:
+            return None
+        place = strand.round if isinstance(strand.round, str) else self.rounds.place(strand.busy_place)
+        return self.rounds.latest.get(place)
 
     def _take(self, part: Part, call: Call, task: str) -> Step | None:
         return part.take(addresses.as_recorded(self, call, part.matcher.unused(task, 0), None), task)
@@ -142,7 +145,7 @@ class StartupReplay(Session):
     def _hold(self, call: Call, strand: Strand, site: str) -> OpenStep:
         """Keep a background task at a call that the tape lacks, unless a later round brings the answer."""
         error, key, opened = missing(self.first, call, site), object(), len(self.rounds.opened)
-        if strand.head not in self._have_woken:
+        if strand.head not in self._refreshers and not self.rounds.place(strand.busy_place):
             self.held[key] = error
             self.run.note_change(f"the tape lacks a call of a background task of the start-up ({site})")
         self.rounds.rest(strand)
@@ -151,77 +154,24 @@ class StartupReplay(Session):
             nonlocal opened
             self.status.check()
             if self.run_ended:
-                raise Abort(Refused(_OVER))
+                raise run_is_over()
             if opened == (opened := len(self.rounds.opened)):
                 return None
             if step := self.serve(call, strand, site):
                 self.held.pop(key, None)
             return step
 
-        return HeldStep(find, partial(Abort, error))
+        def at_once() -> NoReturn:
+            raise Abort(error)
+
+        return HeldStep(find, at_once)
 
     def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
         if not isinstance(scope, Strand) or self.run_ended:
             return actual
-        part = self.rounds.latest.get(scope.round) if isinstance(scope.round, str) else None
-        return (part or self.first).value(kind, BESIDE if scope.head else "", reader, actual, stand_in)
-
-    def expect(self, scope: Scope, point: str) -> bool:
-        """Take charge of a wait at which a recorded round began. Any other gets the real clock."""
-        if not isinstance(scope, Strand) or self.run_ended:
-            return False
-        with untracked():
-            own = scope.begin_wait(point)
-        is_sleep = label_of(point) in (Label.SLEEP, Label.PAUSE)
-        if place := own and self.rounds.place(own):
-            self._asleep[point] = scope, place
-        elif own and is_sleep:
-            self._waited(scope)
-            self.rounds.rest(scope)
-        return bool(place)
-
-    def will_reach(self, point: str) -> bool:
-        asleep = self._asleep.get(point)
-        if asleep and not self.rounds.is_due(asleep[1]):
-            self.rounds.rest(asleep[0])
-            del self._asleep[point]
-        return point in self._asleep
-
-    def reach(self, scope: Scope, point: str) -> None:
-        """Block a thread until its next round, and end it if the run ends first."""
-        if asleep := self._asleep.pop(point, None):
-            with untracked():
-                woken = threading.Event()
-                self._sleep(*asleep, woken.set, None)
-                green.wait_until(woken)
-            if self.run_ended:
-                raise Abort(Refused(_OVER))
-        elif isinstance(scope, Strand) and (own := scope.end_wait(point)):
-            self._waited(scope)
-            if self.run_ended and self.rounds.place(own) and not running_loop():
-                raise Abort(Refused(_OVER))  # once the replay is closed, it would refresh for real
-
-    def _waited(self, strand: Strand) -> None:
-        if strand.head:
-            self._have_woken.add(strand.head)
-
-    def arrange(self, point: str, loop: AbstractEventLoop | None, release: Callable[[bool], object]) -> None:
-        if loop and (asleep := self._asleep.pop(point, None)):
-            self._sleep(*asleep, partial(call_on, loop, release, True), loop)
-        else:
-            self._timeouts.append(release)
-            if self.run_ended:
-                release(False)
-
-    def _sleep(self, strand: Strand, place: str, wake: Callable[[], object], loop: Any) -> None:
-        self._waited(strand)
-        self.rounds.sleep(place, Sleeper(strand, wake, loop))
-        if self.run_ended:
-            self.rounds.release_all()
-
-    def rest(self, scope: Scope, ended: bool = False) -> None:
-        if isinstance(scope, Strand) and (scope is scope.head or (ended and scope.waits)):
-            self.rounds.rest(scope)
+        return (self._round_of(scope) or self.first).value(
+            kind, BESIDE if scope.head else "", reader, actual, stand_in
+        )
 
     def recall(self, name: str) -> bytes | None:
         if label_of(name) == "connect":  # the note is named after its task, which has another name here
@@ -230,16 +180,18 @@ class StartupReplay(Session):
 
     def _is_to_fail_connecting(self) -> bool:
         strand = scope if isinstance(scope := current(), Strand) else self.root
-        part = self.rounds.latest.get(strand.round) if isinstance(strand.round, str) else None
-        step = (part or self.first).upcoming(BESIDE if strand.head else "")
+        step = (self._round_of(strand) or self.first).upcoming(BESIDE if strand.head else "")
         return step is not None and (step.kind, step.name) == ("sql", "connect")
 
     def inputs(self, kind: str, name: str | None = None) -> Sequence[Input]:
         """Return what the start-up has found so far, or else what the run did."""
-        return self.own_inputs(kind, name) or self.run.inputs(kind, name)
+        return self._found(kind, name) or (() if kind in _OF_ONE_RUN else self.run.inputs(kind, name))
 
-    def own_inputs(self, kind: str, name: str | None) -> Sequence[Input]:
-        """Return what the start-up has found so far."""
+    def inputs_for_run(self, kind: str, name: str | None) -> Sequence[Input]:
+        """Return what the start-up has found so far, if a run may use that."""
+        return () if kind in _OF_ONE_RUN else self._found(kind, name)
+
+    def _found(self, kind: str, name: str | None) -> Sequence[Input]:
         opened = self.rounds.opened
         if self._inputs[0] != len(opened):
             found = (each for part in opened for each in part.tape.inputs)
@@ -262,7 +214,7 @@ class StartupReplay(Session):
         """Return the run's guard. A refresher and a shutdown are refused too, but do not end the replay."""
         guard = self.run.guard(scope)
         strand = scope if isinstance(scope, Strand) else self.root
-        if not (self._is_stopped(strand) or strand.head in self._have_woken):
+        if not (self._is_stopped(strand) or (strand.head and strand.head in self._refreshers)):
             return guard
         if self._quiet_guard is None:
             self._quiet_guard = copy.copy(guard)
@@ -312,22 +264,12 @@ class StartupReplay(Session):
         return True
 
     def end(self) -> None:
-        """Stop the background tasks, since the run is over."""
-        self.run_ended = True
-        self.rounds.release_all()
+        super().end()
         self._pacer.end()
-        while self._timeouts:
-            self._timeouts.pop()(False)
 
 
-class _ReplayedStrand(Strand):
-    __slots__ = ()
-
-    def child(self, label: str) -> Scope:
-        child = super().child(label)
-        if isinstance(child, Strand) and child.head and isinstance(self.session, StartupReplay):
-            self.session.rounds.has_tasks = True
-        return child
+def _never() -> NoReturn:
+    raise run_is_over()
 
 
 class _StartupStatus(Status):
