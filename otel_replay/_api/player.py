@@ -28,7 +28,7 @@ from otel_replay._replay.options import Names, Options, surroundings
 from otel_replay._replay.session import Replay
 from otel_replay._report import listeners
 from otel_replay._report.report import Report
-from otel_replay._runs import strays
+from otel_replay._runs import leftovers, strays
 from otel_replay._schedule.pacing import running_loop
 from otel_replay._settings import settings
 from otel_replay._storage import sources
@@ -174,7 +174,10 @@ class Player(Harness):
         async def replay() -> Any:
             with self._entered()._ending() as end:
                 self._note_placeholders(redacted)
-                return end(await function(*args, **kwargs))
+                try:
+                    return end(await function(*args, **kwargs))
+                finally:
+                    await self._leftovers()
 
         import asyncio
 
@@ -232,10 +235,13 @@ class Player(Harness):
         status = replay.status
         if self._token is not None:
             leave_block(replay.root, self._token)
-        self._stop_watching()
         if isinstance(error, Abort) and status.error is None:
             status.fail(error.error)
         try:
+            try:
+                leftovers.wait(replay)
+            finally:
+                self._stop_watching()
             replay.end_run(error, False, result)
         finally:
             replay.close()
@@ -258,6 +264,17 @@ class Player(Harness):
         self.start()
         return self
 
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            await self._leftovers()
+        finally:
+            self._exit(error)
+
+    async def _leftovers(self) -> None:
+        """Wait for the tasks that a span's run left behind."""
+        if self._replay:
+            await leftovers.wait_async(self._replay)
+
     def _entered(self) -> Self:
         self._nested = bool(self._process or self._token)
         if not self._nested:
@@ -273,6 +290,7 @@ class Player(Harness):
     def _exit(self, error: BaseException | None, result: Any = outcomes.NO_RESULT) -> None:
         nested, self._nested = self._nested, False
         if nested and self._replay:  # whoever started the replay finishes it
+            leftovers.wait(self._replay)
             self._replay.end_run(error, False, result)
         else:
             self.finish(error, result)

@@ -159,7 +159,8 @@ class Recorder(Harness):
     def _start(self) -> Run:
         if self._run is None:
             registry.install()
-            self._run = open_run(self.name or "run", RunKind.BLOCK, self._record)
+            has_own_way = self._entry is not None or self._store is not None
+            self._run = open_run(self.name or "run", RunKind.BLOCK, self._record, has_own_way)
         return self._run
 
     def _record(self) -> Recording:

@@ -26,6 +26,7 @@ from otel_replay._boundary.scope import own_scope
 from otel_replay._data.tasks import is_queued_work
 from otel_replay._record.session import Recording
 from otel_replay._runs import startup
+from otel_replay._runs.lasting import Lasting
 from otel_replay.errors import UsageError
 from otel_replay.tape import Note, RunKind
 
@@ -74,15 +75,21 @@ def leaves_room(scope: Scope) -> bool:
     return scope.session.kind is RunKind.PROCESS or is_queued_work(scope.task)
 
 
-def open_run(name: str, kind: RunKind, make: Callable[[], Recording]) -> Run:
-    """Open the run of a block or span. `make` is called only if that is to be a new recording."""
+def open_run(name: str, kind: RunKind, make: Callable[[], Recording], has_own_way: bool = False) -> Run:
+    """Open the run of a block or span. `make` is called only if that is to be a new recording.
+
+    `has_own_way` says that a block has a store of its own, or arguments with which to replay it.
+    """
     scope = own_scope()
     if scope is not None and scope.session.replaying:
         earlier = scope.session.earlier_run() if kind is RunKind.BLOCK else None
         own = earlier or scope.session.start_recorded_run(kind, name)
         return Run(own, True) if own else Run(scope, False)
     if scope is not None and not leaves_room(scope):
-        return Run(scope, False, scope.session if isinstance(scope.session, Recording) else None)
+        session = scope.session
+        may_leave = session if kind is RunKind.BLOCK and isinstance(session, Lasting) else None
+        if not (may_leave and may_leave.makes_room(scope, has_own_way)):
+            return Run(scope, False, session if isinstance(session, Recording) else None)
     recording = _made(make)
     if recording is None:
         return unrecorded_run()
