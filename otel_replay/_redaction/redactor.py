@@ -30,6 +30,7 @@ from otel_replay.tape import FORMAT
 
 # Removing a secret teaches its value, so a second pass finds it bare. The third normally finds nothing.
 _PASSES = 6
+_ITEM_NUMBER = re.compile(rb"(?<=S)_\d+__\Z")
 _USER_OPTIONS = ("-u", "--user", "--proxy-user")
 
 
@@ -167,7 +168,10 @@ class Redactor:
 
     def lend(self, replacement: bytes) -> bytes:
         """Return this machine's secret for a variable's placeholder, or if it has none, the placeholder."""
-        value = self._rules.environment().values.get(replacement)
+        values = self._rules.environment().values
+        # This machine's list of keys may be shorter, or be one key.
+        names = [replacement, *(_ITEM_NUMBER.sub(ending, replacement) for ending in (b"_1__", b"__"))]
+        value = next(filter(None, map(values.get, names)), None)
         if value:
             self._lent.add(value, replacement)
         return value or replacement

@@ -15,10 +15,12 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from otel_replay._data.text import line
-from otel_replay._instrumentors.auth.answers import Progress
-from otel_replay._redaction import Redactor, has_placeholder, placeholders
+from otel_replay._instrumentors.auth.answers import KIND, Progress
+from otel_replay._instrumentors.machine import variables
+from otel_replay._redaction import Redactor, has_placeholder, placeholder, placeholders
 from otel_replay._redaction.names import credential
 from otel_replay._redaction.placeholder_text import PLACEHOLDER, PRESENTED
+from otel_replay._redaction.tokens import has_lost_signature
 from otel_replay._replay.session import Replay
 from otel_replay._web.recorded import Request
 
@@ -39,7 +41,7 @@ def restored(request: Request, replay: Replay) -> Request:
     if not replay.has_inputs("auth"):
         _note_losses(replay, request.query + body)
         return request
-    lender = _Lender(replay.matcher.redactor)
+    lender = _Lender(replay.matcher.redactor, _keys_that_are_tokens(replay))
     _note_losses(replay, _PARAMETER.sub(_unless_credential, request.query) + _in_body(body, _unless_key))
     body = _in_body(body, lender.field)
     headers = [
@@ -77,6 +79,15 @@ def advice(request: Request, status: int) -> str:
     )
 
 
+def _keys_that_are_tokens(replay: Replay) -> dict[str, bytes]:
+    """Return the placeholder of each variable that held a JWT which was compared and not verified."""
+    return {
+        value: placeholder(key.rpartition("/")[2]).encode()
+        for key, value in variables.facts.recorded(replay).items()
+        if value and has_lost_signature(value.encode(errors="replace")) and not replay.inputs(KIND, value)
+    }
+
+
 def _is_lost(name: str, value: str) -> bool:
     return "signature" in name or has_placeholder(value.encode("latin-1"))
 
@@ -107,14 +118,19 @@ def _unless_key(field: re.Match[str]) -> str:
 class _Lender:
     """Puts this machine's secrets in place of their placeholders. `sent` has each credential, as it goes."""
 
-    def __init__(self, redactor: Redactor) -> None:
-        self._redactor = redactor
+    def __init__(self, redactor: Redactor, tokens: dict[str, bytes]) -> None:
+        self._redactor, self._tokens = redactor, tokens
         self.sent: list[str] = []
 
     def header(self, name: str, value: str, basic: list[str]) -> str:
         if name == "authorization" and basic:
             pair = ":".join(re.sub(_ANY, self._value, part.encode().decode("latin-1")) for part in basic)
             return "Basic " + base64.b64encode(pair.encode("latin-1")).decode()
+        scheme, space, token = value.rpartition(" ")
+        if (name_of_key := self._tokens.get(token)) and (
+            key := self._redactor.lend(name_of_key)
+        ) != name_of_key:
+            return scheme + space + key.decode("latin-1")
         return re.sub(_ANY, self._value, value)
 
     def encoded(self, text: str) -> str:
