@@ -70,6 +70,9 @@ _CODE_NAME = re.compile(
 _MIXED = re.compile(rb"(?=.*\d)(?=.*[A-Z])(?=.*[a-z])\S{8,200}")
 _FLAT_MAPPING = re.compile(rb"""s\\*+["']? ?[:=] ?\{([^{}\[\]]{1,16000}+)\}""")
 _QUOTED_WORD = re.compile(rb"""["']([^\s"'\\]{16,500}+)\\*+["']""")
+_CHANNEL_VERSION = re.compile(
+    rb"0{24}\d{8}\.[\d.e-]+"
+)  # LangGraph files it under the name of a state's field
 _QUERY_ONLY = re.compile(r"(?i)(?:.*-)?(sig|signature)|key|code")
 
 
@@ -193,6 +196,8 @@ def _members(data: bytes, at: int, limit: int) -> Iterator[Found]:
 def _judged(data: bytes, start: int, end: int, named: Credential) -> Iterable[Found]:
     """Return the part of a named value that is a secret, judging by the name and by its look."""
     value = data[start:end]
+    if _CHANNEL_VERSION.fullmatch(value):
+        return ()
     if named.kind == "cookie":
         return [
             (start + cookie.start(2), start + cookie.end(2), "cookie")

@@ -31,6 +31,7 @@ from otel_replay.tape import FORMAT
 # Removing a secret teaches its value, so a second pass finds it bare. The third normally finds nothing.
 _PASSES = 6
 _ITEM_NUMBER = re.compile(rb"(?<=S)_\d+__\Z")
+_SHORTEST_KEY = 7  # A laptop's "dev" or "secret" is also an ordinary word.
 _USER_OPTIONS = ("-u", "--user", "--proxy-user")
 
 
@@ -178,7 +179,7 @@ class Redactor:
 
     def holds_lent(self, data: bytes) -> bool:
         """Tell whether `data` holds a secret from `lend`. A tape chose that, so it must not be sent out."""
-        return bool(self._lent.find(data))
+        return any(len(key) >= _SHORTEST_KEY and key in data for key in self._lent.placeholders)
 
     def _judge(self, name: str) -> None:
         if not header(name) and name.lower() not in managers.HEADERS and len(self._ordinary) < 1000:

@@ -7,7 +7,7 @@ checks for real, at the recorded time, so a change to `audience=` or `algorithms
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -39,7 +39,8 @@ def install_pyjwt(jwt: ModuleType, patch: Patcher) -> None:
                 algorithm, key = self._algorithms[header["alg"]], args[0]
                 return algorithm.verify(message, algorithm.prepare_key(key), signature)
 
-            _check_in_case(message, signature, fits)
+            with suppress(Exception):  # the key is of another kind, so there is no answer
+                _check_in_case(message, signature, fits)
             raise
 
     patch.set(jwt.PyJWS, "_verify_signature", verify_signature)
@@ -54,9 +55,12 @@ def install_jose(jws: ModuleType, patch: Patcher) -> None:
 
     def verify_signature(wrapped: Original, _: None, args: Any, kwargs: Any) -> Any:
         message, header, signature, key, allowed = args
-        if allowed is not None and (name := header.get("alg")) not in allowed:
-            fits = lambda: jws._sig_matches_keys(jws._get_keys(key), message, signature, name)  # noqa: E731
-            _check_in_case(message, signature, fits)
+        if isinstance(allowed, Collection) and (name := header.get("alg")) not in allowed:
+            with suppress(Exception):  # the key is of another kind, so there is no answer
+                keys = jws._get_keys(key)
+                _check_in_case(
+                    message, signature, lambda: jws._sig_matches_keys(keys, message, signature, name)
+                )
         return wrapped(*args, **kwargs)
 
     patch.wrap(jws, "_verify_signature", verify_signature, outside_runs=False)
@@ -123,12 +127,11 @@ def _check_in_case(message: bytes, signature: bytes, fits: Callable[[], object])
 
     A replay needs the answer if the program has been changed to allow the algorithm.
     """
-    with suppress(Exception):  # the key is of another kind, so there is no answer
-        scope = answers.checking()
-        if scope and not scope.session.replaying and (token := _token(message, signature)):
-            with untracked():
-                answer = bool(fits())
-            answers.keep(scope, f"{token.decode()} ?", {"fits": answer})
+    scope = answers.checking()
+    if scope and not scope.session.replaying and (token := _token(message, signature)):
+        with untracked():
+            answer = bool(fits())
+        answers.keep(scope, f"{token.decode()} ?", {"fits": answer})
 
 
 def _watch_signing(owner: object, name: str, patch: Patcher) -> None:
