@@ -1,7 +1,7 @@
 """What one call on a path gave, and its form on a tape.
 
 An answer is an input of the kind "file" whose name is the question and the path, as in "read prompts/a.txt".
-A file's bytes are an input of their own, so that redaction sees them as they are and each is kept once.
+A file's bytes come just before it in an input of their own, so that redaction sees them as they are.
 """
 
 from __future__ import annotations
@@ -59,10 +59,10 @@ class Answer:
     names: list[str] = field(default_factory=list)
     text: str = ""  # a link's target, a letter for each entry's type, a fingerprint
     held: str = Held.NOT
-    content: int = 0  # the number of the input that has the bytes
     own_from: int = -1  # the bytes from here on are those that the run wrote, which a replay writes again
-    writes: int = field(default=0, compare=False)
-    asked: int = field(default=0, compare=False)
+    writes: int = 0
+    asked: int = 0
+    content: bytes | None = None
 
     @property
     def mode(self) -> int:
@@ -83,7 +83,7 @@ class Answer:
         return json.dumps(kept, separators=(",", ":")).encode()
 
 
-_USUAL = {each.name: getattr(Answer(), each.name) for each in fields(Answer)}
+_USUAL = {each.name: getattr(Answer(), each.name) for each in fields(Answer) if each.name != "content"}
 
 
 def loads(content: bytes) -> Answer | None:
@@ -95,7 +95,8 @@ def loads(content: bytes) -> Answer | None:
     if not all(isinstance(usual, type(getattr(answer, name))) for name, usual in _USUAL.items()):
         return None
     is_sound = (
-        0 <= answer.errno < 1 << 16
+        answer.content is None
+        and 0 <= answer.errno < 1 << 16
         and len(answer.status) in (0, _STATUS_LENGTH)
         and all(type(number) is int and abs(number) < _LARGEST for number in answer.status)
         and all(type(name) is str and name.strip(".") + name[2:] and "/" not in name for name in answer.names)

@@ -108,7 +108,7 @@ def _recorded(scope: Scope, path: Any) -> str:
     if seen is None:
         return ""
     if (answer := seen.recorded()) and answer.held and not own.is_edited(seen):
-        reading.keep_again(seen, answer)
+        reading.keep_answer(seen, answer)
         real = reading.source(seen, answer)
         return real and _named(real, path)
     if stat.S_ISREG(seen.findings.ledger.mode(seen.path, follow=True)):

@@ -154,7 +154,7 @@ def open_file(
     with untracked():
         descriptor = opened if type(opened) is int else opened.fileno()
         if answer and not answer.errno:
-            reading.keep_again(old, answer)
+            reading.keep_answer(old, answer)
         else:
             reading.keep(old, descriptor, native_os.fstat(descriptor))
     return opened

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from otel_replay._boundary import Scope, callsite, untracked
+from otel_replay._boundary.memory.trails import following
+from otel_replay._boundary.strands import Strand
 from otel_replay._data.system import native_os
 from otel_replay._instrumentors.files import answers, folders, housekeeping
 from otel_replay._instrumentors.files.answers import Answer, Question
@@ -23,14 +25,13 @@ if TYPE_CHECKING:
     from otel_replay._guard.overlay.changes import Overlay
 
 MOST_BYTES = 16 << 20  # of the copies in one run; later files are kept as fingerprints
-MOST_INPUTS = 100_000  # in one run; after these, or twice the bytes in all, nothing more is recorded
+MOST_QUESTIONS = 100_000  # different ones; after these, or twice the bytes, nothing more is recorded
 _LISTINGS = (Question.LIST, Question.SCAN)
 
 
 class Findings:
     """The `Collector` of what one run finds on the disk. `findings_of` readies it."""
 
-    scope: Scope
     ledger: Ledger
     folders: folders.Folders
     recorded: Recorded | None  # on replay
@@ -42,12 +43,11 @@ class Findings:
         self.writes: Counter[str] = Counter()  # by name, and by a folder's name and "/" for its entries
         self.unchanged: dict[str, tuple[str, tuple[int, int]]] = {}  # files that were read: path and stamp
         self._asked: dict[str, tuple[int, int]] = {}  # by question: the place of its latest asking
-        self._latest: dict[str, Answer] = {}
-        self._contents: dict[bytes, int] = {}  # by digest
-        self._kept = self._bytes = 0
+        self._latest: dict[str, tuple[int, ...]] = {}  # by question: what tells its answer from another
+        self._has_folders = False
 
     def begin(self, scope: Scope) -> None:
-        self.scope, self.ledger = scope, ledger_of(scope)
+        self.ledger = ledger_of(scope)
         self.folders = folders.of_run(scope.session, self.ledger.names.path(os.curdir), with_code=True)
         if self.ledger.overlay and self.ledger.has_inputs:
             self.ledger.overlay.aliases |= self.folders.aliases(scope.session)
@@ -61,42 +61,41 @@ class Findings:
             self._asked[key] = writes, (asked := asked + 1 if before == writes else 0)
         return asked
 
-    def keep(self, key: str, answer: Answer, caption: Callable[[], str] | None) -> None:
-        """Put an answer on the tape, unless it is the one that holds already."""
+    def keep(self, scope: Scope, key: str, answer: Answer, caption: Callable[[], str] | None = None) -> None:
+        """Put an answer on the tape, unless it is the one that holds already.
+
+        A cached function's answers are all kept, since later runs take them along without the others.
+        """
+        gist = hash((answer.content, answer.text, *answer.names))
+        whole = gist, answer.errno, answer.own_from, answer.writes, *answer.status
         with self.lock:
-            latest = self._latest.get(key)
-            if latest == answer and latest.writes == answer.writes:
+            latest, self._latest[key] = self._latest.get(key), whole
+            if latest == whole and not following.get():
                 return
-            self._latest[key] = answer
-        is_news = caption and not (latest and _looks_same(latest, answer))
-        self.store(key, answer.dumps(), caption() if caption and is_news else "")
+            if answer.content is not None:
+                self.store(scope, f"{answers.CONTENT} {key.partition(' ')[2]}", answer.content)
+            is_news = latest is None or latest[0] != gist
+            self.store(scope, key, answer.dumps(), caption() if caption and is_news else "")
 
-    def keep_content(self, content: bytes) -> int:
-        """Put a file's bytes on the tape, unless they are there, and return their number."""
-        digest = hashlib.sha256(content).digest()
-        with self.lock:
-            if digest in self._contents:
-                return self._contents[digest]
-            number = self._contents[digest] = len(self._contents) + 1
-            self.room -= len(content)
-        self.store(f"{answers.CONTENT} {number}", content)
-        return number
-
-    def store(self, name: str, content: bytes, caption: str = "") -> None:
+    def store(self, scope: Scope, name: str, content: bytes, caption: str = "") -> None:
         """Put an input on the tape. The last one that a run has room for says so."""
-        session = self.scope.session
+        session = scope.session
         if session.background and session.background.session is session:
             return
-        self._kept += 1
-        if self._kept == 1:
-            self.store(answers.FOLDERS, json.dumps(self.folders.recorded).encode())
-        session.keep_input(
-            self.scope, Input(answers.KIND, name, content, caption, site=caption and callsite.call_site())
-        )
-        self._bytes += len(content)
-        if (self._kept > MOST_INPUTS or self._bytes > 2 * MOST_BYTES) and self.is_on and not self.recorded:
+        if not self._has_folders:
+            self._has_folders = True
+            self.store(scope, answers.FOLDERS, json.dumps(self.folders.recorded).encode())
+        site = caption and callsite.call_site()
+        session.keep_input(scope, Input(answers.KIND, name, content, caption, site=site))
+        if not refreshes(scope):  # of whose rounds only the latest are kept
+            self.room -= len(content)
+        if (
+            (len(self._asked) > MOST_QUESTIONS or self.room < -MOST_BYTES)
+            and self.is_on
+            and not self.recorded
+        ):
             self.is_on = False
-            self.store(answers.FULL, b"")
+            self.store(scope, answers.FULL, b"")
 
     def outputs(self) -> tuple[()]:
         """Say which of the files that the run has read were changed before it ended, by anyone."""
@@ -104,17 +103,13 @@ class Findings:
         if self.begun and self.recorded:
             changed = sorted(self.recorded.changed)
         if changed:
-            self.store(answers.CHANGED, json.dumps(changed).encode())
+            self.store(Scope(self.ledger.session), answers.CHANGED, json.dumps(changed).encode())
         return ()
 
 
-def _looks_same(one: Answer, other: Answer) -> bool:
-    return (one.content, one.names, one.text, one.errno) == (
-        other.content,
-        other.names,
-        other.text,
-        other.errno,
-    )
+def refreshes(scope: Scope) -> bool:
+    """Tell whether `scope` is a background task of the process's start-up."""
+    return isinstance(scope, Strand) and scope.head is not None
 
 
 def stamp(path: str) -> tuple[int, int]:
@@ -159,12 +154,13 @@ class Look:
         recorded = self.findings.recorded
         if recorded is None or recorded.is_outdated(self.path):
             return None
-        return recorded.answer(self.question, self.key, self.name, self.writes, self.asked)
+        asked = sys.maxsize if refreshes(self.scope) else self.asked  # the rounds in between are left out
+        return recorded.answer(self.question, self.key, self.name, self.writes, asked)
 
     def keep(self, answer: Answer, caption: Callable[[], str] | None = None) -> None:
         """Note what the program is given."""
         answer.writes, answer.asked = self.writes, self.asked
-        self.findings.keep(self.key, answer, caption)
+        self.findings.keep(self.scope, self.key, answer, caption)
 
     def attempt(self, call: Callable[[], Any]) -> Any:
         """Return what `call` does, which asks the disk. If it fails, that is the answer."""
@@ -203,6 +199,8 @@ def look(
     path = ledger.absolute(os.curdir, given) if isinstance(given, int) else ledger.absolute(given, folder)
     if not path:
         return None
+    if recorded and refreshes(scope):
+        recorded.catch_up()
     name = (
         recorded.choose(findings.folders.names(path), f"{question}{detail}")
         if recorded

@@ -64,7 +64,7 @@ class _Tail(Lasting):
                 more = contents.read_at(raw.fileno(), self._size, count)
             else:
                 answer = findings.recorded.additions.get((seen.name, place))
-                more = (answer and findings.recorded.content(answer)) or b""
+                more = (answer and answer.content) or b""
                 if has_placeholder(more):
                     session.mark_inexact(f"what was added to {seen.name} holds a placeholder for a secret")
                 if more:
@@ -73,6 +73,6 @@ class _Tail(Lasting):
                         file.write(more)
             if more:
                 self._size += len(more)
-                added = Answer(text=place, content=findings.keep_content(more))
-                findings.keep(f"{Question.MORE} {seen.name}", added, None)
+                added = Answer(text=place, content=more)
+                findings.keep(seen.scope, f"{Question.MORE} {seen.name}", added)
         return bool(more and self._copy)

@@ -28,7 +28,7 @@ _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _BETWEEN_PIECES = re.compile(rb'"\}[^\n]*\n.{0,2000}?"(?:arguments|partial_json)": ?"', re.DOTALL)
 
 
-def is_same_here(path: str, answer: Answer, copy: bytes | None) -> bool | None:
+def is_same_here(path: str, answer: Answer) -> bool | None:
     """Tell whether the real file is the one that the recording read. None means that there is none."""
     try:
         status = native_os.stat(path)
@@ -43,6 +43,7 @@ def is_same_here(path: str, answer: Answer, copy: bytes | None) -> bool | None:
     try:
         if answer.held == Held.FINGERPRINT:
             return contents.fingerprint(descriptor, size) == answer.text
+        copy = answer.content
         return copy is not None and _is_redacted_copy(copy, contents.read_at(descriptor, 0, size))
     finally:
         native_os.close(descriptor)
@@ -79,7 +80,7 @@ def _is_edited(seen: Look) -> bool:
     if first is None or first.held not in (Held.COPY, Held.FINGERPRINT):
         return False
     is_in_project = seen.findings.folders.is_in_project(seen.path) and "/.git/" not in f"/{seen.name}"
-    if not is_in_project or is_same_here(seen.path, first, recorded.content(first)) is not False:
+    if not is_in_project or is_same_here(seen.path, first) is not False:
         return False
     if session.surroundings.files is Files.RECORDED:
         why = "as --files recorded asks"

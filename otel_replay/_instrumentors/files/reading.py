@@ -6,7 +6,6 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,7 +35,7 @@ def read(
         status = native_os.fstat(descriptor)
         if answer and seen.findings.recorded:
             seen.findings.recorded.opened[status.st_dev, status.st_ino] = status.st_size, answer.status
-            keep_again(seen, answer)
+            keep_answer(seen, answer)
         else:
             answer = keep(seen, descriptor, status)
         if answer.held == Held.COPY and type(opened) is not int:
@@ -55,21 +54,18 @@ def keep(seen: Look, descriptor: int, status: os.stat_result) -> Answer:
         if answer.held is Held.FINGERPRINT:
             answer.text = content.decode()
         else:
-            answer.content = findings.keep_content(content)
+            answer.content = content
         if answer.held is Held.KEY:
             answer.status[6] = len(content)
         if findings.recorded is None:
             findings.unchanged.setdefault(seen.name, (seen.path, (status.st_size, status.st_mtime_ns)))
-    seen.keep(answer, partial(_caption, seen.name, answer) if answer.held else None)
+    keep_answer(seen, answer)
     return answer
 
 
-def keep_again(seen: Look, answer: Answer) -> None:
-    """Put a recorded answer on the tape of a fork."""
-    assert seen.findings.recorded is not None
-    content = seen.findings.recorded.content(answer)
-    again = replace(answer, content=0 if content is None else seen.findings.keep_content(content))
-    seen.keep(again, partial(_caption, seen.name, again) if again.held else None)
+def keep_answer(seen: Look, answer: Answer) -> None:
+    """Put on the tape what the program finds in a file."""
+    seen.keep(answer, partial(_caption, seen.name, answer) if answer.held else None)
 
 
 def _caption(name: str, answer: Answer) -> str:
@@ -105,14 +101,14 @@ def recorded_content(seen: Look, answer: Answer) -> bytes | None:
     """
     session, recorded = seen.scope.session, seen.findings.recorded
     assert recorded is not None
-    copy = recorded.content(answer)
+    copy = answer.content
     if answer.held == Held.KEY:
         if stat.S_ISREG(seen.findings.ledger.mode(seen.path, follow=True)):
             return None
         if keys.holds_variables(seen.path):
             return b""
         session.note_change(f"{seen.name} holds credentials and is not here, so it was read as a placeholder")
-    elif own.is_same_here(seen.path, answer, copy):
+    elif own.is_same_here(seen.path, answer):
         if copy is None or has_placeholder(copy):
             if answer.held == Held.FINGERPRINT and not seen.writes:
                 return None

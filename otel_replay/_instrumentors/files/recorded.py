@@ -6,7 +6,7 @@ import errno
 import json
 import stat
 import time
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +16,7 @@ from otel_replay._data.system import native_os
 from otel_replay._instrumentors.files import answers
 from otel_replay._instrumentors.files.answers import Answer, Question
 from otel_replay._instrumentors.files.folders import parent_of
+from otel_replay.tape import Input
 
 _TELL_STATUS = (Question.STAT, Question.READ, Question.LSTAT)
 
@@ -26,7 +27,8 @@ class Recorded:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._answers: defaultdict[str, list[Answer]] = defaultdict(list)  # by question and name, in order
-        self._contents: dict[str, bytes] = {}
+        self._contents: dict[str, bytes] = {}  # by name, until their answer comes
+        self._taken: dict[int, Input] = {}
         self._names: set[str] = set()
         self.folders: set[str] = set()  # those that were there at some time
         self.changed: set[str] = set()  # the names of what was changed while the run lasted
@@ -40,10 +42,14 @@ class Recorded:
         self.opened: dict[tuple[int, int], tuple[int, list[int]]] = {}
         with untracked():
             self._began = time.time_ns()
-        for found in session.inputs(answers.KIND):
-            self._add(found.name, found.content)
-        for series in self._answers.values():
-            series.sort(key=_place)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Take in the inputs that are new. Those of a start-up grow with each round of a background task."""
+        for found in self._session.inputs(answers.KIND):
+            if id(found) not in self._taken:
+                self._taken[id(found)] = found
+                self._add(found.name, found.content)
 
     def _add(self, key: str, content: bytes) -> None:
         question, _, name = key.partition(" ")
@@ -55,25 +61,25 @@ class Recorded:
         elif question == answers.FULL:
             self.is_full = True
         elif question != answers.TEMPORARY and name and (answer := answers.loads(content)):
-            series, question = self._answers[key], question.partition(":")[0]
-            if question == Question.WRITE and not answer.writes:
-                self.first_changes.setdefault(name, answer)
-            elif question == Question.MORE:
-                self.additions[name, answer.text] = answer
-            was_rewritten = (
-                question == Question.READ and series and series[-1].status[6:9:2] != answer.status[6:9:2]
-            )
-            if (
-                was_rewritten
-                or question == Question.MORE
-                or (question == Question.WRITE and not answer.errno)
-            ):
-                self.changed.add(name)
-            series.append(answer)
-            self._names.add(name)
-            if not answer.errno:
-                is_folder = question in (Question.LIST, Question.SCAN) or stat.S_ISDIR(answer.mode)
-                self.folders.add(name if is_folder else parent_of(name))
+            self._add_answer(self._answers[key], question.partition(":")[0], name, answer)
+
+    def _add_answer(self, series: list[Answer], question: str, name: str, answer: Answer) -> None:
+        if question in (Question.READ, Question.MORE):
+            answer.content = self._contents.pop(name, None)
+        if question == Question.MORE:
+            self.additions[name, answer.text] = answer
+        elif question == Question.WRITE and not answer.writes:
+            self.first_changes.setdefault(name, answer)
+        is_rewritten = question == Question.READ and series and series[-1].content != answer.content
+        if is_rewritten or question == Question.MORE or (question == Question.WRITE and not answer.errno):
+            self.changed.add(name)
+        while (same := _holding(series, *_place(answer), answer.writes)) and _place(same) == _place(answer):
+            answer.asked += 1  # a cached function has brought its answer from another run
+        insort(series, answer, key=_place)
+        self._names.add(name)
+        if not answer.errno:
+            is_folder = question in (Question.LIST, Question.SCAN) or stat.S_ISDIR(answer.mode)
+            self.folders.add(name if is_folder else parent_of(name))
 
     def choose(self, names: list[str], question: str) -> str:
         """Return that one of a path's possible names which the tape has, or else the likeliest."""
@@ -82,10 +88,6 @@ class Recorded:
                 return name
         redacted = self._session.inputs(answers.KIND, f"{question} {names[0]}")
         return redacted[0].name.partition(" ")[2] if redacted else names[0]
-
-    def content(self, answer: Answer) -> bytes | None:
-        """Return the bytes that belong to an answer."""
-        return self._contents.get(str(answer.content))
 
     def series(self, question: Question, name: str) -> list[Answer]:
         """Return every answer to a question."""
@@ -131,4 +133,6 @@ def _place(answer: Answer) -> tuple[int, int]:
 def _holding(series: list[Answer], writes: int, asked: int, since: int) -> Answer | None:
     """Return the latest answer up to a place that came after at least `since` of the run's changes."""
     index = bisect_right(series, (writes, asked), key=_place)
-    return series[index - 1] if index and series[index - 1].writes >= since else None
+    if index and series[index - 1].writes >= since:
+        return series[index - 1]
+    return series[index] if index < len(series) and series[index].writes == writes else None

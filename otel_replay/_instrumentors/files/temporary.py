@@ -76,7 +76,7 @@ def _next_name(wrapped: Original, _sequence: Any, args: Any, kwargs: Any) -> Any
             name = _recorded(scope, key) or name
             scope.session.collector(_Names).used[key] += 1
         temporary.note_name(name)
-        findings.store(key, name.encode())
+        findings.store(scope, key, name.encode())
     return name
 
 

@@ -1,0 +1,314 @@
+"""What a run reads from files comes back on a machine that has other files, or none."""
+
+import gzip
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import zipfile
+
+import pytest
+
+import otel_replay
+from support.programs import Program, Project
+from support.provider import Provider
+
+READER = """
+import errno, glob, io, mmap, os, shutil, subprocess, sys, tempfile, threading, time
+from pathlib import Path
+import otel_replay
+
+DATA = Path(os.environ["DATA"])
+
+@otel_replay.tool
+def write(path, text, mode="w"):
+    with open(path, mode) as file:
+        file.write(text)
+
+def fails(call, *args):
+    try:
+        call(*args)
+    except OSError as error:
+        return str(error)
+
+def listings():
+    walked = [(folder, names, files) for folder, names, files in os.walk(DATA)]
+    entries = [(each.name, each.is_symlink(), each.is_dir(), each.stat().st_ino) for each in os.scandir(DATA)]
+    return walked, entries, glob.glob(f"{DATA}/**/*.txt", recursive=True), os.listdir(os.fsencode(DATA))
+
+def metadata():
+    status = os.stat(DATA / "a.txt")
+    with open(DATA / "a.txt") as file:
+        same = os.path.samestat(status, os.fstat(file.fileno()))
+    return tuple(status), status.st_mtime, status.st_ctime_ns, same, os.access(DATA / "a.txt", os.X_OK)
+
+def links():
+    return os.readlink(DATA / "link"), str((DATA / "link/b.txt").resolve()), (DATA / "link/b.txt").read_text()
+
+def errors():
+    return [fails(open, DATA / name) for name in ("none", "deep", "a.txt/x")], fails(os.mkdir, DATA)
+
+def descriptors():
+    with open(DATA / "a.txt", "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+        with os.fdopen(os.open(DATA / "deep/b.txt", os.O_RDONLY)) as other:
+            return view[:], other.read(), file.name
+
+def polled():
+    seen = []
+    for text in ("", "started", "", "done"):
+        text and write("status", text)
+        seen.append(os.path.exists("status") and Path("status").read_text())
+    return seen
+
+def tailed():
+    with open(DATA / "app.log") as file:
+        file.seek(0, os.SEEK_END)
+        return [write(DATA / "app.log", text, "a") or file.readline() for text in ("one\\n", "", "two\\n")]
+
+def appended():
+    with open(DATA / "history", "a") as file:
+        file.write("new")
+    return (DATA / "history").read_text(), os.path.getsize(DATA / "history")
+
+def moved():
+    shutil.copytree(DATA / "deep", "copy")
+    os.rename(DATA / "deep", DATA / "gone")
+    found = Path("copy/b.txt").read_text(), (DATA / "gone/b.txt").read_text(), (DATA / "deep").exists()
+    shutil.rmtree(DATA / "gone")
+    return found
+
+def entered():
+    before = os.getcwd()
+    os.chdir(DATA)
+    found = Path("a.txt").read_text()
+    os.chdir(before)
+    return found
+
+def temporary():
+    with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile(suffix=".txt") as file:
+        subprocess.run(f"echo made > {folder}/out; echo filled > {file.name}", shell=True)
+        Path(folder, "own").write_text("for native code")
+        with io.FileIO(f"{folder}/own") as native:
+            return folder, file.name, Path(folder, "out").read_text(), open_text(file.name), native.read()
+
+def open_text(path):
+    return Path(path).read_text()
+
+def main():
+    for case in CASES:
+        print(case, globals()[case]())
+"""
+CASES = "listings metadata links errors descriptors polled tailed appended moved entered temporary".split()
+
+
+def elsewhere(program, folder):
+    """The same program in a folder that has nothing but its source."""
+    other = Program(folder, (program.folder / "agent.py").read_text())
+    other.trace_id, other.project.interpreter = program.trace_id, program.project.interpreter
+    return other
+
+
+def stored(trace_id, store=None):
+    return [found for found in otel_replay.load(trace_id, source=store).inputs if found.kind == "file"]
+
+
+@pytest.fixture(scope="module")
+def reads(tmp_path_factory):
+    """By case, what it gave in the recording and in a replay that has none of the files."""
+    folder = tmp_path_factory.mktemp("reads")
+    data = Project(folder / "data")
+    for name in ("a.txt", "deep/b.txt", "app.log", "history", *(f"many/{n}.txt" for n in range(20))):
+        data.write(name, f"this is {name}")
+    os.symlink("deep", data.folder / "link")
+    program = Program(folder / "server", f"CASES = {CASES}\n{READER}")
+    recorded = program.record(DATA=data.folder)
+    shutil.rmtree(data.folder)
+    replayed = elsewhere(program, folder / "laptop").replay(DATA=data.folder)
+    assert not data.folder.exists() and sorted(os.listdir(folder / "laptop")) == ["agent.py", "driver.py"]
+    return [dict(line.split(" ", 1) for line in text.splitlines()[:-1]) for text in (recorded, replayed)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_read_comes_back_where_its_file_is_missing(reads, case):
+    assert reads[0][case] == reads[1][case]
+
+
+def test_what_others_change_in_mid_run_is_seen_at_that_point(reads):
+    assert reads[1]["polled"] == "[False, 'started', 'started', 'done']"
+    assert reads[1]["tailed"] == r"['one\n', '', 'two\n']"
+
+
+def test_reads_have_short_captions_and_looks_have_none(tmp_path):
+    source = """
+        import os
+        def main():
+            with open("prompts/system.txt") as file:
+                return os.path.exists("none"), os.listdir("prompts"), len(file.read())
+    """
+    program = Program(tmp_path, source)
+    program.project.write("prompts/system.txt", "x" * 1234)
+    program.record()
+    captions = [found.caption for found in stored(program.trace_id) if found.caption]
+    assert captions == ["read prompts/system.txt (1.2 KB)", "listed prompts (1 entry)"]
+
+
+def test_a_read_that_the_tape_lacks_is_exact_only_for_an_own_file(tmp_path):
+    source = """
+        import sys
+        from pathlib import Path
+        def main():
+            for path in sys.argv[2:]:
+                Path(path).resolve().read_text()
+    """
+    program = Program(tmp_path / "project", source)
+    program.record()
+    (tmp_path / "data.txt").write_text("outside")
+    assert program.python("driver.py", program.trace_id, "agent.py").stdout.endswith("True\n")
+    done = program.python("driver.py", program.trace_id, tmp_path / "data.txt")
+    assert done.stdout.endswith("False\n") and "data.txt on this machine" in done.stderr
+
+
+def test_a_large_file_is_checked_by_its_fingerprint(tmp_path):
+    source = f"""
+        from pathlib import Path
+        def main():
+            return len(Path({str(tmp_path / "large")!r}).read_bytes())
+    """
+    program, content = Program(tmp_path / "project", source), bytearray(secrets.token_bytes(3 << 20))
+    (tmp_path / "large").write_bytes(content)
+    assert program.record() == program.replay()
+    assert sum(len(found.content) for found in stored(program.trace_id)) < 2000
+    content[len(content) // 2] ^= 1
+    (tmp_path / "large").write_bytes(content)
+    program.replay(exact=False)
+    assert "only its fingerprint" in program.stderr
+
+
+def test_no_key_file_is_stored_and_a_missing_one_reads_as_a_placeholder(tmp_path):
+    secret, token = "hunter" + secrets.token_hex(3), "sk-proj-" + secrets.token_hex(24)
+    plain = [".ssh/id_ed25519", ".aws/config", ".kube/config", ".netrc", "tls.pem", "run/secrets/db"]
+    files = {name: secret.encode() for name in [*plain, "openai_key.txt"]} | {
+        "account.json": json.dumps({"type": "service_account", "note": secret}).encode(),
+        "blob": f"-----BEGIN RSA PRIVATE KEY-----\n{secret}".encode(),
+        ".env": f"ANYTHING={secret}".encode(),
+    }
+    hidden = {"notes.gz": gzip.compress(token.encode()), "wide.txt": f"use {token}".encode("utf-16")}
+    source = f"""
+        import json, os
+        from pathlib import Path
+        def main():
+            for name in {[*files]} + {[*hidden, "all.zip", "notes.txt"]} * os.path.exists("notes.txt"):
+                Path(name).read_bytes()
+            return list(json.loads(Path("account.json").read_text()))
+    """
+    program = Program(tmp_path / "server", source)
+    for name, content in files.items():
+        program.project.write(name, "").write_bytes(content)
+    assert program.record() == elsewhere(program, tmp_path / "laptop").replay() == "['type', 'note']"
+
+    for name, content in (hidden | {"notes.txt": f"use {token}".encode()}).items():
+        (program.folder / name).write_bytes(content)
+    with zipfile.ZipFile(program.folder / "all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("id_rsa", secret)
+    assert program.record() == program.replay()
+    contents = {found.name: found.content for found in stored(program.trace_id)}
+    assert not {f"content {name}" for name in [*hidden, "all.zip"]} & contents.keys()
+    assert not any(each.encode() in content for content in contents.values() for each in (secret, token))
+    (program.folder / "notes.txt").unlink()
+    program.replay(exact=False)
+    assert "notes.txt is not here as it was recorded" in program.stderr
+
+
+def test_two_replays_at_once_get_the_recorded_temporary_name_and_files_of_their_own(tmp_path):
+    source = """
+        import pathlib, select, sys, tempfile
+        with tempfile.TemporaryDirectory() as folder:
+            pathlib.Path(folder, "note").write_text(sys.argv[1])
+            print(folder, flush=True), select.select([0], [], [])
+            assert pathlib.Path(folder, "note").read_text() == sys.argv[1]
+    """
+    (tmp_path / "tmp").mkdir()
+    project = Project(tmp_path / "project", TMPDIR=tmp_path / "tmp")
+    project.write("agent.py", source)
+    recorded = project.cli("run", "--", "python", "agent.py", "first").stdout
+    command = [project.interpreter, "-m", "otel_replay", "replay", "last", "--", "python", "agent.py"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    both = [project.start([*command, word], text=True, **pipes) for word in ("one", "other")]
+    assert [each.stdout.readline() for each in both] == [recorded] * 2
+    assert all(["exactly" in each.communicate()[1] for each in both])
+    assert not os.listdir(tmp_path / "tmp")
+
+
+def test_a_fork_reads_what_it_wrote_and_its_tape_is_whole(tmp_path):
+    source = """
+        import os, httpx
+        from pathlib import Path
+        request = {"model": "m", "messages": [{"role": "user", "content": Path("prompt.txt").read_text()}]}
+        answer = httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=request).json()
+        said = answer["choices"][0]["message"]["content"]
+        Path("out", said[-12:]).write_text(said)
+        print(Path(os.environ["DATA"]).read_text(), [path.read_text() == said for path in Path("out").iterdir()])
+    """
+    (tmp_path / "data").write_text("facts")
+    with Provider() as provider:
+        project = Project(tmp_path / "project", DATA=tmp_path / "data", **provider.env)
+        (
+            project.write("agent.py", source),
+            project.write("prompt.txt", "old"),
+            (project.folder / "out").mkdir(),
+        )
+        assert project.cli("run", "--", "python", "agent.py").stdout == "facts [True]\n"
+        shutil.rmtree(project.folder / "out"), (tmp_path / "data").unlink()
+        project.write("prompt.txt", "new")
+        fork = project.cli("replay", "last", "--fork-at", "1")
+        assert fork.stdout == "facts [True]\n" and b"new" in provider.requests[1].body
+        (project.folder / "prompt.txt").unlink()
+        again = project.cli("replay", fork.trace, "--", "python", "agent.py")
+        assert again.stdout == fork.stdout and "exactly" in again.stderr and len(provider.requests) == 2
+
+
+def test_a_file_that_a_later_run_changed_comes_from_the_tape(tmp_path):
+    project = Project(tmp_path / "project")
+    project.write("notes", "first")
+    source = """
+        import pathlib, sys
+        notes = pathlib.Path("notes")
+        print(notes.read_text())
+        sys.argv[1:] and notes.write_text("second")
+    """
+    project.write("agent.py", source)
+    first = project.cli("run", "--", "python", "agent.py").trace
+    project.cli("run", "--", "python", "agent.py", "write")
+    done = project.cli("replay", first)
+    assert done.stdout == "first\n" and "exactly" in done.stderr and "another run changed it" in done.stderr
+
+
+def test_keep_files_writes_through_no_link(tmp_path):
+    project, kept = Project(tmp_path / "project"), Project(tmp_path / "kept").folder
+    project.write("out/old", "")
+    project.write(
+        "agent.py", "import pathlib\nfor name in 'report', 'out/log': pathlib.Path(name).write_text('new')"
+    )
+    project.cli("run", "--", "python", "agent.py")
+    precious = Project(tmp_path / "precious").write("log", "precious")
+    os.symlink(precious, kept / "report"), os.symlink(precious.parent, kept / "out")
+    done = project.cli("replay", "last", "--keep-files", kept)
+    assert (kept / "report").read_text() == "new" and precious.read_text() == "precious"
+    assert "could not keep out/log" in done.stderr
+
+
+def test_an_excluded_instrumentor_records_no_read_and_its_replay_writes_nothing(tmp_path):
+    source = """
+        import os, otel_replay
+        from pathlib import Path
+        "REPLAYING" in os.environ or otel_replay.instrument(exclude=["files"])
+        def main():
+            return Path("copy").write_text(Path("agent.py").read_text())
+    """
+    program = Program(tmp_path / "project", source)
+    recorded = program.record()
+    (program.folder / "copy").unlink()
+    done = program.try_replay()
+    assert done.stdout.startswith(recorded) and not stored(program.trace_id)
+    assert not (program.folder / "copy").exists()
