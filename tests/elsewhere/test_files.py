@@ -99,7 +99,7 @@ def main():
     for case in CASES:
         print(case, globals()[case]())
 """
-CASES = "listings metadata links errors descriptors polled tailed appended moved entered temporary".split()
+CASES = "listings metadata links errors descriptors polled tailed appended moved entered temporary".split()  # noqa: SIM905
 
 
 def elsewhere(program, folder):
@@ -236,7 +236,7 @@ def test_two_replays_at_once_get_the_recorded_temporary_name_and_files_of_their_
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     both = [project.start([*command, word], text=True, **pipes) for word in ("one", "other")]
     assert [each.stdout.readline() for each in both] == [recorded] * 2
-    assert all(["exactly" in each.communicate()[1] for each in both])
+    assert ["exactly" in each.communicate()[1] for each in both] == [True, True]
     assert not os.listdir(tmp_path / "tmp")
 
 
@@ -248,7 +248,8 @@ def test_a_fork_reads_what_it_wrote_and_its_tape_is_whole(tmp_path):
         answer = httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=request).json()
         said = answer["choices"][0]["message"]["content"]
         Path("out", said[-12:]).write_text(said)
-        print(Path(os.environ["DATA"]).read_text(), [path.read_text() == said for path in Path("out").iterdir()])
+        same = [path.read_text() == said for path in Path("out").iterdir()]
+        print(Path(os.environ["DATA"]).read_text(), same)
     """
     (tmp_path / "data").write_text("facts")
     with Provider() as provider:

@@ -8,10 +8,12 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from otel_replay._boundary import Scope, callsite, untracked
-from otel_replay._boundary.memory.trails import following
+from otel_replay._boundary.memory.trails import trail_of
 from otel_replay._boundary.strands import Strand
 from otel_replay._data.system import native_os
 from otel_replay._instrumentors.files import answers, folders, housekeeping
@@ -62,15 +64,12 @@ class Findings:
         return asked
 
     def keep(self, scope: Scope, key: str, answer: Answer, caption: Callable[[], str] | None = None) -> None:
-        """Put an answer on the tape, unless it is the one that holds already.
-
-        A cached function's answers are all kept, since later runs take them along without the others.
-        """
+        """Put an answer on the tape, unless it is the one that holds already."""
         gist = hash((answer.content, answer.text, *answer.names))
         whole = gist, answer.errno, answer.own_from, answer.writes, *answer.status
         with self.lock:
             latest, self._latest[key] = self._latest.get(key), whole
-            if latest == whole and not following.get():
+            if latest == whole:
                 return
             if answer.content is not None:
                 self.store(scope, f"{answers.CONTENT} {key.partition(' ')[2]}", answer.content)
@@ -161,6 +160,12 @@ class Look:
         """Note what the program is given."""
         answer.writes, answer.asked = self.writes, self.asked
         self.findings.keep(self.scope, self.key, answer, caption)
+        trail = trail_of(self.scope.session.collectors, self.scope.task)
+        if trail and not self.writes and self.question is not Question.WRITE:
+            again = partial(
+                _keep_again, self.question, self.key, self.name, answer, caption() if caption else ""
+            )
+            trail.add_finding(again, len(answer.content or b"") + sum(map(len, answer.names)))
 
     def attempt(self, call: Callable[[], Any]) -> Any:
         """Return what `call` does, which asks the disk. If it fails, that is the answer."""
@@ -170,6 +175,16 @@ class Look:
             if error.errno:
                 self.keep(Answer(error.errno))
             raise
+
+
+def _keep_again(question: Question, key: str, name: str, answer: Answer, caption: str, scope: Scope) -> None:
+    """Keep an answer that a cached function got in another run, as if the run of `scope` had asked."""
+    findings = findings_of(scope)
+    if findings.is_on:
+        writes = findings.writes[f"{name}/" if question in _LISTINGS else name]
+        findings.keep(
+            scope, key, replace(answer, writes=writes, asked=findings.count(key, writes)), lambda: caption
+        )
 
 
 def findings_of(scope: Scope) -> Findings:

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import weakref
 from _io import FileIO
 from functools import partial
 from typing import Any
 
-from otel_replay._boundary import failsafe, untracked
+from otel_replay._boundary import current, failsafe, untracked
 from otel_replay._instrumentors.files import contents, foreign
 from otel_replay._instrumentors.files.answers import Answer, Question
 from otel_replay._instrumentors.files.finalising import Lasting
 from otel_replay._instrumentors.files.findings import Look
+from otel_replay._instrumentors.files.opening import raw_of
 from otel_replay._redaction import has_placeholder
 
 _METHODS = ("read", "readall", "readinto", "seek")
 
 
-def follow(seen: Look, raw: Any, size: int, copy: str) -> None:
-    """Follow a `FileIO` whose first `size` bytes are on the tape. On replay it reads the real path `copy`."""
-    recorded = seen.findings.recorded
-    if type(raw) is FileIO and (recorded is None or (copy and recorded.series(Question.MORE, seen.name))):
+def follow(seen: Look, file: Any, size: int, copy: str) -> None:
+    """Follow a buffered file whose first `size` bytes are on the tape. On replay its path is `copy`."""
+    recorded, raw = seen.findings.recorded, raw_of(file)
+    if raw is not file and (recorded is None or (copy and recorded.series(Question.MORE, seen.name))):
         tail = _Tail(seen, raw, size, copy)
-        vars(raw).update({name: partial(tail.call, getattr(FileIO, name)) for name in _METHODS})
+        vars(raw).update(
+            {name: partial(tail.call, getattr(FileIO, name)) for name in _METHODS}, close=tail.close
+        )
 
 
 class _Tail(Lasting):
@@ -31,21 +33,32 @@ class _Tail(Lasting):
     A buffer looks up the methods of the `FileIO` beneath it by name, so attributes of that are enough.
     """
 
+    _attributes = (*_METHODS, "close")
+
     def __init__(self, seen: Look, raw: Any, size: int, copy: str) -> None:
-        self._seen, self._raw, self._size, self._copy = seen, weakref.ref(raw), size, copy
+        self._seen, self._raw, self._size, self._copy = seen, raw, size, copy
         self._opening = f"{seen.writes}.{seen.asked}"
         self._ends = 0
 
     def call(self, method: Any, *args: Any) -> Any:
-        raw = self._raw()
-        start = raw.tell() if self._copy and raw is not None else 0
+        raw = self._raw
+        start = raw.tell() if self._copy else 0
         result = method(raw, *args)
-        if raw is not None and not (self.is_finalizing() or self._seen.scope.session.ended):
+        if not (self.is_finalizing() or self._seen.scope.session.ended):
             with failsafe("what was added to an open file", self._seen.scope.session):
-                if raw.tell() >= self._size and self._at_end(raw):
+                if (
+                    raw.tell() >= self._size
+                    and not ((scope := current()) and scope.root)
+                    and self._at_end(raw)
+                ):
                     FileIO.seek(raw, start)
                     return method(raw, *args)
         return result
+
+    def close(self) -> None:
+        for name in self._attributes:
+            self._raw.__dict__.pop(name, None)
+        self._raw.close()
 
     def _at_end(self, raw: Any) -> bool:
         """Note what has been added. On replay add it, and return True if the call is to be made again."""

@@ -27,7 +27,14 @@ _OUR_CARRIERS = tuple(
     f"otel_replay.{module}"
     for module in (
         *("_boundary.faults", "_boundary.patching", "_instrumentors.concurrency", "_record.callbacks"),
-        *("_schedule", "_api", "_instrumentors.files.calls", "_instrumentors.files.listed", "_instrumentors.files.files", "_instrumentors.files.arrow"),
+        *(
+            "_schedule",
+            "_api",
+            "_instrumentors.files.calls",
+            "_instrumentors.files.listed",
+            "_instrumentors.files.files",
+            "_instrumentors.files.arrow",
+        ),
     )
 )
 _NEVER = re.compile(  # the kernel's files, and caches of downloads

@@ -50,7 +50,8 @@ def _changed_by(tape: Tape) -> list[str]:
     if tape.forked_from:  # its writes went nowhere
         return []
     names = [output.name for output in tape.outputs if output.kind is OutputKind.FILE]
-    for found in tape.inputs:
+    # Without a tool or a command, a file that changed while a run lasted was edited by hand.
+    for found in tape.inputs if any(step.kind in ("tool", "process") for step in tape.steps) else ():
         if (found.kind, found.name) == (answers.KIND, answers.CHANGED):
             names += json.loads(found.content)
     return [os.path.normpath(os.path.join(tape.directory, name)) for name in names]

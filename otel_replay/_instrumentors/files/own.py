@@ -1,8 +1,8 @@
 """The program's own files, such as its prompts, which a replay reads as they are now.
 
-A file is the program's own if it lies in the project and is nothing that the program works on. It works
-on a file that changed while the run lasted, that the model names in an answer, or that another
-run in the store has changed.
+A file is the program's own if it lies in the project and is nothing that the program works on. It works on
+a file that changed while the run lasted, that the model names, that lies in a subfolder which the run both
+listed and changed, or that a later run in the store has changed.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from otel_replay._instrumentors.files import contents, other_runs
 from otel_replay._instrumentors.files.answers import Answer, Held, Question
 from otel_replay._instrumentors.files.findings import Look
 from otel_replay._instrumentors.files.housekeeping import Caller
+from otel_replay._instrumentors.files.recorded import Recorded
 from otel_replay._redaction.placeholder_text import PLACEHOLDER
 from otel_replay.tape import Tape
 
@@ -86,6 +87,8 @@ def _is_edited(seen: Look) -> bool:
         why = "as --files recorded asks"
     elif _is_named_by_an_answer(session.tape, os.path.basename(seen.path)):
         why = "since the model named it"
+    elif _is_in_a_workspace(recorded, seen.name):
+        why = "since the run listed and changed its folder"
     elif other_runs.have_changed(session, seen.path):
         why = "since another run changed it"
     else:
@@ -94,6 +97,15 @@ def _is_edited(seen: Look) -> bool:
         )
         return True
     session.note_change(f"{seen.name} has changed, and was read from the tape {why}")
+    return False
+
+
+def _is_in_a_workspace(recorded: Recorded, name: str) -> bool:
+    """Tell whether the run listed a folder around a file, and changed something in that folder."""
+    while name := name.rpartition("/")[0]:
+        was_listed = recorded.series(Question.LIST, name) or recorded.series(Question.SCAN, name)
+        if was_listed and any(each.startswith(f"{name}/") for each in recorded.changed):
+            return True
     return False
 
 

@@ -15,7 +15,6 @@ from otel_replay._instrumentors.files import contents, foreign, growing, keys, o
 from otel_replay._instrumentors.files.answers import Answer, Held, status_of
 from otel_replay._instrumentors.files.findings import Look
 from otel_replay._instrumentors.files.looks import served
-from otel_replay._instrumentors.files.opening import raw_of
 from otel_replay._redaction import has_placeholder
 
 _MOST_OWN_BYTES = 64 << 20
@@ -39,7 +38,7 @@ def read(
         else:
             answer = keep(seen, descriptor, status)
         if answer.held == Held.COPY and type(opened) is not int:
-            growing.follow(seen, raw_of(opened), status.st_size, real)
+            growing.follow(seen, opened, status.st_size, real)
     return opened
 
 

@@ -73,8 +73,6 @@ class Recorded:
         is_rewritten = question == Question.READ and series and series[-1].content != answer.content
         if is_rewritten or question == Question.MORE or (question == Question.WRITE and not answer.errno):
             self.changed.add(name)
-        while (same := _holding(series, *_place(answer), answer.writes)) and _place(same) == _place(answer):
-            answer.asked += 1  # a cached function has brought its answer from another run
         insort(series, answer, key=_place)
         self._names.add(name)
         if not answer.errno:
