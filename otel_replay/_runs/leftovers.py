@@ -61,6 +61,7 @@ class _Wait:
                     elif now != was:
                         was, now = (name[:100] or "no exception" for name in (was, now))
                         replay.mark_inexact(f"a task that the run left behind ended with {now}: it was {was}")
+            replay.collector(Unfinished).held.clear()
             ending, self.ending = self.ending, None
             if ending:
                 ending()

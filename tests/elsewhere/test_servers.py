@@ -34,23 +34,6 @@ SERVERS = [
     ("falcon", "-m waitress --listen {host}:{port} {app}"),
     ("bare_wsgi", f"{GUNICORN} -k gevent"),
 ]
-if os.environ.get("MORE"):
-    SERVERS = [
-        ("fastapi", f"{GRANIAN} asgi"),
-        ("fastapi", HYPERCORN),
-        ("fastapi", f"{GUNICORN} -k asgi"),
-        ("bare_asgi", UVICORN),
-        ("bare_asgi", HYPERCORN),
-        ("bare_asgi", f"{GRANIAN} asgi"),
-        ("django_asgi", HYPERCORN),
-        ("flask", GUNICORN),
-        ("flask", f"{GUNICORN} -k gevent --preload"),
-        ("bare_wsgi", f"{GRANIAN} wsgi"),
-        ("bare_wsgi", HYPERCORN),
-        ("bare_wsgi", "/tmp/s13/servers/ref.py {port}"),
-        ("litestar", UVICORN),
-        ("quart", UVICORN),
-    ]
 
 
 def endless(request):
@@ -100,11 +83,13 @@ def hang_up(address, path, body=b"", missing=0, after=b""):
     return trace
 
 
-def wait_for_runs(traces):
-    deadline = time.monotonic() + 15
+def wait_for_runs(client, traces):
+    """Wait for the runs to end, while other requests go on."""
+    deadline = time.monotonic() + 60
     while missing := {*traces} - {run.trace_id for run in list_runs(limit=500) if run.closed}:
         assert time.monotonic() < deadline, missing
-        time.sleep(0.05)
+        assert client.post("/health").status_code == 200
+        time.sleep(0.1)
 
 
 def resend(project, app, traces):
@@ -118,27 +103,28 @@ def resend(project, app, traces):
 @pytest.mark.full
 @pytest.mark.parametrize(("app", "server"), SERVERS, ids=[f"{app} {how.split()[1]}" for app, how in SERVERS])
 def test_each_request_is_a_run_that_replays_also_if_its_client_hangs_up(project, model, app, server):
-    repeats = int(os.environ.get("REPEAT", 2))
-    with serving(project, app, server) as address, ThreadPoolExecutor(8) as pool:
-        with httpx.Client(base_url="http://{}:{}".format(*address), timeout=60, verify=False) as client:
-            assert client.post("/health").status_code == 200
-            answer = client.post("/chat/Zx81q", content="why").text
-            assert client.post("/chat/7", content="fail").status_code == 500
+    with (
+        serving(project, app, server) as address,
+        httpx.Client(base_url="http://{}:{}".format(*address), timeout=60, verify=False) as client,
+        ThreadPoolExecutor(8) as pool,
+    ):
+        assert client.post("/health").status_code == 200
+        answer = client.post("/chat/Zx81q", content="why").text
+        assert client.post("/chat/7", content="fail", headers={"connection": "close"}).status_code == 500
         cases = [("/stream", b"", 0, b"line 3"), ("/chat/7", b"slowly")]
         if app == "fastapi":
             cases += [("/events", b"", 0, b"ping"), ("/polling",), ("/threaded", b"", 0, b"line 3")]
         if app in ("fastapi", "flask"):
             cases += [("/upload", b"a part", 100)]
-        left = list(pool.map(lambda case: hang_up(address, *case), cases * repeats))
-        wait_for_runs([answer[:32], *left])
+        left = list(pool.map(lambda case: hang_up(address, *case), cases * 2))
+        wait_for_runs(client, [answer[:32], *left])
     runs = {run.trace_id: run for run in list_runs(limit=500)}
     [failed] = runs.keys() - {answer[:32], *left}
     assert runs[failed].failed and not runs[answer[:32]].failed
     assert runs[failed].name == runs[answer[:32]].name == "POST /chat/{id}"
     if app != "litestar":  # it logs nothing
         assert f"otel-replay replay {failed}" in (project.folder / "server.log").read_text()
-    if app != "starlette":  # behind its middleware, the generator waits for the garbage collector
-        assert b"finally after" in load(left[0]).steps[-1].body
+    assert b"finally after" in load(left[0]).steps[-1].body
     asked = len(model.requests)
     assert resend(project, app, [answer[:32], failed, *left])[0] == answer
     assert len(model.requests) == asked

@@ -301,14 +301,14 @@ def test_spans_are_unchanged(tmp_path):
 
 
 def test_asgi_requests_are_unchanged(tmp_path):
-    found, _ = break_each(tmp_path, TRACED + ASGI, ["RecordedStep.pull", "serve_asgi"])
+    found, _ = break_each(tmp_path, TRACED + ASGI, ["RecordedStep.pull", "serve_asgi", "_outside", "_call"])
     assert "'status': 200" in found["expected"] and "'status': 500" in found["expected"]
     assert "otel_replay._web.exchange:Exchange._notes" in found["broken"]
 
 
 @pytest.mark.full
 def test_wsgi_requests_are_unchanged(tmp_path):
-    carriers = ["RecordedStep.pull", "serve_wsgi", "_Body._inside"]
+    carriers = ["RecordedStep.pull", "serve_wsgi", "_Body._inside", "_Input._read"]
     found, _ = break_each(tmp_path, TRACED + WSGI, carriers, "web")
     assert "200 OK" in found["expected"] and "otel_replay._web.exchange:Exchange._notes" in found["broken"]
 

@@ -90,7 +90,8 @@ class _Followed:
             task = self._loop.create_task(self.held.aclose())
             with failsafe(_WHAT, self.scope.session):
                 self.scope.session.reach(self.scope, start_of(self.scope.task))
-                follow_task(self.scope, task)
+                # It may trip over the generators that it reads, which Python closes at the same time.
+                follow_task(self.scope, task, may_fail=False)
         finally:
             self.held = None
             leave(token)

@@ -30,12 +30,13 @@ class Unfinished:
     `on_end` is called with a task's name and exception as that ends, or with neither when one goes idle.
     """
 
-    __slots__ = ("failures", "idle", "on_end", "started")
+    __slots__ = ("failures", "held", "idle", "on_end", "started")
 
     def __init__(self) -> None:
         self.started: dict[str, Callable[[], object]] = {}  # each gives None once its work is gone
         self.idle: dict[str, Any] = {}  # the queue at which each of these waits for an item
         self.failures: dict[str, str] = {}  # on replay, the class of the exception that ended each
+        self.held: list[object] = []  # on replay, failed tasks that asyncio is not to log within the run
         self.on_end: Callable[[str | None, BaseException | None], None] | None = None
 
     def outputs(self) -> Iterable[Output]:
@@ -96,8 +97,8 @@ def follow(scope: Scope, work: object) -> Unfinished | None:
     return unfinished
 
 
-def follow_task(scope: Scope, task: Any) -> None:
-    """Do as `follow` does for an asyncio task, and see to its end."""
+def follow_task(scope: Scope, task: Any, may_fail: bool = True) -> None:
+    """Do as `follow` does for an asyncio task, and see to its end. Its exception counts if it `may_fail`."""
     unfinished = follow(scope, task)
     if unfinished is None:
         return
@@ -107,6 +108,10 @@ def follow_task(scope: Scope, task: Any) -> None:
 
         # Asking for the exception would keep asyncio from logging one that nobody has retrieved.
         error = asyncio.CancelledError() if task.cancelled() else getattr(task, "_exception", None)
+        if not may_fail:
+            error = None
+        if error and scope.session.replaying and scope.task in left_behind(scope.session).ended:
+            unfinished.held.append(task)
         if unfinished.on_end:
             # The run may end with this task, but not before its other callbacks. The task is held until
             # then, so that its exception has the run's note when asyncio logs it.

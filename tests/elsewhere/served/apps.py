@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 
 import work
 
@@ -52,7 +53,7 @@ def _fastapi():
     from starlette.requests import ClientDisconnect
 
     app, chat = FastAPI(), FastAPI()
-    app.post("/health")(lambda: "ok")
+    app.post("/health")(lambda: gc.collect() and "ok")
     app.post("/stream")(lambda: StreamingResponse(work.astream()))
     app.post("/threaded")(lambda: StreamingResponse(work.stream()))
     app.post("/events")(lambda: EventSourceResponse(work.astream(), ping=0.007))
@@ -89,11 +90,15 @@ def _starlette():
     async def chat(request):
         return PlainTextResponse(await work.aask((await request.body()).decode()))
 
+    async def health(request):
+        gc.collect()  # behind the middleware, only this frees the generator of a client that has left
+        return PlainTextResponse("ok")
+
     async def passing_on(request, call_next):
         return await call_next(request)
 
     handlers = {
-        "/health": lambda request: PlainTextResponse("ok"),
+        "/health": health,
         "/stream": lambda request: StreamingResponse(work.astream()),
         "/chat/{id}": chat,
     }
