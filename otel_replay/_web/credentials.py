@@ -15,7 +15,7 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from otel_replay._data.text import line
-from otel_replay._instrumentors.auth.answers import KIND, Progress
+from otel_replay._instrumentors.auth.answers import KIND, presented
 from otel_replay._instrumentors.machine import variables
 from otel_replay._redaction import Redactor, has_placeholder, placeholder, placeholders
 from otel_replay._redaction.names import credential
@@ -54,11 +54,11 @@ def restored(request: Request, replay: Replay) -> Request:
         ]
     path, query = lender.encoded(request.path), _PARAMETER.sub(lender.field, request.query)
 
-    progress = replay.collector(Progress)
+    given = presented(replay)
     recorded = [value for name, value in headers if name not in request.replaced]
-    progress.presented = "\n".join([*recorded, *lender.sent, path, query, body]).encode("latin-1", "replace")
+    given.text = "\n".join([*recorded, *lender.sent, path, query, body]).encode("latin-1", "replace")
     if not (request.replaced or replay.options.replaced):
-        progress.is_unchanged = lambda: not replay.report.live
+        given.is_unchanged = lambda: not replay.report.live
     return dataclasses.replace(request, path=path, query=query, headers=headers, body=body.encode("latin-1"))
 
 

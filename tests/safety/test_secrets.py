@@ -27,7 +27,7 @@ import otel_replay
 
 otel_replay.instrument(redact=r"CASE-\\w+")
 URL = os.environ["SHOP_URL"]
-PLANTED = json.load(open("planted.json"))
+PLANTED = json.load(open("secrets.json"))
 seen = []
 
 @otel_replay.tool
@@ -76,7 +76,7 @@ class Scene:
             name: f"Zq7{secrets.token_hex(16)}" for name in f"{IN_THE_PROGRAM} {FROM_OUTSIDE}".split()
         }
         (folder / "agent.py").write_text(AGENT)
-        (folder / "planted.json").write_text(json.dumps(self.planted))
+        (folder / "secrets.json").write_text(json.dumps(self.planted))
         self.command = [sys.executable, "agent.py", "--password", self.planted["command"]]
         self.keys = []
         self.recorded, _ = self.cli("run", "--", *self.command, SHOP_TOKEN=self.planted["variable"])
@@ -111,7 +111,7 @@ class Scene:
 def everything_in(file):
     """A stored run as it lies on disk, decompressed, and with its streamed text put together."""
     tape = otel_replay.load(file)
-    pieces = [file.read_text(), repr(tape), repr(tape.notes)]
+    pieces = [file.read_text(), repr(tape), repr(tape.notes), *(repr(each.content) for each in tape.inputs)]
     for step in tape:
         result = http.body(step.parts) if step.http else b"".join(step.parts).replace(b'""', b"")
         deltas = b"".join(re.findall(rb'"content": "(.*?)"', result))

@@ -9,7 +9,9 @@ from typing import Any
 
 import orjson
 
-from otel_replay._boundary import Scope, current, failsafe
+from otel_replay._boundary import Scope, Session, current, failsafe
+from otel_replay._boundary.supplied import lasting
+from otel_replay._redaction.placeholder_text import PLACEHOLDER
 from otel_replay.tape import Input, Output
 
 KIND = "check"
@@ -21,12 +23,32 @@ class Progress:
     def __init__(self) -> None:
         self.asked: Counter[tuple[str, str]] = Counter()  # by name and task
         self.signed: set[bytes] = set()  # the signatures that the replay itself has made
-        self.presented = b""  # what a web request that is sent again has from the tape
+
+    def outputs(self) -> list[Output]:
+        return []
+
+
+class Presented:
+    """What a web request that is sent again has from the tape. `presented` returns a replay's."""
+
+    def __init__(self) -> None:
+        self.text = b""
         # Whether that is all of the request, and no step has been run live or replaced.
         self.is_unchanged: Callable[[], bool] = lambda: False
 
     def outputs(self) -> list[Output]:
         return []
+
+
+def presented(session: Session) -> Presented:
+    """Return what the request of the replay that `session` belongs to has presented."""
+    return lasting(session).collector(Presented)
+
+
+def was_presented(session: Session, value: str) -> bool:
+    """Tell whether the request was sent with a placeholder that `value` holds, for want of that secret."""
+    text = presented(session).text
+    return any(found in text for found in PLACEHOLDER.findall(value.encode(errors="replace")))
 
 
 def checking() -> Scope | None:

@@ -76,16 +76,16 @@ def _recorded(scope: Scope, name: str, frame: FrameType, equal: bool, values: li
 
 def _is_the_recorded(scope: Scope, values: list[bytes]) -> bool:
     """Tell whether these are the two values that the recording compared, but for a secret."""
-    progress = scope.session.collector(answers.Progress)
+    request = answers.presented(scope.session)
     hidden = any(map(has_placeholder, values))
     # An argument's placeholder proves nothing: it may be that of the program's own key.
-    given = progress.presented + (b"" if hidden else scope.session.recall(Note.ARGUMENTS) or b"")
+    given = request.text + (b"" if hidden else scope.session.recall(Note.ARGUMENTS) or b"")
     for value in values:
         spellings = value, value.hex().encode(), base64.b64encode(value), base64.urlsafe_b64encode(value)
         if len(value) >= _SHORTEST and any(spelling.rstrip(b"=") in given for spelling in spellings):
             return True
     # Two digests, such as that of a key and the one that a database has for it.
-    return not hidden and len(values[0]) == len(values[1]) >= _SHORTEST_DIGEST and progress.is_unchanged()
+    return not hidden and len(values[0]) == len(values[1]) >= _SHORTEST_DIGEST and request.is_unchanged()
 
 
 def _bytes(value: Any) -> bytes:
