@@ -62,7 +62,7 @@ def replay_beside_open_input(project, *options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with project.start(command, stdin=reading, **pipes) as process:
             try:
-                printed, said = process.communicate(timeout=120)
+                printed, said = process.communicate(timeout=60)
             finally:
                 process.kill()
         writing.close()
@@ -75,6 +75,7 @@ def replay_beside_open_input(project, *options):
     [
         pytest.param(EVERY_WAY, TYPED, ["input", "tool", "input", "input", "input"], id="text"),
         pytest.param(BYTES, "abcdefg\nhijklm\nn\no\n", [], id="bytes"),
+        pytest.param("with open(0) as file: print(list(file))", "all\nof it", [], id="reopened"),
     ],
 )
 def test_every_way_to_read_replays_and_makes_no_step(project, source, typed, steps):

@@ -5,6 +5,7 @@ import asyncio
 import ctypes
 import datetime
 import email.utils
+import functools
 import getpass
 import glob
 import gzip
@@ -37,7 +38,9 @@ import otel_replay
 
 PORT = int(os.environ["PORT"])
 URL = f"http://127.0.0.1:{PORT}/rate"
-DATA = pathlib.Path("world/rate.txt")
+DATA = pathlib.Path("../world/rate.txt")
+RATES = "../world/rates.db"
+sys.path.append("..")
 
 
 @otel_replay.tool
@@ -82,6 +85,16 @@ class Account:
     @otel_replay.tool
     def load(self):
         self.rate = DATA.read_text()
+
+
+@functools.cache
+def cached_rate():
+    return DATA.read_text()
+
+
+@functools.lru_cache(maxsize=1)
+def cached_moment(key):
+    return time.time()
 
 
 def after(action, holder):

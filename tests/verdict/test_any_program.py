@@ -41,7 +41,7 @@ class World:
         self.server = http.server.HTTPServer(("127.0.0.1", 0), Rates)
 
     def become(self, rate, zone):
-        folder = self.project.folder / "world"
+        folder = self.project.folder.parent / "world"  # a project's own files are read as they are now
         (folder / f"{self.rate}.flag").unlink(missing_ok=True)
         self.rate = rate
         for name, text in {
@@ -49,7 +49,7 @@ class World:
             "rate.txt": str(rate),
             "settings.py": f"RATE = {rate}",
         }.items():
-            self.project.write(f"world/{name}", text)
+            self.project.write(f"../world/{name}", text)
         with zipfile.ZipFile(folder / "rates.zip", "w") as archive:
             archive.writestr("rate", str(rate))
         with closing(sqlite3.connect(folder / "rates.db")) as database:
@@ -75,8 +75,6 @@ def program(seed):
     """One source by `seed`, so that no other hides it, among recorded ones, places and a sink by chance."""
     chance = random.Random(seed)
     sources = [SOURCES[seed % len(SOURCES)], *chance.sample(RECORDED, 2)]
-    if "sys.stdin.readline()" in sources:  # it would read the line that a replayed `input` leaves
-        sources = [source for source in sources if source != "input()"]
     chance.shuffle(sources)
     reads = "".join(f"    {chance.choice(POOL['PLACES']).format(source)},\n" for source in sources)
     sink = chance.choice(POOL["SINKS"])
