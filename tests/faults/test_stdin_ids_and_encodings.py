@@ -29,7 +29,7 @@ def scenario():
 
 ours = ("runtime.stdin", "runtime.trace_ids", "http.inflation")
 # These are called in place of the program's own functions.
-carriers = ["_method.<locals>.method", "_select.<locals>.record", "_other_span.<locals>.is_recording"]
+carriers = ["_method.<locals>.method", "_select.<locals>.record"]
 check(scenario, only=tuple(f"otel_replay._instrumentors.{name}" for name in ours), carriers=carriers)
 """
 LIBRARIES = """

@@ -39,7 +39,7 @@ class _NoRanks(dict[bytes, int]):
 def install(module: Any, patch: Patcher) -> None:
     """Patch the loading of a table, and the two methods to which nearly all encoding comes down."""
     encoding = module.Encoding
-    require(encoding, "_core_bpe", "_special_tokens", "_special_token_values", "_pat_str", "_mergeable_ranks")
+    require(encoding, "_core_bpe", "_special_tokens", "_pat_str", "_mergeable_ranks")
     patch.intercept(module.registry.get_encoding, _load)
     patch.intercept(encoding.encode, _encode)
     patch.intercept(encoding.encode_ordinary, _encode)
@@ -101,7 +101,7 @@ def _encode(original: Original, encoding: Any, /, *args: Any, **kwargs: Any) -> 
     tokens = original(encoding, *args, **kwargs)
     if (scope := current()) and not scope.root and scope.session.has_inputs("downloads"):
         text = args[0] if args else kwargs["text"]
-        has_special = not encoding._special_token_values.isdisjoint(tokens)
+        has_special = not set(encoding._special_tokens.values()).isdisjoint(tokens)
         piece = None if _UNKNOWN in tokens[:1] else encoding._core_bpe.decode_single_token_bytes
         scope.session.collector(Splits).keep(scope, encoding.name, text, has_special, tokens, piece)
     return tokens

@@ -52,7 +52,7 @@ def of_run(scope: Scope) -> str:
 def _install_api(api: Any, patch: Patcher) -> None:
     span = api.NonRecordingSpan
     patch.set(span, "get_span_context", _reading(span.get_span_context, _context_or_alias))
-    patch.set(span, "is_recording", _ForUsers(span.is_recording))
+    patch.set(span, "is_recording", _ForUsers(span.is_recording, lambda span: False))
     patch.for_replay(lambda helper: helper.set(span, "__getattr__", _field_of_sdk))
 
 
@@ -61,7 +61,7 @@ def _install_sdk(sdk: Any, patch: Patcher) -> None:
     require(span, "context.fget")
     patch.set(span, "get_span_context", _reading(span.get_span_context, _context))
     patch.set(span, "context", property(_reading(span.context.fget, _context)))
-    patch.set(span, "is_recording", _ForUsers(span.is_recording))
+    patch.set(span, "is_recording", _ForUsers(span.is_recording, span.is_recording))
 
 
 def _reading(method: Callable[[Any], Any], see: Callable[[Scope, Origin, Any], Any]) -> Callable[[Any], Any]:
@@ -124,11 +124,12 @@ def _with_ids(context: Any, trace_id: int, span_id: int, flags: int) -> Any:
 class _ForUsers:
     """`is_recording`, which the user's code often asks before it reads the ids, as a recorded value.
 
-    Other code is given the method itself, since another patch of ours looks at who calls it.
+    `answer` gives the real one. Other code is given `method` itself, since another patch of ours looks
+    at who calls it.
     """
 
-    def __init__(self, method: Any) -> None:
-        self._method, self._recorded = method, _reading(method, _is_recording)
+    def __init__(self, method: Any, answer: Callable[[Any], bool]) -> None:
+        self._method, self._recorded = method, _reading(answer, _is_recording)
 
     def __get__(self, span: Any, owner: type | None = None) -> Any:
         method = self._method
