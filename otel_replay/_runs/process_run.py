@@ -101,7 +101,8 @@ def _close(error: BaseException | None) -> None:
 def _stop() -> None:
     with failsafe("the end of the process's run"):
         _close(None)
-    startup.forget()
+    with failsafe("the process's start-up"):
+        startup.forget()
     scope = process_scope()
     if scope and isinstance(scope.session, Recording):
         set_process_scope(None)

@@ -183,6 +183,7 @@ def test_a_lazy_singleton_of_an_earlier_request_is_named_as_the_likely_cause(ser
     assert "An earlier run of the process may have made this call" in said and "functools.cache" in said
 
 
+@pytest.mark.full
 def test_a_fork_repeats_nothing_of_the_start_up_and_its_own_tape_replays(served):
     options = ("--entry", "service:api", "--fork-at", "1", "--live", "*")
     fork = served.project.cli("replay", served.changed.trace, *options)
@@ -251,6 +252,7 @@ def worker(tmp_path):
         yield project
 
 
+@pytest.mark.full
 def test_a_workers_main_replays_under_its_own_command_and_under_another(worker):
     recorded = worker.python("worker.py")
     worker.provider.requests.clear()
@@ -277,6 +279,7 @@ def test_a_function_replays_by_its_entry_and_in_a_test_that_imports_it_within_th
     assert not worker.provider.requests
 
 
+@pytest.mark.full
 def test_a_start_up_past_the_limit_is_warned_of_and_its_replay_says_why_it_stops(tmp_path):
     source = """
         import os, sys, httpx, otel_replay

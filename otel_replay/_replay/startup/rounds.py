@@ -44,6 +44,7 @@ class Rounds:
         self._places = list(dict.fromkeys(part.place for part in parts if part.place))
         self._claimed: dict[str, str] = {}  # by the place of a wait here, the recorded one
         self._sleepers: dict[str, Sleeper] = {}
+        self._displaced: list[Sleeper] = []
         self._busy: set[Strand] = set()  # the heads of tasks that were woken or served since they waited
         self._helpers: set[Strand] = set()  # those that a round has started, until they wait or end
         self._woken: Strand | None = None
@@ -53,13 +54,23 @@ class Rounds:
         self._moved_at = monotonic()
 
     def place(self, own: str) -> str:
-        """Return the recorded place of a wait, or "". A task may have another number among its siblings."""
+        """Return the recorded place of a wait, or "".
+
+        A task may have another number among its siblings than it had. So it is lent a like place that is
+        free, until the task of that very number comes.
+        """
         with self.lock:
             if own not in self._claimed:
+                if own in self._places:
+                    self._claimed = {each: "" if to == own else to for each, to in self._claimed.items()}
                 free = [place for place in self._places if place not in self._claimed.values()]
                 alike = [place for place in free if place.rpartition(" ")[0] == own.rpartition(" ")[0]]
                 self._claimed[own] = own if own in free else next(iter(alike), "")
             return self._claimed[own]
+
+    def has(self, place: str) -> bool:
+        """Tell whether the tape has a round of that very place."""
+        return place in self._places
 
     def is_due(self, place: str) -> bool:
         """Tell whether the task that waits there is yet to be woken."""
@@ -77,6 +88,8 @@ class Rounds:
         """Keep a task until its next round."""
         with self.lock:
             self.has_tasks = True
+            if other := self._sleepers.get(sleeper.place):  # a timeout that is over, or one lent the place
+                self._displaced.append(other)
             self._sleepers[sleeper.place] = sleeper
             self._absent.discard(sleeper.place)
             self.rest(sleeper.strand)
@@ -136,8 +149,9 @@ class Rounds:
         with self.lock:
             self._ahead.clear()
             self._awaited = None
-            sleepers, self._sleepers = self._sleepers, {}
-        for sleeper in sleepers.values():
+            sleepers = [*self._displaced, *self._sleepers.values()]
+            self._displaced, self._sleepers = [], {}
+        for sleeper in sleepers:
             if sleeper.loop is None or self._is_sleep(sleeper.place):  # a loop's timer holds nobody up
                 sleeper.wake()
 

@@ -113,7 +113,7 @@ class StartupReplay(StartupTasks):
         """Return the round that a background task is in, if any."""
         if strand.head is None:
             return None
-        place = strand.round if isinstance(strand.round, str) else self.rounds.place(strand.busy_place)
+        place = strand.round if isinstance(strand.round, str) else strand.busy_place
         return self.rounds.latest.get(place)
 
     def _take(self, part: Part, call: Call, task: str) -> Step | None:
@@ -145,7 +145,7 @@ class StartupReplay(StartupTasks):
     def _hold(self, call: Call, strand: Strand, site: str) -> OpenStep:
         """Keep a background task at a call that the tape lacks, unless a later round brings the answer."""
         error, key, opened = missing(self.first, call, site), object(), len(self.rounds.opened)
-        if strand.head not in self._refreshers and not self.rounds.place(strand.busy_place):
+        if strand.head not in self._refreshers and not self.rounds.has(strand.busy_place):
             self.held[key] = error
             self.run.note_change(f"the tape lacks a call of a background task of the start-up ({site})")
         self.rounds.rest(strand)
