@@ -16,7 +16,7 @@ from otel_replay.tape import Output
 
 # The variables that a marked test or its fixtures have set or deleted, which a tape has no say in.
 chosen_by_test: set[str] = set()
-# By variable, the addresses that any tape has supplied. A client that was given one may outlive its replay.
+# By variable, the URLs that any tape has supplied. A client that was given one may outlive its replay.
 earlier_addresses: dict[str, str] = {}
 
 # PROVIDER=openai is part of these by no one's design.

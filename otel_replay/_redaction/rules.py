@@ -28,6 +28,7 @@ _PATH = re.compile(
 )
 _ITEM = re.compile(rb'"((?:[^"\\]|\\.)+)"')
 _WORD = re.compile(rb"([^\s,:]+)")
+_URL = re.compile(rb"([a-z][a-z\d+]{1,30}):///?(?=.)")
 _MOST_SETTINGS = 1000
 
 # The secrets in the variables that the program has read, each with its placeholder. They need not be in the
@@ -66,17 +67,21 @@ def storable(name: str, value: str, secret: bool) -> str:
     With `secret`, the whole value is one, whatever the name says.
     """
     data = encode(value)
-    if (has_placeholder(data) and not secret and is_secret_variable(name)) or PLACEHOLDER.fullmatch(data):
+    is_whole = secret or (holds_secret(name, data.strip()) and not _PATH.fullmatch(data))
+    if is_whole and has_placeholder(data):
         return value
     if is_signed(data):  # a run's redactor keeps its claims, which programs read
-        _in_settings.setdefault(data, placeholder(name).encode())
+        if len(_in_settings) < _MOST_SETTINGS:
+            _in_settings.setdefault(data, placeholder(name).encode())
         return value
-    if secret or (holds_secret(name, data.strip()) and not _PATH.fullmatch(data)):
+    edits = [edit for edit in _inside(name, data) if not has_placeholder(data[edit[0] : edit[1]])]
+    if is_whole and (url := _URL.match(data)):  # a client has to be able to parse what is left
+        if not edits or url[1].startswith(b"http"):
+            edits = [(url.end(), len(data), placeholder(name).encode())]
+    elif is_whole:
         edits = _items(name, data) or [(0, len(data), placeholder(name).encode())]
-    else:
-        edits = [edit for edit in _inside(name, data) if not has_placeholder(data[edit[0] : edit[1]])]
-        if not edits and may_be_secret(name, data):  # too unsure to be removed from anything else
-            return placeholder(name)
+    elif not edits and not has_placeholder(data) and may_be_secret(name, data):
+        return placeholder(name)  # it is too unsure to be removed from anything else
     kept, at = b"", 0
     for start, end, replacement in sorted(edits):
         if len(_in_settings) < _MOST_SETTINGS and not is_stand_in(data[start:end]):

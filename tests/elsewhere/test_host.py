@@ -62,7 +62,7 @@ def test_the_program_is_told_the_recorded_machine_and_signals_only_itself(tmp_pa
 
 
 FOLDERS = """
-    import os, subprocess, sys, otel_replay
+    import os, platform, socket, subprocess, sys, otel_replay
     from pathlib import Path
 
     def main():
@@ -72,6 +72,7 @@ FOLDERS = """
         print(Path(__file__).relative_to(Path.cwd()), *map(os.path.relpath, (__file__, Path.cwd() / "b")))
         subprocess.run(["true"], cwd=os.getcwd())
         subprocess.run(f"touch made {os.getcwd()}/too", shell=True, cwd=os.getcwd())
+        print(platform.platform(), platform.uname()._asdict(), socket.gethostname())
         os.chdir(Path.cwd() / "lib")
         print(os.getcwd(), os.path.exists("helper.py"))
         return helper.PLACE

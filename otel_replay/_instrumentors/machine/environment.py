@@ -28,6 +28,7 @@ _RELAYS = frozenset(
         *(f"os:{name}" for name in ("getenv", "getenvb", "_Environ.setdefault", "_Environ.__ior__")),
         *(f"collections.abc:Mapping.{name}" for name in ("get", "__contains__")),
         *(f"collections.abc:MutableMapping.{name}" for name in ("pop", "update")),
+        f"{__name__}:_install_for_replay.<locals>.setdefault",
         "starlette.config:Environ.__getitem__",
         *(f"collections:ChainMap.{name}" for name in ("get", "__getitem__")),
         *(
@@ -210,6 +211,19 @@ def _install_for_replay(patch: Patcher) -> None:
             remove(self, key)
         return None
 
+    def setdefault(self: Any, key: Any, value: Any) -> Any:
+        """Give this machine the default even where the tape has a value, since a live call may need it."""
+        session = variables.replay_with_variables(current()) if patch.on else None
+        if session and not session.offline and type(value) is str:
+            with untracked():
+                is_missing = key not in self or variables.holds_placeholder(self[key])
+            if is_missing and supplied(session).source_of(value) is None:
+                put(self, key, value)
+        if key not in self:
+            self[key] = value
+        return self[key]
+
+    patch.set(cls, "setdefault", setdefault)
     patch.set(cls, "__setitem__", __setitem__)
     patch.set(cls, "__delitem__", __delitem__)
 

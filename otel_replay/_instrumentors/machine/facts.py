@@ -2,7 +2,7 @@
 
 A fact that was read once may sit in a module or a cache for good, so each later run's tape has it too.
 An input of that kind is a JSON object of facts. Its name is empty for those that held as the run began. For
-one that changed during the run, it says who first saw the new value, as in "agent:plan 2" for that
+one that changed during the run, it says who saw the new value, as in "agent:plan 2" for that
 function's second look.
 """
 
@@ -43,6 +43,7 @@ class _Run:
         self.first: dict[str, Value] = {}
         self.latest: dict[str, Value] = {}
         self.looks: Counter[tuple[str, str]] = Counter()  # by key and reader
+        self.changed: dict[tuple[str, str], Value] = {}  # by key and reader, if that has seen a change
         self.changes = 0
         self.written: Mapping[str, Value] | None = None  # what went into its first event
         self.added: set[str] = set()  # the keys that went into later ones
@@ -96,10 +97,13 @@ class Facts:
             if run.written is not None and run.written.get(key, run) != value:
                 run.added.add(key)
                 scope.session.keep_input(scope, Input(self._kind, "", _dumps({key: value})))
-        elif run.latest[key] != value and run.changes < _MOST_CHANGES:
+        elif value != run.latest[key] or value != run.changed.get((key, reader), run.first[key]):
+            # Each reader says so for itself, since the first to see the change may not run on replay.
+            run.changed[key, reader] = value
             run.changes += 1
             moment = f"{reader} {run.looks[key, reader]}"
-            scope.session.keep_input(scope, Input(self._kind, moment, _dumps({key: value})))
+            if run.changes <= _MOST_CHANGES:
+                scope.session.keep_input(scope, Input(self._kind, moment, _dumps({key: value})))
         run.latest[key] = value
 
     def recorded(self, session: Session) -> Mapping[str, Value]:

@@ -39,7 +39,7 @@ _AGENTS = frozenset(
 # These ask for their caller.
 _RELAYS = frozenset(
     """otel_replay os posixpath ntpath genericpath pathlib platform
-    getpass socket collections platformdirs appdirs""".split()  # noqa: SIM905
+    getpass socket collections functools platformdirs appdirs""".split()  # noqa: SIM905
 )
 
 # By replay, the recorded folders that its program has been told, each with the present one.

@@ -66,6 +66,12 @@ def _install(mentioned: set[str], module: ModuleType, patch: Patcher) -> None:
                 patch.rebind(_BuiltIn(function, home, is_told))
             elif getattr(function, "__closure__", True) is None:
                 patch.intercept(function, partial(_call, key, is_told))
+    if hasattr(module, "_Processor"):  # which gives the last field of `platform.uname()` when that is read
+        patch.wrap(module._Processor, "get", _processor)
+
+
+def _processor(wrapped: Original, _cls: Any, _args: Any, _kwargs: Any) -> Any:
+    return _call("platform.processor", folders.describes_machine, wrapped)
 
 
 def _is_the_user(found: callsite.Origin | None) -> bool:
@@ -99,6 +105,11 @@ class _BuiltIn(Replacement):
 def _call(key: str, is_told: Callable[[Any], bool], original: Original, /, *args: Any, **kwargs: Any) -> Any:
     if args or kwargs or not is_told(folders.asker()):
         return original(*args, **kwargs)
+    scope = current()
+    if scope and scope.session.replaying and key.endswith(_SLOW):
+        if scope.live or not scope.session.has_inputs("host") or key not in facts.recorded(scope.session):
+            return original()
+        return _answer(key, is_told, "")
     with untracked():
         actual = original()
     return _answer(key, is_told, actual)
@@ -116,7 +127,7 @@ def _answer(key: str, is_told: Callable[[Any], bool], actual: Any) -> Any:
             told = _rebuilt(key, facts.recall(session, key, asker.name), actual)
         if told != actual and key.endswith("pid"):
             identity.stands_for(told, actual)
-        elif told != actual and isinstance(told, str) and key.startswith("socket."):
+        elif told != actual and isinstance(told, str) and key == "socket.gethostname":
             supplied(session).values.add(("HOSTNAME", told))
             told = session.surroundings.env.get("HOSTNAME", told)
             identity.stands_for(told, actual)

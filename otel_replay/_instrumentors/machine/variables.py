@@ -65,11 +65,12 @@ def look_up(
         value = session.surroundings.env[name]
     elif scope and session and not _is_overridden(session, name):
         if key in facts.recorded(session):
-            value = _choose(
-                scope, name, _without_keys(name, facts.recall(session, key, reader)), here, by_library
-            )
+            recorded = _without_keys(name, facts.recall(session, key, reader))
+            value = _choose(scope, name, recorded, here, by_library)
         elif here is not None and not (by_library or scope.live or holds_placeholder(here)):
             _name(session, _LACKING, name)
+    if here and earlier_addresses.get(name) == here:  # the user has made it this machine's
+        earlier_addresses.pop(name, None)
     facts.note(scope, key, _storable(name, value, secret), reader)
     return value
 
@@ -128,11 +129,8 @@ def _storable(name: str, value: Value, secret: bool = False) -> Value:
 def _without_keys(name: str, recorded: Value) -> Value:
     """Return a tape's value without secrets. Only a forged one has any, such as the forger's own key."""
     stored = _storable(name, recorded)
-    return (
-        placeholder(name)
-        if stored and stored.startswith("eyJ") and is_secret(name) and not holds_placeholder(stored)
-        else stored
-    )
+    is_signed = stored is not None and stored.startswith("eyJ") and not holds_placeholder(stored)
+    return placeholder(name) if is_signed and is_secret(name) else stored
 
 
 def _is_overridden(session: Session, name: str) -> bool:
@@ -153,7 +151,7 @@ def _choose(scope: Scope, name: str, recorded: Value, here: Value, by_library: b
         return here
     if here is not None and session.surroundings.own_environment:
         return here
-    if here and holds_placeholder(recorded) and is_secret(name):
+    if here and holds_placeholder(recorded) and (is_secret(name) or name in _declared_secret):
         return here
     if recorded and _PLACEHOLDER.fullmatch(recorded):
         return here or recorded
@@ -166,7 +164,6 @@ def _choose(scope: Scope, name: str, recorded: Value, here: Value, by_library: b
     is_spared = here is not None or by_library or scope.live
     if (is_address or is_key) and (allows_effects or (is_spared and not session.offline)):
         _name(session, _LIVE, name)
-        earlier_addresses.pop(name, None)
         if here and recorded:
             supplied(session).replaced.add((here, recorded))
         return here
@@ -179,6 +176,7 @@ def _choose(scope: Scope, name: str, recorded: Value, here: Value, by_library: b
         loading.supply(session, name, recorded)
         if is_address:
             supplied(session).addresses.add(name)
+        if is_address and "://" in recorded:
             earlier_addresses[name] = recorded
     return recorded
 
