@@ -18,7 +18,7 @@ from otel_replay._redaction.names import (
     is_stand_in,
     may_be_secret,
 )
-from otel_replay._redaction.placeholder_text import PLACEHOLDER, has_placeholder, placeholder
+from otel_replay._redaction.placeholder_text import has_placeholder, placeholder
 from otel_replay._redaction.scan import scan
 from otel_replay._redaction.syntax import Edit, decode, encode
 from otel_replay._redaction.tokens import is_signed
