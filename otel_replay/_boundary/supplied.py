@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
 from otel_replay._boundary.session import Session
@@ -18,6 +18,8 @@ from otel_replay.tape import Output
 chosen_by_test: set[str] = set()
 # By variable, the URLs that any tape has supplied. A client that was given one may outlive its replay.
 earlier_addresses: dict[str, str] = {}
+# Each is told of a call that is about to run for real: its replay, its kind, and a request's host and port.
+before_live: list[Callable[[Session, str, tuple[str, int | None] | None], None]] = []
 
 # PROVIDER=openai is part of these by no one's design.
 _VENDORS = re.compile(r"api\.(?:openai|anthropic|groq|cohere|deepseek)\.com|api\.mistral\.ai|openrouter\.ai")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import orjson
 
 from otel_replay._boundary import Call, Session
-from otel_replay._boundary.supplied import supplied
+from otel_replay._boundary.supplied import before_live, supplied
 from otel_replay._data import contexts
 from otel_replay._data.text import line
 from otel_replay.errors import Refused
@@ -27,6 +27,8 @@ def check_live(session: Session, call: Call, site: str) -> None:
 
     A request names its server. What a tool, a command or a query will reach can't be told beforehand.
     """
+    for check in before_live:
+        check(session, call.kind, _server(call) if call.http else None)
     given = supplied(session)
     names = [name for name in sorted(given.addresses) if not call.http or "PROXY" in name.upper()]
     if call.http and (name := given.leading_to(*_server(call))):

@@ -34,7 +34,7 @@ WORKING, HOME = "working folder", "home folder"
 # Libraries that describe the machine to a model. Any other needs the truth, as for the files of native code.
 _AGENTS = frozenset(
     """minisweagent sweagent aider smolagents deepagents openhands interpreter gptme crewai agents
-    pydantic_ai autogen_agentchat strands jinja2""".split()  # noqa: SIM905
+    pydantic_ai autogen_agentchat strands jinja2 git""".split()  # noqa: SIM905
 )
 # These ask for their caller.
 _RELAYS = frozenset(

@@ -12,6 +12,7 @@ from functools import lru_cache
 from otel_replay._boundary import Scope, Session, current, untracked
 from otel_replay._boundary.supplied import chosen_by_test, earlier_addresses, lasting, supplied
 from otel_replay._data.text import line
+from otel_replay._instrumentors.auth.answers import was_presented
 from otel_replay._instrumentors.machine import loading, meanings
 from otel_replay._instrumentors.machine.facts import Facts, Value
 from otel_replay._redaction import is_secret_variable, placeholder, rules
@@ -145,6 +146,12 @@ def _is_overridden(session: Session, name: str) -> bool:
 def _choose(scope: Scope, name: str, recorded: Value, here: Value, by_library: bool) -> Value:
     """Return the recorded value or this machine's, and tell the report if they differ."""
     session = scope.session
+    if (
+        recorded
+        and (is_secret(name) or _PLACEHOLDER.fullmatch(recorded))
+        and was_presented(session, recorded)
+    ):
+        here = None  # it was not known in time to be sent with the request
     if holds_placeholder(here):  # a replay has put it there, for a secret that this machine lacks
         here = here if recorded and _PLACEHOLDER.fullmatch(recorded) else None
     if recorded == here or (recorded and here and _fits(recorded, here)):
