@@ -25,7 +25,7 @@ class World:
     """A project whose files, variables, input, time zone and server all tell one rate."""
 
     def __init__(self, folder):
-        self.project = Project(folder, PYTHONHASHSEED=None, PYTHONDONTWRITEBYTECODE=1)
+        self.project = Project(folder, PYTHONHASHSEED=None, PYTHONDONTWRITEBYTECODE=1, OTEL_REPLAY_ENV=None)
         self.rate = None
         world = self
 
