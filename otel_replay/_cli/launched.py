@@ -13,6 +13,8 @@ _HOSTS = """airflow arq behave celery chainlit crewai crewai_cli dagster daphne 
     fastapi_cli fastmcp fire flask functions_framework gevent google gradio granian huey invoke jupyter_core
     langgraph_api langgraph_cli litestar luigi marimo mcp nbclient nbconvert nose2 panel papermill prefect
     quart ray rq sanic scrapy streamlit taskiq tornado typer waitress""".split()  # noqa: SIM905
+# Parts of such a program that only draw its progress, by the real clock.
+_DISPLAYS = ("aider.waiting",)
 
 
 def claim_launched_package() -> None:
@@ -20,6 +22,7 @@ def claim_launched_package() -> None:
     module = _launched_module()
     if module and module.partition(".")[0] not in _HOSTS:
         callsite.claim(module)
+        callsite.classify(callsite.Role.QUIET, *_DISPLAYS)
 
 
 def _launched_module() -> str | None:

@@ -88,3 +88,20 @@ def test_a_command_that_had_no_terminal_is_told_so_at_one(tmp_path):
     project.cli("run", "--", "python", "plain.py")
     screen = at_terminal(project, ["replay", "last"], columns=70)
     assert "False 80 24" in screen and "exactly" in screen
+
+
+def test_what_is_printed_above_a_live_display_is_compared_and_the_display_is_not(tmp_path):
+    source = """
+        from rich.live import Live
+
+        with Live("one\\ntwo") as live:
+            live.console.print("the answer")
+            print("and more")
+        """
+    project = Project(tmp_path)
+    project.write("agent.py", source)
+    at_terminal(project, ["run", "--", "python", "agent.py"])
+    project.edit("agent.py", "two", "2\\n3")
+    assert "exactly" in project.cli("replay", "last").stderr
+    project.edit("agent.py", "the answer", "another")
+    assert 'was "the answer", now "another"' in project.cli("replay", "last").stderr

@@ -12,6 +12,7 @@ from types import FrameType
 
 from otel_replay._boundary import Role, callsite
 from otel_replay._codec import SCALARS
+from otel_replay._instrumentors.outputs.live import without_display
 from otel_replay.tape import Output, OutputKind
 
 LONGEST = 250_000  # characters that are kept as text; a digest covers any more
@@ -20,7 +21,7 @@ _LOGGERS = ("logging:", "logging.", "loguru.", "structlog.", "rich.logging:", "r
 _OF_EVERY_RECORD = frozenset(vars(logging.LogRecord("", 0, "", 0, "", (), None))) | {"message", "asctime"}
 _VARIES = re.compile(r"(?i)otel|trace|span|time|thread|process|pid|host")  # the names of extra fields
 # What these draw depends on the real clock.
-_DISPLAYS = ("tqdm", "rich.live", "_pytest")
+_DISPLAYS = ("tqdm", "rich.live", "_pytest", "aider.waiting")
 _PRINTS_ABOVE_A_BAR = "tqdm.std:tqdm.write"
 # On replay these show what was shown inside a step, where nothing counts: a prompt, a command's screen.
 _SHOWN_FOR_A_STEP = tuple(
@@ -50,7 +51,7 @@ class Printed:
 
     def add(self, text: str, writer: FrameType | None) -> None:
         """Add `text`, which the frame `writer` wrote, as far as it is the program's own."""
-        text = _programs_part(text, writer)
+        text = _programs_part(without_display(text, writer), writer)
         self._new.append(text)
         self._new_length += len(text) + 1
         # Without waiting, since a signal handler may print in the middle of this.

@@ -25,6 +25,7 @@ from otel_replay._boundary import (
 from otel_replay._exit import hooks
 from otel_replay._instrumentors.files.calls import on_opened
 from otel_replay._instrumentors.files.opening import raw_of
+from otel_replay._instrumentors.outputs import live
 from otel_replay._instrumentors.outputs.printed import Printed
 from otel_replay._settings import settings
 
@@ -46,6 +47,7 @@ def _follow(patch: Patcher) -> None:
     if sys.__stdout__ is not None:
         _follow_stream(sys.__stdout__, patch)
     patch.set(os, "write", _Write(os.write, "os"))
+    patch.later("rich.live_render", live.install)
     on_opened.append(_follow_reopened)
     patch.on_undo(lambda: on_opened.remove(_follow_reopened))
     outcomes.before_outputs.append(_catch_up)
