@@ -48,7 +48,7 @@ def scenario():
     return found, sorted(texts.items()), gzip.decompress(pathlib.Path("work/packed").read_bytes())
 
 # Each of these says in one line whether a call writes, and is part of the replaced function itself.
-carriers = [f"{name}._writes" for name in ("Open", "OpenDescriptor", "Function", "ChangeFolder")]
+carriers = [f"{name}._writes" for name in ("Open", "OpenDescriptor", "ChangeFolder")]
 carriers.append("BuiltIn._followed")  # it only passes the call on to the next `fail_open`
 check(scenario, only="otel_replay._instrumentors.files", carriers=carriers)
 """

@@ -39,6 +39,7 @@ class BuiltIn(Replacement, Lasting):
     """
 
     ask: Asker | None = None
+    _always_writes: bool | None = None  # None if that depends on the arguments
 
     _too_late = staticmethod(
         partial(PermissionError, errno.EACCES, "A replayed process has ended, and can change no file")
@@ -52,7 +53,7 @@ class BuiltIn(Replacement, Lasting):
         return getattr(self.__wrapped__, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        writes = self._writes(args, kwargs)
+        writes = self._writes(args, kwargs) if self._always_writes is None else self._always_writes
         if self.is_finalizing() and self.stands_aside():
             if writes and self.was_replayed():
                 raise self._too_late()
@@ -88,9 +89,6 @@ class Function(BuiltIn):
         super().__init__(original, module)
         self._operation, self._always_writes = operation, writes
 
-    def _writes(self, args: Any, kwargs: Any) -> bool:
-        return self._always_writes
-
     def _replayed(self, scope: Scope, writes: bool) -> Callable[..., Any]:
         return partial(_on_overlay, scope, self._operation, writes, self.__wrapped__)
 
@@ -105,6 +103,10 @@ class Function(BuiltIn):
 
 class ChangeFolder(Function):
     """`os.chdir`, before which a run's ledger has to take the folder that names are relative to."""
+
+    def __init__(self, original: Callable[..., Any], module: str, operation: Operation, writes: bool) -> None:
+        super().__init__(original, module, operation, writes)
+        self._always_writes = None
 
     def _writes(self, args: Any, kwargs: Any) -> bool:
         return not self.is_finalizing()  # so that it is followed
