@@ -313,3 +313,23 @@ def test_an_excluded_instrumentor_records_no_read_and_its_replay_writes_nothing(
     done = program.try_replay()
     assert done.stdout.startswith(recorded) and not stored(program.trace_id)
     assert not (program.folder / "copy").exists()
+
+
+def test_a_fork_reads_what_its_live_tool_has_changed(tmp_path):
+    source = """
+        import os, pathlib, secrets, otel_replay
+        notes, stale = pathlib.Path("notes"), pathlib.Path("stale")
+
+        @otel_replay.tool
+        def work():
+            os.path.exists("tidy") and stale.unlink()
+            notes.write_text(text := secrets.token_hex(4))
+            return text
+
+        print(work() == notes.read_text(), stale.exists())
+    """
+    project = Project(tmp_path / "project")
+    project.write("agent.py", source), project.write("stale", "")
+    assert project.cli("run", "--", "python", "agent.py").stdout == "True True\n"
+    project.write("tidy", "")
+    assert project.cli("replay", "last", "--fork-at", "1", "--live", "work").stdout == "True False\n"

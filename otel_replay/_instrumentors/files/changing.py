@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from otel_replay._boundary import Original, Scope, untracked
 from otel_replay._data.system import native_os
-from otel_replay._instrumentors.files import reading
+from otel_replay._instrumentors.files import live, reading
 from otel_replay._instrumentors.files.answers import Answer, Question, status_of
 from otel_replay._instrumentors.files.findings import Look, look
 from otel_replay._instrumentors.files.folders import parent_of
@@ -89,7 +89,7 @@ def _prepare(seen: Look, kind: Change, is_last: bool) -> Answer | None:
         seen.findings.ledger.make_way(os.path.dirname(seen.path))
         if answer or parent_of(seen.name) in recorded.folders:
             overlay.permit(overlay.arrange(os.path.dirname(seen.path), stat.S_IFDIR))
-        if found and not recorded.is_outdated(seen.path):
+        if found and not live.is_outdated(seen.scope.session, seen.path):
             _arrange(seen, kind, found, empty=bool(answer and kind.empties and is_last))
     return answer
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from otel_replay._boundary import Patcher, current, fail_open, outcomes, untracked
 from otel_replay._boundary.rebinding import builtin
+from otel_replay._boundary.supplied import before_live
 from otel_replay._data.system import native_os
 from otel_replay._guard import paths
 from otel_replay._instrumentors.files import (
@@ -26,6 +27,7 @@ from otel_replay._instrumentors.files import (
     foreign,
     imports,
     layers,
+    live,
     looks,
     open_files,
     temporary,
@@ -101,6 +103,9 @@ def _install_for_replay(patch: Patcher) -> None:
     layers.install(open_files.find_older(), patch)
     outcomes.before_outputs.append(keep_files)
     patch.on_undo(lambda: outcomes.before_outputs.remove(keep_files))
+    for listener in (live.note_step, foreign.check_request):
+        before_live.append(listener)
+        patch.on_undo(partial(before_live.remove, listener))
     paths.on_begin.append(open_files.begin)
     paths.on_end.append(open_files.end)
     for undo in (paths.on_begin.clear, paths.on_end.clear, open_files.take_off):

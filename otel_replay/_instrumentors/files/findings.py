@@ -16,7 +16,7 @@ from otel_replay._boundary import Scope, callsite, untracked
 from otel_replay._boundary.memory.trails import trail_of
 from otel_replay._boundary.strands import Strand
 from otel_replay._data.system import native_os
-from otel_replay._instrumentors.files import answers, folders, housekeeping
+from otel_replay._instrumentors.files import answers, folders, housekeeping, live
 from otel_replay._instrumentors.files.answers import Answer, Question
 from otel_replay._instrumentors.files.housekeeping import Caller
 from otel_replay._instrumentors.files.ledger import Ledger, ledger_of
@@ -151,7 +151,7 @@ class Look:
     def recorded(self) -> Answer | None:
         """On replay, return the answer that the recording got at this place, if it got one."""
         recorded = self.findings.recorded
-        if recorded is None or recorded.is_outdated(self.path):
+        if recorded is None or live.is_outdated(self.scope.session, self.path):
             return None
         asked = sys.maxsize if refreshes(self.scope) else self.asked  # the rounds in between are left out
         return recorded.answer(self.question, self.key, self.name, self.writes, asked)

@@ -103,7 +103,7 @@ def _listen() -> None:
         "marshal.loads": _check_bytecode,
         "import": lambda session, content, _name, path, *_: _check_library(session, content, path),
         "ctypes.dlopen": _check_library,
-        "socket.getaddrinfo": _check_server,
+        "socket.getaddrinfo": _check_look_up,
         "socket.connect": _check_connection,
     }
     watched, is_finalizing = _watched, sys.is_finalizing
@@ -178,11 +178,19 @@ def _check_library(session: Session, content: _Content, path: Any) -> None:
         _refuse(session, "load a native library", content.names)
 
 
-def _check_server(session: Session, content: _Content, host: Any, port: Any, *_: Any) -> None:
+def check_request(session: Session, _kind: str, server: tuple[str, int | None] | None) -> None:
+    """Check the server of a request that is about to run live, which a proxy would hide from the sockets."""
+    if server and (content := _watched.get(lasting(session))):
+        _check_server(session, content, *server)
+
+
+def _check_look_up(session: Session, content: _Content, host: Any, port: Any, *_: Any) -> None:
+    if not session.offline and isinstance(host, str | bytes) and port and guarding() is None:
+        _check_server(session, content, os.fsdecode(host), int(port) if str(port).isdecimal() else None)
+
+
+def _check_server(session: Session, content: _Content, host: str, number: int | None) -> None:
     """Refuse a live call's server if one of the files names it, and this machine's variables do not."""
-    if session.offline or not isinstance(host, str | bytes) or not port or guarding() is not None:
-        return
-    host, number = os.fsdecode(host), int(port) if str(port).isdecimal() else None
     files, variables = Supplied(), Supplied()
     files.values.update(list(content.files.values()))
     with untracked():
@@ -194,7 +202,7 @@ def _check_server(session: Session, content: _Content, host: Any, port: Any, *_:
 
 def _check_connection(session: Session, content: _Content, _socket: Any, address: Any) -> None:
     if isinstance(address, tuple) and len(address) > 1:
-        _check_server(session, content, *address)
+        _check_look_up(session, content, *address)
 
 
 def _refuse(session: Session, action: str, names: str) -> NoReturn:

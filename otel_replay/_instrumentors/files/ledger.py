@@ -15,7 +15,7 @@ from otel_replay._data.system import native_os
 from otel_replay._guard import scratch
 from otel_replay._guard.overlay.changes import Overlay
 from otel_replay._guard.overlay.tree import descriptor_path
-from otel_replay._instrumentors.files import authors, digests, folders
+from otel_replay._instrumentors.files import authors, digests, folders, live
 from otel_replay._instrumentors.files.authors import Author
 from otel_replay._instrumentors.files.hidden import Hidden
 from otel_replay._instrumentors.files.history import Fact, History
@@ -173,6 +173,7 @@ class Ledger:
 
     def share(self, path: str) -> None:
         """Note that a tool changes a file. It matters if the run's own part has not been measured yet."""
+        live.note_change(self.session, path)
         written = self.files.get(path)
         if written is not None:
             self.seal(written)

@@ -16,7 +16,7 @@ from otel_replay._boundary import callsite, untracked
 from otel_replay._data.surroundings import Files
 from otel_replay._data.system import native_os
 from otel_replay._guard import scratch
-from otel_replay._instrumentors.files import contents, other_runs
+from otel_replay._instrumentors.files import contents, live, other_runs
 from otel_replay._instrumentors.files.answers import Answer, Held, Question
 from otel_replay._instrumentors.files.findings import Look
 from otel_replay._instrumentors.files.housekeeping import Caller
@@ -130,7 +130,7 @@ def note_lacking(seen: Look) -> None:
         return
     with untracked():
         ledger = findings.ledger
-        if _is_the_replays_own(seen) or recorded.is_outdated(seen.path):
+        if _is_the_replays_own(seen) or live.is_outdated(seen.scope.session, seen.path):
             return
         if not recorded.is_full and (_is_as_it_was(seen) or findings.folders.is_near_project(seen.path)):
             return

@@ -5,14 +5,12 @@ from __future__ import annotations
 import errno
 import json
 import stat
-import time
 from bisect import bisect_right, insort
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
-from otel_replay._boundary import Session, untracked
-from otel_replay._data.system import native_os
+from otel_replay._boundary import Session
 from otel_replay._instrumentors.files import answers
 from otel_replay._instrumentors.files.answers import Answer, Question
 from otel_replay._instrumentors.files.folders import parent_of
@@ -40,8 +38,6 @@ class Recorded:
         self.copies: dict[str, bytes] = {}  # by name, the content that the replay has read last
         # By the device and inode of a file that the replay has opened: its size, and its recorded status.
         self.opened: dict[tuple[int, int], tuple[int, list[int]]] = {}
-        with untracked():
-            self._began = time.time_ns()
         self.catch_up()
 
     def catch_up(self) -> None:
@@ -90,13 +86,6 @@ class Recorded:
     def series(self, question: Question, name: str) -> list[Answer]:
         """Return every answer to a question."""
         return self._answers.get(f"{question} {name}", [])
-
-    def is_outdated(self, path: str) -> bool:
-        """Tell whether a step that ran live may have changed the real file, which is then the one to read."""
-        if not self._session.offline:
-            with suppress(OSError, ValueError):
-                return native_os.lstat(path).st_ctime_ns > self._began
-        return False
 
     def answer(self, question: Question, key: str, name: str, writes: int, asked: int) -> Answer | None:
         """Return the answer that held at a place, or one that follows from the answers to other questions."""
