@@ -65,6 +65,8 @@ class _Batch(threading.local):
         self.heap: Heap | None = None  # None outside `one_pass`
         self.binding: list[tuple[Replacement, OnStuck]] = []
         self.restoring: list[Replacement] = []
+        self.pairs: list[tuple[Any, Any]] = []
+        self.spared: list[Any] = []
 
 
 _batch = _Batch()
@@ -82,11 +84,12 @@ def one_pass() -> Iterator[Heap]:
         yield memory
     finally:
         binding, restoring = _batch.binding, _batch.restoring
-        _batch.heap, _batch.binding, _batch.restoring = None, [], []
+        pairs, spared = _batch.pairs, _batch.spared
+        _batch.heap, _batch.binding, _batch.restoring, _batch.pairs, _batch.spared = None, [], [], [], []
         if restoring:
             _restore(memory, restoring)
-        if binding:
-            _bind(memory, binding)
+        if binding or pairs:
+            _bind(memory, binding, pairs, spared)
         _keep_originals_picklable()
 
 
@@ -106,6 +109,13 @@ def restore(replacements: Iterable[Replacement]) -> None:
             _batch.binding = others
 
 
+def exchange(pairs: list[tuple[Any, Any]], spared: list[Any]) -> None:
+    """Put the second of each pair wherever the first is held, but in `spared`. Where it can't, that stays."""
+    with one_pass():
+        _batch.pairs += pairs
+        _batch.spared += spared
+
+
 def builtin(module: types.ModuleType, name: str) -> Any:
     """The built-in function `module.name`, even while freezegun, a mock or a notebook is in its place."""
 
@@ -122,7 +132,9 @@ def builtin(module: types.ModuleType, name: str) -> Any:
     raise Moved(f"{module.__name__}.{name} has been replaced by other code")
 
 
-def _bind(memory: Heap, binding: list[tuple[Replacement, OnStuck]]) -> None:
+def _bind(
+    memory: Heap, binding: list[tuple[Replacement, OnStuck]], pairs: list[tuple[Any, Any]], spared: list[Any]
+) -> None:
     homes = {(new.__module__, new.__name__) for new, _ in binding}
 
     def keeps(names: dict[str, Any], name: str) -> bool:
@@ -135,7 +147,11 @@ def _bind(memory: Heap, binding: list[tuple[Replacement, OnStuck]]) -> None:
         return not (is_public and getattr(sys.modules.get(module), "__dict__", None) is names)
 
     _bound.update({id(new.__wrapped__): new for new, _ in binding})
-    exchange = Exchange(memory, keeps, spared=[*_bound.values(), *map(vars, _bound.values())])
+    exchange = Exchange(
+        memory, keeps, [*_bound.values(), *map(vars, _bound.values()), spared, *spared, *pairs]
+    )
+    for old, other in pairs:
+        exchange.add(old, other)
     for new, _ in binding:
         exchange.add(new.__wrapped__, new)
     reports = {id(new.__wrapped__): on_stuck for new, on_stuck in binding if new.reads_values}

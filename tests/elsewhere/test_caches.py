@@ -154,7 +154,7 @@ FUNCTOOLS = """
         return Path("prompt.txt").read_text()
 
     def prompted(turn):
-        return fetch(prompt())
+        return Path("net.py").read_text()[:9], fetch(prompt())
 
     def defined_later(turn):
         if "late" not in globals():
@@ -326,6 +326,11 @@ def test_an_edit_to_a_cached_function_or_its_prompt_shows_though_the_recording_w
     replayed = functools_.replay()
     assert "diverged" in replayed["unstorable"][2]
     assert "Be thorough." in replayed["prompted"][2]
+
+
+def test_a_hit_carries_the_file_that_its_miss_read(functools_):
+    (functools_.project.folder / "prompt.txt").unlink()
+    assert functools_.replay()["prompted"] == functools_.recorded["prompted"]
 
 
 @pytest.mark.full

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
-from otel_replay._boundary import Patcher, Role, Scope, Session, classify
+from otel_replay._boundary import Patcher, Role, Scope, Session, classify, rebinding
 from otel_replay._boundary.outcomes import before_outputs
 from otel_replay._boundary.scope import block_listeners
 from otel_replay._boundary.session import before_first_event
@@ -27,8 +27,10 @@ def install(_functools: ModuleType, patch: Patcher) -> None:
         patch.on_undo(partial(listeners.remove, listener))
     patch.for_replay(lambda _helper: entries.wake())
     classify(Role.QUIET, lookups.__name__)  # a cache's own clock reads are not its caller's
-    lru.install(patch)
-    properties.install(patch)
+    with rebinding.one_pass() as memory:
+        existing = memory.holders([lru.NATIVE, cached_property])
+    lru.install(patch, existing)
+    properties.install(patch, existing)
     patch.later("cachetools._decorator", libraries.install_cachetools)
     patch.later("cachetools", mappings.install)
     patch.later("async_lru", libraries.install_async_lru)

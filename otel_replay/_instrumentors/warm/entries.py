@@ -20,7 +20,7 @@ from otel_replay._instrumentors.warm.runs import ABSENT, RunState
 
 KIND = "cache"
 
-_PATIENCE = 50  # calls that only computed, after which a function is left alone until a run ends
+PATIENCE = 50  # calls that only computed, after which a function is left alone until a run ends
 _MOST_ENTRIES, _MOST_BYTES = 4096, 16 << 20  # that are remembered of one function
 _MOST_PLACES = 20_000  # in one run
 _LARGEST_RESULT = 256 << 10
@@ -72,7 +72,7 @@ class Cached:
     def tire(self) -> None:
         """Count a call that needed nothing of us. After enough of them the cache has its own speed again."""
         self._calls += 1
-        if self._calls > _PATIENCE and self.is_pure:
+        if self._calls > PATIENCE and self.is_pure:
             self.has_rested = True
             resting.add(self)
             self.watch(False)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import gc
+import math
 import weakref
-from types import MethodType
+from types import MethodType, ModuleType
 from typing import Any
 
 from otel_replay._boundary import Patcher, failsafe, rebinding, require
-from otel_replay._boundary.holders import Exchange
+from otel_replay._boundary.memory import bytecode
 from otel_replay._boundary.requirements import Moved
 from otel_replay._instrumentors.warm.entries import Cached, Lookup, users_function
 from otel_replay._instrumentors.warm.lookups import WHAT, as_recorded, look_up, replays_entries
 from otel_replay._instrumentors.warm.runs import ABSENT
 
-_NATIVE: Any = type(functools.cache(len))
+NATIVE: Any = type(functools.cache(len))
 _set_state: Any = functools.partial.__setstate__  # type: ignore[attr-defined]
 
 
@@ -76,7 +78,7 @@ class _StandIn(functools.partial[Any]):
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        return _NATIVE
+        return NATIVE
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -111,10 +113,27 @@ class _StandIn(functools.partial[Any]):
         return repr(self._otel_replay.native)
 
 
+def _only_recurses(function: Any) -> bool:
+    """Tell whether a function calls itself, and names no other code but built-in arithmetic and the like.
+
+    A stand-in would be of no use to it, and would make it reach Python's limit on recursion sooner.
+    """
+    code, names = function.__code__, function.__globals__
+    if code.co_name not in (*code.co_names, *code.co_freevars):
+        return False
+
+    def is_harmless(name: str) -> bool:
+        if name not in names:
+            return name in code.co_freevars or (hasattr(builtins, name) and name not in ("open", "input"))
+        return names[name] is math or not (callable(names[name]) or type(names[name]) is ModuleType)
+
+    return all(map(is_harmless, set(bytecode.outer(code).named) - {code.co_name}))
+
+
 def _stand_in(native: Any, made: weakref.WeakSet[_StandIn]) -> Any:
     """Return the stand-in for a wrapper, or the wrapper itself if it is a library's or holds nothing."""
     function = users_function(native) if "cache_parameters" in vars(native) else None
-    if function is None or native.cache_info().maxsize == 0:
+    if function is None or native.cache_info().maxsize == 0 or _only_recurses(function):
         return native
     stand_in = _StandIn(native)
 
@@ -125,15 +144,6 @@ def _stand_in(native: Any, made: weakref.WeakSet[_StandIn]) -> Any:
     watch(True)
     made.add(stand_in)
     return stand_in
-
-
-def _exchange(pairs: list[tuple[Any, Any]], spared: list[Any]) -> None:
-    """Put the second of each pair wherever the first is held. A holder that can't be changed keeps it."""
-    with rebinding.one_pass() as memory:
-        exchange = Exchange(memory, lambda names, _: names is globals(), [pairs, *pairs, *spared])
-        for old, new in pairs:
-            exchange.add(old, new)
-        exchange.run()
 
 
 def _check_keys() -> None:
@@ -147,8 +157,8 @@ def _check_keys() -> None:
                 raise Moved("lru_cache keeps its entries in another way")
 
 
-def install(patch: Patcher) -> None:
-    """Give a stand-in to each of the program's cached functions, whether it is defined yet or not."""
+def install(patch: Patcher, existing: list[Any]) -> None:
+    """Give a stand-in to each of the program's cached functions: those among `existing`, and later ones."""
     require(functools, "_lru_cache_wrapper")
     _check_keys()
     made: weakref.WeakSet[_StandIn] = weakref.WeakSet()
@@ -160,19 +170,18 @@ def install(patch: Patcher) -> None:
 
     def lru_cache(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         made = original(*args, **kwargs)
-        return adopt(made) if type(made) is _NATIVE else lambda function: adopt(made(function))
+        return adopt(made) if type(made) is NATIVE else lambda function: adopt(made(function))
 
     def take_off() -> None:
         stand_ins = list(made)
         for each in stand_ins:
             each._otel_replay.cached.retire()
-        _exchange([(each, each._otel_replay.native) for each in stand_ins], [stand_ins])
+        rebinding.exchange([(each, each._otel_replay.native) for each in stand_ins], [stand_ins])
 
     patch.on_undo(take_off)
-    with rebinding.one_pass() as memory:
-        natives = [each for each in memory.holders([_NATIVE]) if type(each) is _NATIVE]
-    pairs = [(old, new) for old in natives if (new := _stand_in(old, made)) is not old]
+    natives = [each for each in existing if type(each) is NATIVE]
+    pairs = [(old, new) for old in natives if (new := adopt(old)) is not old]
     caches = [new._otel_replay for _, new in pairs]
     states = [cache.states[False] for cache in caches]
-    _exchange(pairs, [natives, *made, *caches, *map(vars, caches), *states])
+    rebinding.exchange(pairs, [existing, natives, *made, *caches, *map(vars, caches), *states])
     patch.redirect(functools.lru_cache, lru_cache)

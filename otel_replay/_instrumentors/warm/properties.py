@@ -7,7 +7,7 @@ import weakref
 from functools import cached_property, partial
 from typing import Any
 
-from otel_replay._boundary import Patcher, current, failsafe, rebinding, require
+from otel_replay._boundary import Patcher, current, failsafe, require
 from otel_replay._instrumentors.warm.entries import Cached, Lookup, users_function
 from otel_replay._instrumentors.warm.lookups import WHAT, look_up, replays_entries
 from otel_replay._instrumentors.warm.replaying import Shadows
@@ -109,8 +109,8 @@ def _adopt(found: Any, owner: type | None = None) -> None:
         watch(True)
 
 
-def install(patch: Patcher) -> None:
-    """Follow the program's cached properties, whether they are defined yet or not."""
+def install(patch: Patcher, existing: list[Any]) -> None:
+    """Follow the program's cached properties: those among `existing`, and later ones."""
     require(cached_property, "attrname", "func", "__set_name__")
 
     def name(wrapped: Any, found: Any, args: Any, kwargs: Any) -> None:
@@ -123,6 +123,5 @@ def install(patch: Patcher) -> None:
 
     patch.on_undo(take_off)
     patch.wrap(cached_property, "__set_name__", name)
-    with rebinding.one_pass() as memory:
-        for found in memory.holders([cached_property]):
-            _adopt(found)
+    for found in existing:
+        _adopt(found)

@@ -110,7 +110,8 @@ class RecordedCall:
 
     def _hit(self, entry: Entry, result: Any) -> None:
         place, trail, cached = self._place, entry.trail, self._cached
-        if cached.is_pure and is_frozen(result):
+        # A result that can change has to be looked at in each run, so only one run's many hits count.
+        if cached.is_pure and (is_frozen(result) or (place and place.calls > entries.PATIENCE)):
             cached.tire()
         if place is None or place.entry is entry:
             return
