@@ -25,6 +25,9 @@ SOURCE = """
     from langgraph.prebuilt import ToolNode, ToolRuntime
     from langgraph.store.memory import InMemoryStore
     from langgraph.types import CachePolicy, Command, interrupt
+    from llama_index.core.agent.workflow import FunctionAgent
+    from llama_index.core.workflow import Context
+    from llama_index.llms.openai import OpenAI
     from llama_index.core.llms import ChatMessage
     from llama_index.core.memory import ChatMemoryBuffer, Memory
     from smolagents import OpenAIModel, ToolCallingAgent
@@ -154,13 +157,19 @@ SOURCE = """
         await session.add_items([{"role": "user", "content": fetch(await session.get_items())}])
         return await session.get_items()
 
+    helper = FunctionAgent(tools=[], llm=OpenAI(model="gpt-4o", api_base=os.environ["OPENAI_BASE_URL"]))
+    context = Context(helper)
+
+    async def llama_index_context(turn):
+        return str(await helper.run(f"question {turn}", ctx=context))
+
     smol = ToolCallingAgent([], OpenAIModel("m"), verbosity_level=-1)
 
     def smolagents_memory(turn):
         return smol.run(f"question {turn}", reset=False), len(smol.memory.steps)
 
     CASES = [turns, two_savers, history, resumed_subgraph, deleted, made_in_the_run, secret, long_term]
-    CASES += [llama_index_memory, sqlite_session, smolagents_memory]
+    CASES += [llama_index_context, llama_index_memory, sqlite_session, smolagents_memory]
     CASES += [node_cache, chat_history, langchain_stores, llama_index_buffer]
 
     def state():

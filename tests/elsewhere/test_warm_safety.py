@@ -4,8 +4,11 @@ import copy
 import functools
 import pickle
 import sys
+from typing import Annotated
 
 import pytest
+from fastapi import Depends, FastAPI, Query
+from fastapi.testclient import TestClient
 
 import otel_replay
 from otel_replay.errors import DamagedTape
@@ -106,6 +109,22 @@ def test_a_fork_keeps_the_hit_and_counts_no_step_for_it():
         assert ask(shout("fork")) == answer
     assert again.report.exact
     assert calls == ["FORK"] * 3
+
+
+@functools.lru_cache
+def greeting(name: "Annotated[str, Query()]" = "you"):
+    return f"hello {name}"
+
+
+def test_fastapi_resolves_and_overrides_a_cached_dependency_from_before_instrument():
+    app = FastAPI()
+    app.get("/")(lambda text=Depends(greeting): text)  # noqa: B008
+    with otel_replay.record():
+        app.get("/later")(lambda text=Depends(greeting): text)  # noqa: B008
+        client = TestClient(app)
+        assert client.get("/?name=Ann").json() == client.get("/later?name=Ann").json() == "hello Ann"
+        app.dependency_overrides[greeting] = lambda: "hi"
+        assert client.get("/").json() == client.get("/later").json() == "hi"
 
 
 def test_a_recursive_function_goes_as_deep_in_a_run():

@@ -79,14 +79,26 @@ class _Serialised:
 def _follow_checkpointer(module: Any, patch: Patcher) -> None:
     require(module, "InMemorySaver.serde")
     values, saver = _Serialised(patch), module.InMemorySaver
+
+    def name_value(holder: Any, field: str, typed: Any) -> Any:
+        return {field: values.unpack(holder, typed)}  # for redaction to see both
+
+    def drop_name(holder: Any, _field: str, stored: Any) -> Any:
+        return values.pack(holder, *stored.values())
+
     tables = [
         values.table("storage", 3, 0, 1),
-        values.table("writes", 1, 2, in_dict=True),
+        Table("writes", 1, partial(_each_write, name_value), partial(_each_write, drop_name)),
         Table("blobs", 1, values.unpack, values.pack),
     ]
     if "get_transcript" in vars(saver):
         tables += Table("transcripts", 1), values.table("transcript_entries", 1, 1, in_dict=True)
     follow(patch, saver, *tables)
+
+
+def _each_write(change: Any, holder: Any, rows: Any) -> Any:
+    """Change the value of each pending write, which is a tuple of a task, a field, a value and more."""
+    return {key: (*row[:2], change(holder, *row[1:3]), *row[3:]) for key, row in list(rows.items())}
 
 
 def _follow_node_cache(module: Any, patch: Patcher) -> None:

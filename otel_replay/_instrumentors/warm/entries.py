@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from enum import Enum
 from types import CodeType
 from typing import Any
 
@@ -23,8 +22,6 @@ KIND = "cache"
 PATIENCE = 50  # calls that only computed, after which a function is left alone until a run ends
 _MOST_ENTRIES, _MOST_BYTES = 4096, 16 << 20  # that are remembered of one function
 _MOST_PLACES = 20_000  # in one run
-_LARGEST_RESULT = 256 << 10
-_FROZEN = ("Pattern", "Decimal", "Fraction", "UUID", "date", "datetime", "timedelta", "PosixPath", "complex")
 
 resting: weakref.WeakSet[Cached] = weakref.WeakSet()
 
@@ -187,29 +184,6 @@ def place_of(scope: Scope, lookup: Lookup) -> Place | None:
         place = places.found[key] = Place(f"{cached.name} {inside}{scope.task} {count}")
     place.calls += 1
     return place
-
-
-def is_frozen(value: Any, depth: int = 3) -> bool:
-    """Tell whether a result is plainly one that nothing can change."""
-    cls = type(value)
-    if cls in codec.SCALARS or issubclass(cls, Enum | type):
-        return True
-    if issubclass(cls, tuple | frozenset):
-        return depth > 0 and len(value) < 100 and all(is_frozen(each, depth - 1) for each in value)
-    return cls.__name__ in _FROZEN and not is_users(cls)
-
-
-def stored(value: Any) -> bytes | None:
-    """Return the stored form of a result that is data, and not too large. A client, say, has none."""
-    omitted: list[str] = []
-    data = codec.dumps(value, omitted)
-    return None if omitted or len(data) > _LARGEST_RESULT else data
-
-
-def checksum(value: Any) -> int | None:
-    """Return a number by which a change to a result shows, or None if it is no data or is too large."""
-    key = codec.key(value, True)
-    return None if codec.has_omissions(key) or len(key) > _LARGEST_RESULT else zlib.crc32(key)
 
 
 def wording(code: CodeType) -> int:

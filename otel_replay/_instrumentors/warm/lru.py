@@ -80,6 +80,11 @@ class _StandIn(functools.partial[Any]):
     def __class__(self) -> Any:
         return NATIVE
 
+    @property
+    def func(self) -> Any:
+        """What libraries find that look through a `partial`, as FastAPI does."""
+        return self._otel_replay.native
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 

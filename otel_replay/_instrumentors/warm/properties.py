@@ -65,8 +65,6 @@ class _Watched(cached_property[Any]):
             raise AttributeError(
                 f"{type(instance).__name__!r} object attribute {self.attrname!r} is read-only"
             ) from None
-        if isinstance(instance, type):  # the property is a metaclass's
-            raise AttributeError(self.attrname)
         names[self.attrname] = value
 
     def __delete__(self, instance: Any) -> None:
@@ -95,8 +93,8 @@ class _Watched(cached_property[Any]):
         names[name] = value
 
 
-def _adopt(found: Any, owner: type | None = None) -> None:
-    if type(found) is not cached_property or not found.attrname or (owner and issubclass(owner, type)):
+def _adopt(found: Any) -> None:
+    if type(found) is not cached_property or not found.attrname:
         return
     if function := users_function(found.func):
         reference = weakref.ref(found)
@@ -115,7 +113,7 @@ def install(patch: Patcher, existing: list[Any]) -> None:
 
     def name(wrapped: Any, found: Any, args: Any, kwargs: Any) -> None:
         wrapped(*args, **kwargs)
-        _adopt(found, args[0])
+        _adopt(found)
 
     def take_off() -> None:
         for cached in list(_cached.values()):

@@ -17,8 +17,8 @@ import orjson
 from otel_replay._boundary import Scope, callsite, enter, failsafe, leave
 from otel_replay._boundary.memory.trails import Trail, following, trail_of
 from otel_replay._codec.writer import SECRET
-from otel_replay._instrumentors.warm import entries, playback
-from otel_replay._instrumentors.warm.entries import KIND, Entry, Lookup, Places, is_frozen, within
+from otel_replay._instrumentors.warm import entries, playback, results
+from otel_replay._instrumentors.warm.entries import KIND, Entry, Lookup, Places, within
 from otel_replay._instrumentors.warm.runs import ABSENT, RunState, may_hold_a_secret
 from otel_replay.tape import Input, RunKind
 
@@ -33,6 +33,7 @@ class _Numbers(RunState):
     def __init__(self) -> None:
         self.of: dict[Entry, int] = {}
         self.carried: set[Entry] = set()
+        self.changes: dict[Entry, dict[str, Any]] = {}  # how each result had been changed, if at all
         self.lock = threading.RLock()
 
 
@@ -90,7 +91,7 @@ class RecordedCall:
             leave(token)
 
     def _first_seen(self, result: Any) -> Entry:
-        entry = Entry(None, checksum=None if is_frozen(result) else entries.checksum(result))
+        entry = Entry(None, checksum=None if results.is_frozen(result) else results.checksum(result))
         self._cached.note((self._key, id(result)), entry)
         return entry
 
@@ -99,8 +100,8 @@ class RecordedCall:
         trail.waits |= self._waits
         if self._scope.session.ended or cut_short:  # the body may have gone on, or go on, unrecorded
             trail.give_up()
-        can_change = result is not ABSENT and not is_frozen(result)
-        entry.checksum = entries.checksum(result) if can_change else None
+        can_change = result is not ABSENT and not results.is_frozen(result)
+        entry.checksum = results.checksum(result) if can_change else None
         self._cached.note((self._key, id(result)), entry)
         self._cached.is_pure &= trail.is_empty
         if place:
@@ -111,7 +112,7 @@ class RecordedCall:
     def _hit(self, entry: Entry, result: Any) -> None:
         place, trail, cached = self._place, entry.trail, self._cached
         # A result that can change has to be looked at in each run, so only one run's many hits count.
-        if cached.is_pure and (is_frozen(result) or (place and place.calls > entries.PATIENCE)):
+        if cached.is_pure and (results.is_frozen(result) or (place and place.calls > entries.PATIENCE)):
             cached.tire()
         if place is None or place.entry is entry:
             return
@@ -122,13 +123,24 @@ class RecordedCall:
         record: dict[str, Any] = {}
         if trail and trail.whole and not trail.is_empty:
             record["trail"] = True
-        if entry.checksum is not None and not is_runs_own and entry.checksum != entries.checksum(result):
-            cached.is_pure = False
-            record |= self._result(result, "changed")
+        if entry.checksum is not None and not is_runs_own and (changes := self._changes(entry, result)):
+            record |= changes
         elif not (trail.whole if trail else cached.has_rested and cached.is_pure) and self._may_leave(result):
             record |= self._result(result, "instead" if trail else "otherwise")
         if record or is_replaced:
             self._keep(entry, record, is_runs_own)
+
+    def _changes(self, entry: Entry, result: Any) -> dict[str, Any]:
+        """Return the fields that hold a result which the program had changed before this run came to it."""
+        known = self._scope.session.collector(_Numbers).changes
+        if entry not in known and len(known) < _MOST_NUMBERS:
+            is_changed = entry.checksum != results.checksum(result)
+            self._cached.is_pure &= not is_changed
+            fields = self._result(result, "changed") if is_changed else {}
+            if self._scope.root:
+                return fields
+            known[entry] = fields
+        return known.get(entry, {})
 
     def _may_leave(self, result: Any) -> bool:
         """Tell whether a result of unknown origin is safe to store: it may have come from a key file."""
@@ -142,7 +154,7 @@ class RecordedCall:
     def _result(self, result: Any, use: str) -> dict[str, Any]:
         """Return the fields that hold a result, beside its function's name, for redaction to see both."""
         code = self._cached.code
-        data = entries.stored({code.co_name: result})
+        data = results.stored({code.co_name: result})
         if data is None or (use != "changed" and (SECRET.encode() in data or may_hold_a_secret(data))):
             return {}
         checks = [self._lookup.arguments(), 0 if use == "changed" else entries.wording(code)]

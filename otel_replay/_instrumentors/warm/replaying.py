@@ -11,8 +11,8 @@ import orjson
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import Scope, Session, enter, leave, untracked
-from otel_replay._instrumentors.warm import entries
-from otel_replay._instrumentors.warm.entries import KIND, Cached, Lookup, Places, is_frozen, within
+from otel_replay._instrumentors.warm import entries, results
+from otel_replay._instrumentors.warm.entries import KIND, Cached, Lookup, Places, within
 from otel_replay._instrumentors.warm.playback import NotOnTheTrail, Playback
 from otel_replay._instrumentors.warm.runs import (
     ABSENT,
@@ -100,7 +100,7 @@ class ReplayedCall:
             if not held.number:  # the body of another cached function has made it
                 return self._kept(self._as_changed(held.result))
         elif (old := held.result if held else self._real()) is not ABSENT:
-            if not self._record.get("trail") or entries.stored(old) is None:
+            if not self._record.get("trail") or results.stored(old) is None:
                 return self._kept(self._as_changed(old))
             self._old = old
         return self._kept(self._taped()) if self._use == "instead" else ABSENT
@@ -113,8 +113,8 @@ class ReplayedCall:
         if entry is None:
             return real
         if entry.in_a_run:
-            return real if entry.checksum is None and not is_frozen(real) else ABSENT
-        return real if entry.checksum is None or entry.checksum == entries.checksum(real) else ABSENT
+            return real if entry.checksum is None and not results.is_frozen(real) else ABSENT
+        return real if entry.checksum is None or entry.checksum == results.checksum(real) else ABSENT
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -153,7 +153,8 @@ class ReplayedCall:
         shadows, cached = self._shadows, self._cached
         if shadows.taped is None:
             shadows.taped = {found.name.partition(" ")[0] for found in self._scope.session.inputs(KIND)}
-        if cached.name not in shadows.taped and cached not in shadows.cleared and is_frozen(result):
+        is_known = cached.name in shadows.taped or cached in shadows.cleared
+        if results.is_frozen(result) and not (is_known or isinstance(self._scope.session, Playback)):
             cached.tire()
 
     def _as_changed(self, result: Any) -> Any:

@@ -93,6 +93,8 @@ class Rows:
         """Return a row's stored form. It stands beside its key, for redaction to see both."""
         with untracked():
             name = path[-1] if type(path[-1]) is str else ""
+            if type(path[-1]) is tuple:  # a checkpoint's value has the name of its field in there
+                name = next((part for part in path[-1] if type(part) is str and is_secret_name(part)), "")
             if self.table.is_cache:  # its keys may be credentials
                 name = "secret" if is_secret_name(name) else ""
             return codec.dumps({name: self.table.unpack(self.holder, row)})
