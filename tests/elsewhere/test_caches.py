@@ -264,7 +264,8 @@ LIBRARIES = """
     CASES = [cached, expiry, cachedmethod, awaited, invalidated, as_a_dict, counted]
 
     def state():
-        return repr((dict(prices), dict(notes), [dict(shop.cache) for shop in shops], profile.cache_info().currsize))
+        held = [dict(each) for each in (prices, notes, *(shop.cache for shop in shops))]
+        return repr((held, profile.cache_info().currsize))
     """
 
 IN_FLIGHT = """

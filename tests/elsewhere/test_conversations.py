@@ -157,7 +157,8 @@ SOURCE = """
         await session.add_items([{"role": "user", "content": fetch(await session.get_items())}])
         return await session.get_items()
 
-    helper = FunctionAgent(tools=[], llm=OpenAI(model="gpt-4o", api_base=os.environ["OPENAI_BASE_URL"]))
+    llm = OpenAI(model="gpt-4o", api_base=os.environ["OPENAI_BASE_URL"], reuse_client=False)
+    helper = FunctionAgent(tools=[], llm=llm)
     context = Context(helper)
 
     async def llama_index_context(turn):
