@@ -23,7 +23,7 @@ class Trail:
     are redacted. A trail that is not `whole` holds nothing, since it was too long or had a gap.
     """
 
-    __slots__ = ("contents", "inputs", "open", "root", "run", "size", "steps", "values", "waits", "whole")
+    __slots__ = ("inputs", "open", "root", "run", "size", "steps", "values", "waits", "whole")
 
     def __init__(self, run: object, root: str) -> None:
         self.run, self.root = run, root
@@ -33,7 +33,6 @@ class Trail:
         self.steps: list[Step] = []
         self.values: list[tuple[str, str, Any]] = []  # each with its kind and reader
         self.inputs: list[Callable[[Scope], None]] = []  # each puts one on the tape of another run
-        self.contents: dict[int, bytes] = {}  # of the files that it read, by their number in its run
 
     @property
     def is_empty(self) -> bool:

@@ -11,7 +11,7 @@ from otel_replay._boundary.outcomes import before_outputs
 from otel_replay._boundary.scope import block_listeners
 from otel_replay._boundary.session import before_first_event
 from otel_replay._boundary.supplied import lasting
-from otel_replay._instrumentors.warm import entries, libraries, lookups, lru, mappings, properties
+from otel_replay._instrumentors.warm import entries, libraries, lookups, lru, mappings, parts, properties
 from otel_replay._instrumentors.warm.replaying import Shadows
 
 
@@ -31,9 +31,9 @@ def install(_functools: ModuleType, patch: Patcher) -> None:
         existing = memory.holders([lru.NATIVE, cached_property])
     lru.install(patch, existing)
     properties.install(patch, existing)
-    patch.later("cachetools._decorator", libraries.install_cachetools)
-    patch.later("cachetools", mappings.install)
-    patch.later("async_lru", libraries.install_async_lru)
+    parts.later(patch, "cachetools._decorator", libraries.install_cachetools)
+    parts.later(patch, "cachetools", mappings.install)
+    parts.later(patch, "async_lru", libraries.install_async_lru)
 
 
 def _block_changed(scope: Scope, opens: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from otel_replay import _codec as codec
 from otel_replay._boundary import Patcher, current, require, require_parameters, untracked
 from otel_replay._instrumentors.common.seams import Overrides
+from otel_replay._instrumentors.warm import parts
 from otel_replay._instrumentors.warm.attributes import follow
 from otel_replay._instrumentors.warm.rows import Table
 
@@ -31,11 +32,12 @@ _HOLDERS: dict[str, tuple[str, *tuple[Table, ...]]] = {
 def install(_sys: ModuleType, patch: Patcher) -> None:
     """Follow each holder once the program has imported it."""
     for module, (name, *tables) in _HOLDERS.items():
-        patch.later(module, partial(_follow, name, tables))
-    patch.later("langgraph.checkpoint.memory", _follow_checkpointer)
-    patch.later("langgraph.cache.memory", _follow_node_cache)
-    patch.later("agents.memory.sqlite_session", _set_up_session)
-    patch.later("llama_index.core.storage.chat_store.sql", _set_up_chat_store)
+        parts.later(patch, module, partial(_follow, name, tables))
+    parts.later(patch, "langgraph.checkpoint.memory", _follow_checkpointer)
+    parts.later(patch, "langgraph.cache.memory", _follow_node_cache)
+    parts.later(patch, "agents.memory.sqlite_session", _set_up_session)
+    parts.later(patch, "llama_index.core.storage.chat_store.sql", _set_up_chat_store)
+    parts.later(patch, "workflows.runtime.control_loop.reduce", _continue_context)
 
 
 def _follow(name: str, tables: list[Table], module: ModuleType, patch: Patcher) -> None:
@@ -142,3 +144,14 @@ def _set_up_chat_store(module: Any, patch: Patcher) -> None:
             return await wrapped(*args, **kwargs)
 
     patch.wrap(module.SQLAlchemyChatStore, "_initialize", set_up, outside_runs=False)
+
+
+def _continue_context(module: Any, patch: Patcher) -> None:
+    """Make housekeeping of the clock reads with which a workflow's context goes through its last run."""
+    require(module, "rebuild_state_from_ticks")
+
+    def rebuild(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with untracked() if _is_followed() else nullcontext():
+            return original(*args, **kwargs)
+
+    patch.intercept(module.rebuild_state_from_ticks, rebuild)

@@ -64,7 +64,6 @@ class RecordedCall:
         """Note how the call ended: with `result`, with an exception, or by being cancelled."""
         trail, cached = self._trail, self._cached
         trail.open = False
-        trail.contents.clear()
         if cached.under_way.get(self._key) is self._own:
             del cached.under_way[self._key]
         try:
