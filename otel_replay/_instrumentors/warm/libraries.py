@@ -106,7 +106,8 @@ class _InTask(Lookup):
         return self.key in self.table
 
     def peek(self) -> Any:
-        task = self.table[self.key].task if self.key in self.table else None
+        item = self.table.get(self.key)
+        task = item and (getattr(item, "task", None) or item.fut)  # as older releases call it
         return (
             task.result() if task and task.done() and not (task.cancelled() or task.exception()) else ABSENT
         )
@@ -137,7 +138,7 @@ def _empty_twin(wrapper: Any) -> Any:
 
 def install_async_lru(module: Any, patch: Patcher) -> None:
     """Patch `async_lru`."""
-    require(module, "_make_key", "_CacheItem.task")
+    require(module, "_make_key", "_CacheItem.later_call")
     require(module._LRUCacheWrapper, "__call__", "cache_invalidate", f"{_PRIVATE}cache", f"{_PRIVATE}typed")
     original = module._LRUCacheWrapper.__call__
 

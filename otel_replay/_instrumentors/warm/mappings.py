@@ -40,6 +40,7 @@ class _Caches(Holders):
     def _copy(self, state: Any) -> Any:
         """Copy a cache with its links and order, and share its keys and values."""
         shared = {id(each): each for pair in list(state._Cache__data.items()) for each in pair}
+        shared |= {id(each): each for each in vars(state).values() if callable(each)}  # such as its timer
         with untracked():
             return copy.copy(state) if hasattr(state, "__copy__") else copy.deepcopy(state, shared)
 
@@ -68,7 +69,8 @@ def _patched(caches: Holders, name: str, original: Any) -> Any:
     @functools.wraps(original)
     def method(cache: Any, /, *args: Any, **kwargs: Any) -> Any:
         use = None
-        if scope := current():
+        # The methods of the program's own subclass may do anything.
+        if (scope := current()) and type(cache).__module__.startswith("cachetools"):
             with failsafe(_WHAT):
                 use = prepare(scope, cache, args) if _is_users(sys._getframe(1)) else None
         result = original(use.state if use else cache, *args, **kwargs)

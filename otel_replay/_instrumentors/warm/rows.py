@@ -81,7 +81,7 @@ class Rows:
         """Say that the run has set or deleted the row at `path`."""
 
     def _name(self, path: Path, listing: bool) -> str:
-        text = codec.key([list(key) if type(key) is tuple else key for key in path])
+        text = codec.key([list(key) if isinstance(key, tuple) else key for key in path])
         shown = (
             text.decode()
             if len(text) < _LONGEST_NAME and not self.table.is_cache
