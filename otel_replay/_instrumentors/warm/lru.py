@@ -46,7 +46,9 @@ class _Cache:
         self.table = next(each for each in fields if type(each) is dict)
         self._marker = next(each for each in fields if type(each) is object)
         # The stand-in's two states. A `partial` does not hold its function while that runs, so these do.
-        self.states = {on: (self.call if on else native, (), {}, vars(native)) for on in (False, True)}
+        self.states: dict[bool, Any] = {
+            on: (self.call if on else native, (), {}, vars(native)) for on in (False, True)
+        }
 
     def describe(self, args: Any, kwargs: dict[str, Any]) -> Lookup | None:
         """Describe a call, with the key that the wrapper makes of its arguments."""
