@@ -96,8 +96,8 @@ class Recorder(Harness):
         return self
 
     async def __aenter__(self) -> Self:
-        await let_startup_finish()
         with failsafe(_START, unless=UsageError):
+            await let_startup_finish()
             self._enter()
         self._run = self._run or _NO_RUN
         return self
@@ -220,9 +220,9 @@ def _recording_function(function: Callable[..., Any], entry: _Entry) -> Callable
 
 def _recording_coroutine(function: Callable[..., Any], entry: _Entry) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        await let_startup_finish()
         recorder = None
         with failsafe(_START, unless=UsageError):
+            await let_startup_finish()
             recorder = entry.enter(args, kwargs)
         if recorder is None:
             return await function(*args, **kwargs)

@@ -110,10 +110,9 @@ class _HasStartup(Protocol):
 
 async def let_startup_finish() -> None:
     """Before a replayed run opens on an event loop, let that loop's refreshers load what they had loaded."""
-    with failsafe("a run"):
-        scope = current()
-        if scope and scope.session.replaying and isinstance(scope.session, _HasStartup):
-            await scope.session.let_startup_finish()
+    scope = current()
+    if scope and scope.session.replaying and isinstance(scope.session, _HasStartup):
+        await scope.session.let_startup_finish()
 
 
 def start_process(make: Callable[[], Recording]) -> Recording | None:

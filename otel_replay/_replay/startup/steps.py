@@ -134,7 +134,7 @@ def missing(first: Part, call: Call, site: str) -> Diverged:
     found.why = "".join(f"The start-up has a gap: {gap}" for gap in tape.gaps[-1:])
     found.advice = (
         "The start-up is what the process did between instrument() and its first run. If it made this call "
-        "earlier, move instrument() above it; later runs will then carry it."
+        "earlier, call instrument() before that, and later runs will carry it."
     )
     if found.reason is Reason.CHANGED:
         found.advice = "To go on with the recorded answer: --match ordered."
