@@ -88,6 +88,11 @@ def without_claims(data: bytes) -> bytes:
     return _WITHOUT_SIGNATURE.sub(b"__REDACTED_JWT__", data) if b"__REDACTED_JWT_" in data else data
 
 
+def stripped_in(data: bytes) -> list[bytes]:
+    """Return the JWTs in redacted data, followed by all that stands for a signature."""
+    return _WITHOUT_SIGNATURE.findall(data) + _OURS.findall(data) if b"__REDACTED_JWT_" in data else []
+
+
 def _canonical(signature: bytes) -> tuple[bytes, bytes]:
     """Return a signature as a library would spell it, and what gives its placeholder the same flaw, if any.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from otel_replay._data.text import counted
 from otel_replay._redaction import has_placeholder, placeholders
-from otel_replay._redaction.tokens import without_claims
+from otel_replay._redaction.tokens import stripped_in, without_claims
 from otel_replay._report import divergence, outputs
 from otel_replay._report.report import Report
 from otel_replay.errors import Diverged, OtelReplayError, TapeEnded
@@ -51,19 +51,19 @@ def _same(tape: Tape, recorded: Outcome, now: Outcome, report: Report) -> bool:
     if recorded.result is None or now.result is None:
         return True
     report.inexact += outputs.hidden("its result", recorded.result)
-    if recorded.result == now.result:
-        return True
-    report.inexact += (clauses := other_claims("its result", recorded.result, now.result))
-    return bool(clauses)
+    if without_claims(recorded.result) != without_claims(now.result):
+        return False
+    report.inexact += other_claims("its result", recorded.result, now.result)
+    return True
 
 
 def other_claims(what: str, recorded: bytes, now: bytes) -> list[str]:
-    """Return a clause if two redacted copies of `what` differ in their JWTs, and in nothing else.
+    """Return a clause if two redacted copies of `what` differ in their JWTs.
 
     That is no divergence, since a token's id often comes from `secrets`, which is not recorded.
     """
-    differ = recorded != now and without_claims(recorded) == without_claims(now)
-    return [f"a token in {what} has other claims than it had"] if differ else []
+    differ = stripped_in(recorded) != stripped_in(now)
+    return [f"a token in {what} is not the recorded one"] if differ else []
 
 
 def compared(tape: Tape, now: Outcome, stdout: bool) -> list[str]:

@@ -25,6 +25,7 @@ from support.servers import free_addresses, running
 
 pytestmark = pytest.mark.full
 
+LATE_KEY = secrets.token_hex(12)  # it is in a file that only a request has the service read
 SERVICE = Path(__file__).parent / "auth_apps" / "guarded.py"
 CUSTOMERS_KEY, WRONG = "cus_" + secrets.token_hex(16), secrets.token_hex(20)
 
@@ -37,13 +38,15 @@ def pem(key):
     return key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption()).decode()
 
 
-def new_keys():
+def new_keys(count=3):
     keys = {
         name: secrets.token_hex(20) for name in ("API_KEY", "JWT_SECRET", "WEBHOOK_SECRET", "SESSION_SECRET")
     }
     return keys | {
         "ADMIN_PASSWORD": f"pa$$:{secrets.token_hex(4)}",
-        "PARTNER_KEYS": ",".join(secrets.token_hex(12) for _ in range(3)),
+        "PARTNER_KEYS": ",".join(secrets.token_hex(12) for _ in range(count)),
+        "LISTED_KEYS": json.dumps([secrets.token_hex(12) for _ in range(count)]),
+        "ANON_KEY": bearer(secrets.token_hex(20), n=count)["authorization"].split()[1],
         "RSA_PRIVATE_KEY": pem(rsa.generate_private_key(65537, 2048)),
         "EC_PRIVATE_KEY": pem(ec.generate_private_key(ec.SECP256R1())),
     }
@@ -119,9 +122,10 @@ def send_keys(production):
     ask, keys = production.ask, production.keys
     right = dict.fromkeys(["equal", "settings"], keys["API_KEY"])
     right |= dict.fromkeys(["set", "any"], keys["PARTNER_KEYS"].split(",")[2])
+    right |= {"late": LATE_KEY, "listed": json.loads(keys["LISTED_KEYS"])[2], "token": keys["ANON_KEY"]}
     for how, key in (right | {"at-import": keys["SESSION_SECRET"], "hashed": CUSTOMERS_KEY}).items():
-        ask(f"key {how}", 200, f"/key/{how}", {"x-api-key": key})
         ask(f"wrong key {how}", 401, f"/key/{how}", {"x-api-key": WRONG})
+        ask(f"key {how}", 200, f"/key/{how}", {"x-api-key": key})
     ask("peppered", 200, "/key/peppered", {"x-api-key": CUSTOMERS_KEY})
     ask(
         "body",
@@ -192,6 +196,7 @@ def production(tmp_path_factory):
                 RSA_PUBLIC_KEY=public.decode(),
                 PEPPERED_CHECKSUM=hashlib.sha256(b"pepper" + CUSTOMERS_KEY.encode()).hexdigest(),
             )
+            project.write("late.env", f"LATE_KEY={LATE_KEY}")
             env = project.environ(**keys, PORTS=" ".join(address.split(":")[1] for address in addresses))
             found = Production(project, keys, addresses)
             with running([project.interpreter, SERVICE], folder, addresses, env), found.client:
@@ -203,8 +208,12 @@ def production(tmp_path_factory):
 
 @pytest.mark.parametrize("laptop", ["no keys", "other keys", "the same keys"])
 def test_each_check_gives_its_recorded_answer(production, laptop):
-    keys = {"no keys": {}, "other keys": new_keys(), "the same keys": production.keys}[laptop]
-    verdicts = production.replay(list(production.runs), keys)
+    keys = {"no keys": {}, "other keys": new_keys(1), "the same keys": production.keys}[laptop]
+    late = {"no keys": "", "other keys": "LATE_KEY=another-one", "the same keys": f"LATE_KEY={LATE_KEY}"}
+    production.project.write("late.env", late[laptop])
+    refusals = ("expired", "audience", "damaged", "algorithm")  # once is enough for these
+    names = [name for name in production.runs if not (keys and any(word in name for word in refusals))]
+    verdicts = production.replay(names[::-1], keys)  # the right key comes before its variable has been read
     assert "x-api-key header was redacted, which is the likely cause" in verdicts.pop("peppered")
     others = [f"{name}: {said}" for name, said in verdicts.items() if said != "exact"]
     assert not others, "\n".join(others)

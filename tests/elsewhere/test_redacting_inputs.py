@@ -3,9 +3,11 @@
 import base64
 import json
 import re
+import secrets
 
 import pytest
 
+import otel_replay
 from otel_replay._redaction import Redactor, Rules, has_placeholder, placeholders
 
 RANDOM = "q7Zr2LmX9vB4nT6yK1pW8dF3hJ5sC0aG"
@@ -116,3 +118,19 @@ def test_a_file_loses_its_secrets_and_nothing_else(marked):
     kept = redactor().content(re.sub("[«»]", "", marked).encode())
     assert re.sub(r"__REDACTED_\w+?__", "«»", kept.decode()) == re.sub(r"«.*?»", "«»", marked)
     assert redactor().content(kept) == kept
+
+
+def test_a_result_with_a_token_is_exact_only_if_its_claims_are_the_same():
+    claims = {"role": "user"}
+
+    @otel_replay.record()
+    def log_in():
+        return token(secrets.token_urlsafe(33), **claims)
+
+    log_in()
+    for role, exact in (("user", True), ("admin", False)):
+        claims["role"] = role
+        player = otel_replay.replay("last")
+        player.run(log_in)
+        assert player.report.exact is exact
+    assert player.report.inexact == ["a token in its result is not the recorded one"]

@@ -57,6 +57,10 @@ class Settings(BaseSettings):
     api_key: SecretStr
 
 
+class LateSettings(BaseSettings, env_file="late.env"):
+    late_key: str
+
+
 def allow(holds):
     if not holds:
         raise HTTPException(401)
@@ -86,6 +90,9 @@ KEY_CHECKS = {
     "set": lambda key: key in set(env["PARTNER_KEYS"].split(",")),
     "any": lambda key: any(compare_digest(key, each) for each in env["PARTNER_KEYS"].split(",")),
     "settings": lambda key: secrets.compare_digest(key, Settings().api_key.get_secret_value()),
+    "late": lambda key: key == LateSettings().late_key,
+    "listed": lambda key: key in json.loads(env["LISTED_KEYS"]),
+    "token": lambda key: key == env["ANON_KEY"],
     "at-import": lambda key: secrets.compare_digest(key.encode(), SESSION_SECRET.encode()),
     "hashed": is_in_database,
     "peppered": lambda key: hashlib.sha256(b"pepper" + key.encode()).hexdigest() == env["PEPPERED_CHECKSUM"],
