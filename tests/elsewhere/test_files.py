@@ -333,3 +333,56 @@ def test_a_fork_reads_what_its_live_tool_has_changed(tmp_path):
     assert project.cli("run", "--", "python", "agent.py").stdout == "True True\n"
     project.write("tidy", "")
     assert project.cli("replay", "last", "--fork-at", "1", "--live", "work").stdout == "True False\n"
+
+
+def test_what_the_start_up_and_its_refresher_read_comes_with_a_later_run(tmp_path):
+    source = """
+        import os, pathlib, threading, time, otel_replay
+        otel_replay.instrument()
+        limits = pathlib.Path(os.environ["DATA"], "limits")
+        greeting, state = limits.with_name("greeting").read_text(), {}
+
+        def refresh():
+            while True:
+                state["limit"] = limits.read_text()
+                time.sleep(0.02)
+
+        threading.Thread(target=refresh, daemon=True).start()
+
+        @otel_replay.record()
+        def handle():
+            return greeting, state["limit"]
+    """
+    server = """
+        import io, time, service
+        while not service.state:
+            time.sleep(0.01)
+        service.handle()
+        with io.FileIO(service.limits, "r+") as file:
+            file.write(b"9")
+        while service.state["limit"] != "9":
+            time.sleep(0.01)
+        time.sleep(0.1)
+        service.handle()
+    """
+    data = Project(tmp_path / "data")
+    data.write("greeting", "hello"), data.write("limits", "1")
+    project = Project(tmp_path / "project", DATA=data.folder)
+    project.write("service.py", source), project.write("server.py", server)
+    project.python("server.py")
+    shutil.rmtree(data.folder)
+    assert b'"9"' in otel_replay.load("last").outcome.result
+    assert "exactly" in project.cli("replay", "last", "--entry", "service:handle").stderr
+
+
+def test_importing_a_module_that_the_recorded_run_went_on_to_change_is_not_exact(tmp_path):
+    source = """
+        import pathlib
+        def main():
+            import plugin
+            pathlib.Path("plugin.py").write_text("VERSION = 'second'")
+    """
+    program = Program(tmp_path / "project", source)
+    program.project.write("plugin.py", "VERSION = 1")
+    program.record(), program.replay(exact=False)
+    assert "imported plugin.py as it is now" in program.stderr

@@ -10,6 +10,8 @@ from typing import Any
 
 from otel_replay._boundary import Original, Patcher, current, require
 from otel_replay._guard.overlay.changes import Overlay
+from otel_replay._instrumentors.files import answers
+from otel_replay._instrumentors.files.answers import Question
 from otel_replay._instrumentors.files.ledger import Ledger, ledger_of
 from otel_replay._instrumentors.files.view import overlay_of
 
@@ -26,9 +28,26 @@ def _overlay_over(path: Any) -> Overlay | None:
     return overlay if is_changed else None
 
 
+def _check_source(path: Any, status: os.stat_result) -> None:
+    """Say so if a replay imports a module as the recorded run left it, before it has come to that change."""
+    scope = current()
+    if scope is None or not scope.session.replaying or scope.root or not str(path).endswith(".py"):
+        return
+    if "-packages" not in path and path.startswith(folder := os.path.join(scope.session.folder, "")):
+        name = path.removeprefix(folder).replace(os.sep, "/")
+        for kind in ("overwrite", "add", "move"):
+            for found in scope.session.inputs(answers.KIND, f"{Question.WRITE}:{kind} {name}")[:1]:
+                before = answers.loads(found.content)
+                if before and before.status and not before.errno and before.size != status.st_size:
+                    scope.session.mark_inexact(
+                        f"it imported {name} as it is now, and the recorded run changed it"
+                    )
+
+
 def _status(wrapped: Original, path: Any) -> Any:
     if (overlay := _overlay_over(path)) is None:
-        return wrapped(path)
+        _check_source(path, status := wrapped(path))
+        return status
     status = os.stat(path)
     if os.path.isdir(path):  # a finder lists a folder again when its time has changed
         return SimpleNamespace(st_mode=status.st_mode, st_mtime=(status.st_mtime, overlay.changes))

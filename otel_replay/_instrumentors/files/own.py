@@ -81,7 +81,11 @@ def _is_edited(seen: Look) -> bool:
     if first is None or first.held not in (Held.COPY, Held.FINGERPRINT):
         return False
     is_in_project = seen.findings.folders.is_in_project(seen.path) and "/.git/" not in f"/{seen.name}"
-    if not is_in_project or is_same_here(seen.path, first) is not False:
+    if not is_in_project or (is_same := is_same_here(seen.path, first)):
+        return False
+    if is_same is None:
+        if first.held == Held.COPY:
+            recorded.note_change(f"{seen.name} is not here, and was read from the tape")
         return False
     if session.surroundings.files is Files.RECORDED:
         why = "as --files recorded asks"
@@ -92,11 +96,11 @@ def _is_edited(seen: Look) -> bool:
     elif other_runs.have_changed(session, seen.path):
         why = "since another run changed it"
     else:
-        session.note_change(
+        recorded.note_change(
             f"{seen.name} has changed, and was read as it is now (--files recorded reads the tape's copy)"
         )
         return True
-    session.note_change(f"{seen.name} has changed, and was read from the tape {why}")
+    recorded.note_change(f"{seen.name} has changed, and was read from the tape {why}")
     return False
 
 

@@ -106,7 +106,9 @@ def recorded_content(seen: Look, answer: Answer) -> bytes | None:
             return None
         if keys.holds_variables(seen.path):
             return b""
-        session.note_change(f"{seen.name} holds credentials and is not here, so it was read as a placeholder")
+        recorded.note_change(
+            f"{seen.name} holds credentials and is not here, so it was read as a placeholder"
+        )
     elif own.is_same_here(seen.path, answer):
         if copy is None or has_placeholder(copy):
             if answer.held == Held.FINGERPRINT and not seen.writes:

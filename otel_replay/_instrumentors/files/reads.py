@@ -84,7 +84,9 @@ def _getcwd(view: View) -> Any:
     real = view.native()
     seen = view.overlay.seen_as(native_os.getcwd())
     for told, held in view.overlay.aliases.items() if scratch.holds(seen) else ():
-        if (seen + os.sep).startswith(held + os.sep) and told != held:  # a temporary folder
+        if (
+            told != held and scratch.holds(held) and (seen + os.sep).startswith(held + os.sep)
+        ):  # a temporary folder
             return like(real, told + seen[len(held) :])
     token = enter(view.scope)
     try:

@@ -16,6 +16,7 @@ from otel_replay._instrumentors.files.answers import Answer, Question
 from otel_replay._instrumentors.files.folders import parent_of
 from otel_replay.tape import Input
 
+_MOST_CHANGES = 5
 _TELL_STATUS = (Question.STAT, Question.READ, Question.LSTAT)
 
 
@@ -27,6 +28,7 @@ class Recorded:
         self._answers: defaultdict[str, list[Answer]] = defaultdict(list)  # by question and name, in order
         self._contents: dict[str, bytes] = {}  # by name, until their answer comes
         self._taken: dict[int, Input] = {}
+        self._changes: set[str] = set()
         self._names: set[str] = set()
         self.folders: set[str] = set()  # those that were there at some time
         self.changed: set[str] = set()  # the names of what was changed while the run lasted
@@ -74,6 +76,13 @@ class Recorded:
         if not answer.errno:
             is_folder = question in (Question.LIST, Question.SCAN) or stat.S_ISDIR(answer.mode)
             self.folders.add(name if is_folder else parent_of(name))
+
+    def note_change(self, what: str) -> None:
+        """Have the report say what is not here as it was, for the first few files."""
+        self._changes.add(what)
+        self._session.note_change(
+            what if len(self._changes) <= _MOST_CHANGES else "further files are not as they were"
+        )
 
     def choose(self, names: list[str], question: str) -> str:
         """Return that one of a path's possible names which the tape has, or else the likeliest."""

@@ -126,6 +126,15 @@ def _is_put_out(tape: Tape | None, path: str) -> bool:
     )
 
 
+def _usual_folder(wrapped: Original) -> Any:
+    """Tell the program the recorded temporary folder, which the overlay leads to this machine's."""
+    usual, scope, guard = wrapped(), current(), guarding()
+    if scope is None or guard is None or housekeeping.caller() is not Caller.PROGRAM:
+        return usual
+    recorded = findings_of(scope).folders.recorded.get(authors.TEMPORARY, usual)
+    return recorded if guard.paths.overlay.local(recorded) == usual else usual
+
+
 def _sanitize_params(wrapped: Original, *args: Any) -> Any:
     prefix, suffix, folder, kind = wrapped(*args)
     return prefix, suffix, _folder(folder, prefix, suffix), kind
@@ -141,7 +150,8 @@ def install(module: ModuleType, patch: Patcher) -> None:
 
 
 def install_for_replay(module: ModuleType, patch: Patcher) -> None:
-    """Have `tempfile` use the scratch folder in a replay, while `gettempdir()` keeps its value."""
+    """Have `tempfile` use the scratch folder in a replay."""
     require_parameters(module._sanitize_params, "prefix", "suffix", "dir")
     patch.intercept(module._sanitize_params, _sanitize_params)
     patch.intercept(module.mktemp, _mktemp)
+    patch.intercept(module.gettempdir, _usual_folder)
