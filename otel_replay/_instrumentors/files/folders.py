@@ -110,7 +110,10 @@ class Folders:
         What this process runs from leads to itself, in case it lies in a recorded folder, unless the
         program is told that folder's name for its own.
         """
-        moved = {old: new for new, old in reversed(self._pairs) if old != new}
+        pairs = [
+            (self.recorded.get(prefix), self.present.get(prefix)) for prefix in (TEMPORARY, CODE, WORKING)
+        ]
+        moved = {old: new for old, new in pairs if old and new and old != new}
         stay = [*self.present.values(), scratch.folder(), sys.prefix, sys.base_prefix, *_installed()]
         return (moved and moved | {folder: folder for folder in stay}) | dict(machine.moved(session))
 
