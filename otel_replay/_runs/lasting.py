@@ -8,12 +8,14 @@ and belongs to the process from there on.
 from __future__ import annotations
 
 import _thread
+import contextlib
 import threading
 import time
 from typing import NamedTuple
 
 import orjson
 
+from otel_replay import _codec as codec
 from otel_replay._boundary import Call, OpenStep, Patcher, Scope, enter, failsafe, outcomes, untracked
 from otel_replay._boundary.scope import UNPLACED
 from otel_replay._data.tasks import parent_of
@@ -22,6 +24,7 @@ from otel_replay._exit import hooks
 from otel_replay._instrumentors.concurrency.unfinished import NOTE, Unfinished
 from otel_replay._record.session import Recording
 from otel_replay._record.steps import RecordedStep
+from otel_replay.errors import OtelReplayError
 
 END = "/run/end#1"  # the sync point at which the run stopped waiting
 
@@ -51,6 +54,7 @@ class Lasting(Recording):
     """A recording that `finish` ends. It is `lingering` from then until it is closed."""
 
     lingering = False
+    minds_spans = False  # a span that has no parent in the run has to be looked at
 
     def begin(self, call: Call, scope: Scope, site: str, inner: str = "") -> OpenStep:
         if self.lingering:
@@ -67,11 +71,13 @@ class Lasting(Recording):
         if failed or outcomes.is_failure(error):
             self.fail(error)
         self._error, self._unfinished = error, unfinished
+        with untracked(), failsafe(_WHAT, self):
+            self._error = None if error is None else _without_frames(error)
         self._ended_work: dict[str, str] = {}
         self._cut: list[str] = []
         self._had_a_job: set[str] = set()
         self._since = self._last_step = self._last_work = time.monotonic()
-        self.lingering = True
+        self.lingering = self.minds_spans = True
         _watch(self)
         unfinished.on_end = self._work_ended
         self._work_ended(None, None)  # another thread may have ended the last of it meanwhile
@@ -154,6 +160,15 @@ class Lasting(Recording):
             self.fail(error)
         if not self._unfinished.busy():
             self.stop_waiting()
+
+
+def _without_frames(error: BaseException) -> BaseException:
+    """Return a copy that a tape can't tell from `error`, whose frames may hold an abandoned generator."""
+    with contextlib.suppress(OtelReplayError):
+        copy = codec.loads(codec.dumps(error))
+        if type(copy) is type(error) and outcomes.message(copy) == outcomes.message(error):
+            error = copy
+    return error
 
 
 def _watch(run: Lasting) -> None:

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 from otel_replay._boundary import Scope, failsafe, untracked
 from otel_replay._deliver.delivery import Delivery
+from otel_replay._instrumentors.concurrency.unfinished import Unfinished
 from otel_replay._runs.lasting import Lasting
 from otel_replay._settings import settings
 from otel_replay._wire import Event
@@ -93,6 +94,7 @@ class RequestRecording(Lasting):
 
     server_span: Any = None
     route: str | None = None  # what a framework's router has matched
+    minds_spans = True
     _decided = False
     _remote: Any = None  # the context of the caller's span
     _outermost: tuple[OutermostSpan, ...] = ()
@@ -134,7 +136,7 @@ class RequestRecording(Lasting):
         if self._request is None or self.server_span is not None:
             return None
         if is_server:
-            self.server_span, context = span, span.get_span_context()
+            self.server_span, self.minds_spans, context = span, False, span.get_span_context()
             if not self._decided or context.trace_id == int(self._late.trace_id, 16):
                 self._join(context)
             else:
@@ -153,7 +155,7 @@ class RequestRecording(Lasting):
     def finish(self, error: BaseException | None, failed: bool) -> None:
         for watched in self._outermost:
             failed |= watched.has_failed()
-        if self.collectors or not self.emitter.dormant:  # it may leave a tape
+        if not self.emitter.dormant or Unfinished in self.collectors:  # it may leave a tape
             self._describe()
         self._request, self._outermost = None, ()
         super().finish(error, failed)

@@ -168,43 +168,53 @@ def _tagging(real_start: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(real_start)
     def start_span(self: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-        scope, served, tracer = current(), None, self
+        scope, served, tracer, is_part = current(), None, self, False
         kind = args[1] if len(args) > 1 else kwargs.get("kind")
         try:
             run = scope.session if scope else request.get()
-            if isinstance(run, Lasting) and not (run.ended or (scope and is_queued_work(scope.task))):
-                given = args[0] if args else kwargs.get("context")
-                parent = get_current_span(given).get_span_context()
-                if parent.is_valid and not parent.is_remote:
-                    pass
-                elif scope and kind not in outgoing and run.lets_go(scope, kind in incoming):
-                    scope = current()
-                elif isinstance(run, RequestRecording):
-                    served = run
-                    if not parent.is_valid and (given is None or kind is server):
-                        tracer, context = run.sharing_trace(self, kind is server)
-                        if context is not None and not args:
-                            kwargs["context"] = context
+            if isinstance(run, Lasting) and not run.ended and not (scope and _is_visitor(scope)):
+                is_part, given = True, args[0] if args else kwargs.get("context")
+                parent = get_current_span(given).get_span_context() if run.minds_spans else None
+                if parent is not None and (parent.is_remote or not parent.is_valid):
+                    if scope and kind not in outgoing and run.lets_go(scope, kind in incoming):
+                        scope, is_part = current(), False
+                    elif isinstance(run, RequestRecording):
+                        served = run
+                if served and parent and not parent.is_valid and (given is None or kind is server):
+                    tracer, context = served.sharing_trace(self, kind is server)
+                    if context is not None and not args:
+                        kwargs["context"] = context
         except Exception as error:
             fault(error, _WHAT)
         # Ids, samplers and processors are telemetry. Their reads stay off the tape, the quick way.
         token = enter(scope and scope.session.background)
         try:
             span = real_start(tracer, name, *args, **kwargs)
+            try:
+                may_matter = served or (not is_part and _is_free(scope))
+                if may_matter and kind not in outgoing and span.get_span_context().is_valid:
+                    _tag(span, str(name), kind is server, served)
+            except Exception as error:
+                fault(error, _WHAT, scope.session if scope else None)
+            return span
         finally:
             leave(token)
-        try:
-            if kind not in outgoing and (served or _is_free(scope)) and span.get_span_context().is_valid:
-                if served is None:
-                    setattr(span, _TAG, SpanRun(span, str(name), kind is server))
-                elif (watched := served.watch(span, kind is server)) and not span.is_recording():
-                    setattr(span, _TAG, watched)
-                    span.set_status = watched.set_status
-        except Exception as error:
-            fault(error, _WHAT)
-        return span
 
     return start_span
+
+
+def _is_visitor(scope: Scope) -> bool:
+    """Tell whether a task is an older worker, whose spans are runs of their own."""
+    return bool(scope.task) and is_queued_work(scope.task)
+
+
+def _tag(span: Any, name: str, is_server: bool, served: RequestRecording | None) -> None:
+    """Watch a new span: as an outermost one of the request `served`, or else as a possible run."""
+    if served is None:
+        setattr(span, _TAG, SpanRun(span, name, is_server))
+    elif (watched := served.watch(span, is_server)) and not span.is_recording():
+        setattr(span, _TAG, watched)
+        span.set_status = watched.set_status
 
 
 def _entering(real_attach: Callable[[Any], Any], span_key: str) -> Callable[[Any], Any]:

@@ -81,7 +81,7 @@ def _outside(
     exchange: Exchange, kind: str, number: int, call: Coroutine[Any, Any, Any]
 ) -> Generator[Any, Any, Any]:
     """Await `call` outside the run. If it had to wait, take a position when it returns or raises."""
-    if exchange.outside is None:
+    if exchange.scope.session.format < 3:
         return (yield from call.__await__())
     token, waited = enter(exchange.outside), False
     go_on: Callable[[Any], Any] = call.send

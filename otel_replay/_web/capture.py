@@ -6,6 +6,7 @@ A server that `servers` knows has started the run by then. These seams serve any
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -81,7 +82,8 @@ def _patch_application(module: ModuleType, patch: Patcher) -> None:
     def wsgi(self: Any, environ: Any, start_response: Any) -> Any:
         exchange = None
         try:
-            exchange = open_exchange(environ)
+            if exchange := open_exchange(environ):
+                exchange.is_test = sys._getframe(1).f_code.co_name == "run_wsgi_app"
         except Exception as error:
             fault(error, "a web request")
         if exchange is None:

@@ -68,7 +68,7 @@ class Exchange:
 
     Most requests call no model and leave no tape. So this only holds on to what goes by, and turns it into
     notes when the run writes an event. It starts a recording, unless it is given the scope of a replay.
-    `outside` is the scope of the server's own work, or None for a tape that counts that as the run's.
+    `outside` is the scope of the server's own work. A tape before format 3 counts that as the run's.
     """
 
     status = 0
@@ -76,6 +76,7 @@ class Exchange:
     recording: RequestRecording | None = None
     outside: Scope | None = UNPLACED
     over = False
+    is_test = False  # Flask's test client sent it, which closes a response only if it is told to
     _answered = False
     _noted: int | None = None  # the request body's `room` when the request was last noted
 
@@ -91,7 +92,7 @@ class Exchange:
             self.scope = self.recording.root
         else:
             self.scope = replayed
-            self.outside = Scope(replayed.session, "waiting") if replayed.session.format > 2 else None
+            self.outside = Scope(replayed.session, "waiting")
 
     def name(self, route: str | None) -> str:
         """Return the method and the route, as in "POST /chat/{id}"."""
@@ -134,6 +135,11 @@ class Exchange:
         if self.recording and not over:
             # What the framework handled itself is not the outcome, since a replay may not see it.
             self.recording.finish(error, self.status >= 500)
+
+    def is_sent_in_full(self) -> bool:
+        """Tell whether the response's body has the length that its headers announce."""
+        lengths = [value for name, value in _text(self.headers) if name.lower() == "content-length"]
+        return lengths == [str(LONGEST_RESPONSE - self.sent.room)]
 
     def lose(self, error: Exception) -> None:
         """Handle a fault in keeping the request or response. Neither body can then be relied on."""

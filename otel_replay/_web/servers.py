@@ -11,9 +11,11 @@ import inspect
 from types import ModuleType
 from typing import Any
 
-from otel_replay._boundary import Patcher, failsafe, fault, untracked
+from otel_replay._boundary import Patcher, current, enter, failsafe, fault, untracked
+from otel_replay._boundary.scope import UNPLACED
 from otel_replay._deliver import routes
 from otel_replay._runs import lasting
+from otel_replay._runs.request_run import request
 from otel_replay._web.asgi import serve_asgi
 from otel_replay._web.capture import open_exchange
 from otel_replay._web.exchange import Protocol
@@ -60,7 +62,10 @@ class _AsgiServed(_Served):
     async def __call__(self, scope: Any, receive: Any, send: Any) -> Any:
         exchange = None
         try:
-            exchange = open_exchange(scope, True) if self._patch.on else None
+            if request.get() and current() is None:  # the context comes from a `send` on this connection
+                enter(UNPLACED)
+            if self._patch.on and (exchange := open_exchange(scope, True)):
+                exchange.outside = None  # which costs least, and is undone above
         except Exception as error:
             fault(error, _WHAT)
         if exchange is None:

@@ -153,10 +153,18 @@ class _Body:
         taken, self._taken = self._taken or 0, None
         if self._chunks is None:
             self._chunks = self._inside(iter, self._body)
-        chunk: bytes = self._inside(next, self._chunks)
+        try:
+            chunk: bytes = self._inside(next, self._chunks)
+        except BaseException:
+            if self._exchange.is_test:
+                with failsafe(_END):
+                    self._finish()
+            raise
         self._taken = taken + 1
         try:
             self._exchange.sent.add(chunk)
+            if self._exchange.is_test and self._exchange.is_sent_in_full():
+                self._finish()
         except Exception as error:
             self._exchange.lose(error)
         return chunk
@@ -170,7 +178,7 @@ class _Body:
                 self._finish()
 
     def __del__(self) -> None:
-        """End the run of a body that was never closed, as a test client may leave it."""
+        """End the run of a body that was dropped without being closed."""
         if "_taken" in self.__dict__ and not self._exchange.over:
             with failsafe(_END):
                 self._finish()
