@@ -201,18 +201,20 @@ class _Hooks:
 
     def finalise(self, generator: Any) -> None:
         """Close a generator that is being freed: in its own run, or else in none."""
-        followed, scope = None, current()
+        scope = current()
         with failsafe(_WHAT):
             if _is_users(generator):
                 followed, scope = self._followed.pop(id(generator), None), scope and _outside(scope)
-        if followed is None or (followed.scope.session.ended and not followed.stays_open):
-            token = enter(scope)
-            try:
-                self._finalise(generator)
-            finally:
-                leave(token)
-        elif not followed.stays_open:
-            followed.close_soon(generator)
+                if followed and followed.stays_open:
+                    return
+                if followed and not followed.scope.session.ended:
+                    followed.close_soon(generator)
+                    return
+        token = enter(scope)
+        try:
+            self._finalise(generator)
+        finally:
+            leave(token)
 
     def _follow(self, generator: Any) -> _Followed | None:
         self._followed.pop(id(generator), None)
