@@ -40,7 +40,11 @@ def holds_real_id() -> bool:
 
 def install(patch: Patcher) -> None:
     """Patch the functions that take a process id or look up a host."""
-    patch.rebind(*(_Translated(getattr(os, name), "os") for name in _TAKE_AN_ID if hasattr(os, name)))
+    functions = [getattr(os, name) for name in _TAKE_AN_ID if hasattr(os, name)]
+    patch.rebind(*(_Translated(it, "os") for it in functions if not isinstance(it, Replacement)))
+    # Another instrumentor has replaced some. One replacement on top of another could not be taken off.
+    for kind in {type(it) for it in functions if isinstance(it, Replacement)}:
+        patch.wrap(kind, "__call__", _translate_first)
     patch.later("socket", _install_socket)
     patch.later("psutil", _install_psutil)
 
@@ -59,16 +63,23 @@ def _translate(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
     return wrapped(*map(_meant, args), **{name: _meant(value) for name, value in kwargs.items()})
 
 
+def _translate_first(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+    return wrapped(*map(_meant, args[:1]), *args[1:], **kwargs)
+
+
 def _meant(given: Any) -> Any:
+    """Return the id or name that the system is to be given. A negative id is that of a group."""
+    if type(given) is int and given < 0:
+        return -_real.get(-given, -given)
     return _real.get(given, given) if type(given) in (int, str) else given
 
 
 class _Translated(Replacement):
-    """Takes the place of a function whose first argument is a process id, or a group's with a minus sign."""
+    """Takes the place of a function whose first argument is a process id."""
 
-    _real = _real  # a finaliser may signal after Python has emptied this module
+    _is_finalizing = staticmethod(sys.is_finalizing)  # by then, Python may have emptied this module
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if args and type(args[0]) is int:
-            args = (self._real.get(args[0]) or -self._real.get(-args[0], -args[0]), *args[1:])
-        return self.__wrapped__(*args, **kwargs)
+        if self._is_finalizing():
+            return self.__wrapped__(*args, **kwargs)
+        return _translate_first(self.__wrapped__, None, args, kwargs)

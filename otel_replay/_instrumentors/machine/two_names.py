@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import pathlib
 import re
@@ -29,8 +30,9 @@ def install(patch: Patcher) -> None:
         patch.wrap(pathlib.PurePath, name, _relative_to, outside_runs=False)
     patch.intercept(os.path.relpath, _relpath)
     if subprocess.Popen.__module__ == "subprocess":
-        require_parameters(vars(subprocess.Popen)["_execute_child"], *_CHILD)
-        patch.wrap(subprocess.Popen, "_execute_child", _start_child)
+        start = inspect.unwrap(vars(subprocess.Popen)["_execute_child"])  # beneath other patches of ours
+        require_parameters(start, *_CHILD)
+        patch.intercept(start, _start_child)
     for module, (name, index) in _LOADERS.items():
         patch.later(module, partial(_patch_loader, name, index))
     sys.path_hooks.insert(0, _find_modules)
@@ -68,11 +70,11 @@ def _relpath(original: Any, path: Any, start: Any = None) -> Any:
     return original(*both) if isinstance(both[0], str) else original(path, start)
 
 
-def _start_child(wrapped: Any, _popen: Any, args: Any, kwargs: Any) -> Any:
+def _start_child(original: Any, popen: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Have a command that runs for real work in the present folders, wherever it names the recorded ones."""
     sessions = [session for session in told if not session.ended]
     if not sessions or len(args) < len(_CHILD):
-        return wrapped(*args, **kwargs)
+        return original(popen, *args, **kwargs)
 
     def meant(word: Any) -> Any:
         if isinstance(word, list | tuple):
@@ -87,7 +89,7 @@ def _start_child(wrapped: Any, _popen: Any, args: Any, kwargs: Any) -> Any:
                 text = re.sub(pattern, partial(_present, session), text)
         return word if text == os.fspath(word) else text
 
-    return wrapped(*map(meant, args[: len(_CHILD)]), *args[len(_CHILD) :], **kwargs)
+    return original(popen, *map(meant, args[: len(_CHILD)]), *args[len(_CHILD) :], **kwargs)
 
 
 def _present(session: Session, path: re.Match[str]) -> str:
