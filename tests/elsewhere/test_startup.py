@@ -192,6 +192,24 @@ def test_a_fork_repeats_nothing_of_the_start_up_and_its_own_tape_replays(served)
     assert "exactly" in replay(served, fork)
 
 
+@pytest.mark.full
+def test_a_test_sends_two_requests_to_an_application_that_it_imports_once(served):
+    test = """if 1:
+        import sys, time, otel_replay
+        from otel_replay import web
+
+        for _ in range(2):
+            player = otel_replay.replay(sys.argv[1])
+            with player.background():
+                import service
+            web.resend(player, service.api)
+            print(player.report.exact)
+        time.sleep(0.2)  # in which a refresher that had outlived the replay would call for real
+    """
+    done = served.project.python("-c", test, served.changed.trace)
+    assert done.stdout.split() == ["True", "True"] and not done.stderr
+
+
 WORKER = """
 import asyncio, os, random, sys, threading, time, uuid
 import httpx, otel_replay
@@ -297,3 +315,37 @@ def test_a_start_up_past_the_limit_is_warned_of_and_its_replay_says_why_it_stops
     assert "the start-up is over 256 KiB" in recorded.stderr
     said = project.cli("replay", recorded.trace, "--entry", "agent:main", status=3).stderr
     assert "in the start-up" in said and "the start-up is over 256 KiB" in said
+
+
+def test_a_lifespan_replays_inside_a_tests_replay_and_may_call_instrument_itself(tmp_path):
+    source = """
+        import asyncio, contextlib, os, sys, uuid
+        import httpx, otel_replay
+
+        def draw():
+            return uuid.uuid4().hex
+
+        async def load(name):
+            async with httpx.AsyncClient() as client:
+                return (await client.get(f"{os.environ['SERVICES']}/{name}")).text, draw()
+
+        @contextlib.asynccontextmanager
+        async def lifespan():
+            draw()
+            otel_replay.instrument()
+            yield draw(), await asyncio.gather(load("a"), load("b"))
+
+        async def main():
+            async with lifespan() as state, otel_replay.record() as run:
+                print(state, await load("a"))
+                print(run.trace_id, file=sys.stderr)
+
+        with otel_replay.replay(sys.argv[1]) if sys.argv[1:] else contextlib.nullcontext():
+            asyncio.run(main())
+    """
+    with Provider(lambda _: Reply(unique().encode())) as provider:
+        project = Project(tmp_path, SERVICES=provider.url)
+        project.write("agent.py", source)
+        recorded = project.python("agent.py")
+    replayed = project.python("agent.py", recorded.trace)
+    assert replayed.stdout == recorded.stdout and "not exact" not in replayed.stderr
