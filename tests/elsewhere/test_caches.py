@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from support.programs import Project
 from support.provider import Provider
 from support.warm_and_cold import WarmAndCold
 
@@ -353,3 +354,34 @@ def test_each_of_the_runs_that_share_a_call_in_flight_replays_alone(libraries):
         replayed = project.python("in_flight.py", *(trace for trace, _ in recorded), **provider.env)
         assert len(provider.requests) == 4
     assert replayed.stdout.splitlines() == [f"True {answer}" for _, answer in recorded]
+
+
+STARTED = """
+    import functools, uuid
+    import otel_replay
+
+    otel_replay.instrument()
+    loads = []
+
+    @otel_replay.tool
+    def look(topic):
+        return f"{topic} {uuid.uuid4()}"
+
+    @functools.cache
+    def config():
+        loads.append("config")
+        return {"model": look("model")}
+
+    CONFIG = config()
+
+    @otel_replay.record
+    def handle():
+        return look((config(), config() is CONFIG, loads))
+    """
+
+
+def test_an_entry_from_the_start_up_is_the_same_object_and_its_body_runs_once(tmp_path):
+    project = Project(tmp_path)
+    project.write("app.py", STARTED)
+    project.python("-c", "import app; app.handle()")
+    assert "exactly" in project.cli("replay", "last", "--entry", "app:handle").stderr

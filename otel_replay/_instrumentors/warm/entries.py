@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import weakref
 import zlib
@@ -36,6 +37,7 @@ class Entry:
     has_rival: bool = False  # the body may have run twice at once, and the cache may have either result
     checksum: int | None = None  # of the result as it was at first, if that is data which can change
     size: int = 0
+    number: int = field(default_factory=itertools.count(1).__next__)  # the same on each tape of a process
 
 
 class Cached:

@@ -35,7 +35,7 @@ class _Step(NamedTuple):
 
 
 def carry(scope: Scope, trail: Trail, number: int) -> None:
-    """Put on the tape the steps and values of the trail of the run's entry with that number."""
+    """Put on the tape the steps and values of the trail of the entry with that number."""
     steps = [
         [
             step.kind,

@@ -22,16 +22,16 @@ from otel_replay._instrumentors.warm.entries import KIND, Entry, Lookup, Places,
 from otel_replay._instrumentors.warm.runs import ABSENT, RunState, may_hold_a_secret
 from otel_replay.tape import Input, RunKind
 
-_MOST_NUMBERS = 20_000
+_MOST_INPUTS = 20_000
 _NAMED_LIKE_A_SECRET = re.compile(r"(?i)key|token|secret|passw|credential|cert|dsn")
 _LIKE_A_SECRET = re.compile(rb"\S{12,}\s*")
 
 
-class _Numbers(RunState):
-    """The entries that a run's inputs have named, and those whose trails they hold."""
+class _Kept(RunState):
+    """What a run's tape holds of cached calls."""
 
     def __init__(self) -> None:
-        self.of: dict[Entry, int] = {}
+        self.inputs = 0
         self.carried: set[Entry] = set()
         self.changes: dict[Entry, dict[str, Any]] = {}  # how each result had been changed, if at all
         self.lock = threading.RLock()
@@ -131,8 +131,8 @@ class RecordedCall:
 
     def _changes(self, entry: Entry, result: Any) -> dict[str, Any]:
         """Return the fields that hold a result which the program had changed before this run came to it."""
-        known = self._scope.session.collector(_Numbers).changes
-        if entry not in known and len(known) < _MOST_NUMBERS:
+        known = self._scope.session.collector(_Kept).changes
+        if entry not in known and len(known) < _MOST_INPUTS:
             is_changed = entry.checksum != results.checksum(result)
             self._cached.is_pure &= not is_changed
             fields = self._result(result, "changed") if is_changed else {}
@@ -161,20 +161,20 @@ class RecordedCall:
 
     def _keep(self, entry: Entry, record: dict[str, Any], is_runs_own: bool = False) -> None:
         scope, session = self._scope, self._scope.session
-        numbers = session.collector(_Numbers)
-        with numbers.lock:
-            if len(numbers.of) > _MOST_NUMBERS:
+        kept = session.collector(_Kept)
+        with kept.lock:
+            kept.inputs += 1
+            if kept.inputs > _MOST_INPUTS:
                 return
-            number = numbers.of.setdefault(entry, len(numbers.of) + 1)
-            is_news = "miss" not in record and entry not in numbers.carried and not scope.root
+            is_news = "miss" not in record and entry not in kept.carried and not scope.root
             if is_news:
-                numbers.carried.add(entry)
-        found = Input(KIND, self._name, orjson.dumps({"entry": number, **record}))
+                kept.carried.add(entry)
+        found = Input(KIND, self._name, orjson.dumps({"entry": entry.number, **record}))
         token = following.set(None)
         try:
             if entry.trail and "trail" in record and (is_news or scope.root):
                 with failsafe("what a cached function had read", session):
-                    playback.carry(scope, entry.trail, number)
+                    playback.carry(scope, entry.trail, entry.number)
                     for keep_again in () if is_runs_own or scope.root else entry.trail.inputs:
                         keep_again(scope)
             has_steps = entry.trail is not None and bool(entry.trail.steps)

@@ -30,7 +30,7 @@ _FIELDS = {"entry": int, "miss": bool, "trail": bool, "use": str, "for": list, "
 
 @dataclass(slots=True)
 class Held:
-    """An entry of a replay's own: its result, the run that made it, and its number on that run's tape."""
+    """An entry of a replay's own: its result, the run that made it, and its number on the tape."""
 
     result: Any
     run: Places | None = None
@@ -100,7 +100,8 @@ class ReplayedCall:
             if not held.number:  # the body of another cached function has made it
                 return self._kept(self._as_changed(held.result))
         elif (old := held.result if held else self._real()) is not ABSENT:
-            if not self._record.get("trail") or results.stored(old) is None:
+            is_same_entry = held is not None and held.number == self._number
+            if is_same_entry or not self._record.get("trail") or results.stored(old) is None:
                 return self._kept(self._as_changed(old))
             self._old = old
         return self._kept(self._taped()) if self._use == "instead" else ABSENT
