@@ -11,7 +11,7 @@ from fastapi import Depends, FastAPI, Query
 from fastapi.testclient import TestClient
 
 import otel_replay
-from otel_replay.errors import DamagedTape
+from otel_replay.errors import DamagedTape, Refused
 from support.programs import Project
 
 FORGED = """
@@ -91,6 +91,24 @@ def test_a_malformed_hit_is_a_damaged_tape(content):
             found.content = content
     with pytest.raises(DamagedTape), otel_replay.replay(tape):
         shout("tea")
+
+
+@functools.cache
+def expressions():
+    return ["1 + 1"]
+
+
+def test_a_forged_result_of_a_cached_function_is_not_run(tmp_path):
+    for _ in range(2):
+        with otel_replay.record() as run:
+            expressions().append("2 + 2")
+    tape, marker = otel_replay.load(run.trace_id), tmp_path / "ran"
+    tape.own = False
+    (found,) = [each for each in tape.inputs if each.kind == "cache"]
+    found.content = found.content.replace(b"2 + 2", f"__import__('os').mkdir('{marker}')".encode())
+    with pytest.raises(Refused, match="cached result of expressions"), otel_replay.replay(tape):
+        eval(expressions()[1])
+    assert not marker.exists()
 
 
 def test_a_fork_keeps_the_hit_and_counts_no_step_for_it():

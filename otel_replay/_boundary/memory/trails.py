@@ -23,13 +23,14 @@ class Trail:
     are redacted. A trail that is not `whole` holds nothing, since it was too long or had a gap.
     """
 
-    __slots__ = ("inputs", "open", "root", "run", "size", "steps", "values", "waits", "whole")
+    __slots__ = ("_inner", "inputs", "open", "root", "run", "size", "steps", "values", "waits", "whole")
 
     def __init__(self, run: object, root: str) -> None:
         self.run, self.root = run, root
         self.open = self.whole = True
         self.waits = False  # the body had sync points or tasks
         self.size = 0
+        self._inner: set[Trail] = set()
         self.steps: list[Step] = []
         self.values: list[tuple[str, str, Any]] = []  # each with its kind and reader
         self.inputs: list[Callable[[Scope], None]] = []  # each puts one on the tape of another run
@@ -61,6 +62,9 @@ class Trail:
 
     def extend(self, inner: Trail) -> None:
         """Add the trail of a cached function that this body has called."""
+        if inner.is_empty or inner in self._inner:
+            return
+        self._inner.add(inner)
         self.waits |= inner.waits
         if not inner.whole:
             self.give_up()
@@ -68,6 +72,11 @@ class Trail:
             self.steps += inner.steps
             self.values += inner.values
             self.inputs += inner.inputs
+
+    def close(self) -> None:
+        """Say that the body has ended."""
+        self.open = False
+        self._inner.clear()
 
     def give_up(self) -> None:
         """Say that the body can't be run against this trail."""

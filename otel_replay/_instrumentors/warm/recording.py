@@ -63,7 +63,7 @@ class RecordedCall:
     def end(self, result: Any = ABSENT, cut_short: bool = False) -> None:
         """Note how the call ended: with `result`, with an exception, or by being cancelled."""
         trail, cached = self._trail, self._cached
-        trail.open = False
+        trail.close()
         if cached.under_way.get(self._key) is self._own:
             del cached.under_way[self._key]
         try:
@@ -102,7 +102,9 @@ class RecordedCall:
         can_change = result is not ABSENT and not results.is_frozen(result)
         entry.checksum = results.checksum(result) if can_change else None
         self._cached.note((self._key, id(result)), entry)
-        self._cached.is_pure &= trail.is_empty
+        if self._cached.is_pure and not trail.is_empty:
+            self._cached.is_pure = False
+            self._cached.watch(True)
         if place:
             place.entry = entry
             if not trail.is_empty or place.calls > 1 or (can_change and entry.checksum is None):

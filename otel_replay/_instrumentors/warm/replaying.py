@@ -11,6 +11,7 @@ import orjson
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import Scope, Session, enter, leave, untracked
+from otel_replay._instrumentors.files import foreign
 from otel_replay._instrumentors.warm import entries, results
 from otel_replay._instrumentors.warm.entries import KIND, Cached, Lookup, Places, within
 from otel_replay._instrumentors.warm.playback import NotOnTheTrail, Playback
@@ -172,6 +173,7 @@ class ReplayedCall:
         except (OtelReplayError, AttributeError, ValueError) as error:
             self._scope.session.abort(Unstorable(f"The replay can't rebuild {what}. {error}"))
         note_placeholders(self._scope, what, stored)
+        foreign.note(self._scope.session, what, stored)  # it may stand for a template or an address
         return result
 
     def _kept(self, result: Any) -> Any:

@@ -16,6 +16,7 @@ import orjson
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import Scope, callsite, failsafe, untracked
+from otel_replay._instrumentors.files import foreign
 from otel_replay._instrumentors.warm.runs import (
     ABSENT,
     is_same,
@@ -187,6 +188,8 @@ class ReplayedRows(Rows):
             (row,) = codec.loads(stored).values()
             rows[key] = self.table.pack(self.holder, row)
             note_placeholders(scope, f"what a {self.title} gave", stored)
+            if self.table.is_cache:  # it may stand for a template or an address
+                foreign.note(scope.session, "a cached result", stored)
 
     def _serves(self, here: Any, path: Path, stored: bytes) -> bool:
         """Tell whether the row that is here has what the tape's lacks, and is otherwise the same."""
