@@ -39,7 +39,7 @@ _AGENTS = frozenset(
 # These ask for their caller.
 _RELAYS = frozenset(
     """otel_replay os posixpath ntpath genericpath pathlib platform
-    getpass socket collections functools platformdirs appdirs""".split()  # noqa: SIM905
+    getpass socket collections functools platformdirs appdirs tempfile""".split()  # noqa: SIM905
 )
 
 # By replay, the recorded folders that its program has been told, each with the present one.
@@ -76,7 +76,7 @@ def _passes_on(ours: callsite.Origin) -> bool:
     """Tell whether a function of ours is part of the call that was patched, and does not ask for itself."""
     module, _, function = ours.name.removeprefix("otel_replay.").partition(":")
     if module.startswith("_instrumentors.files."):
-        return function in ("_getcwd", "perform", "_on_overlay") or function.endswith(".__call__")
+        return function in ("_getcwd", "perform") or module.endswith(".calls")
     return module.startswith(("_instrumentors.machine.", "_boundary.patching", "_boundary.faults"))
 
 
