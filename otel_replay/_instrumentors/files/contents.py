@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from otel_replay._data.system import native_os
+from otel_replay._guard.overlay.tree import descriptor_path
 from otel_replay._instrumentors.files import keys
 from otel_replay._instrumentors.files.answers import Held
 from otel_replay._redaction import Redactor
@@ -49,8 +50,12 @@ def take(descriptor: int, path: str, size: int, room: int) -> tuple[Held, bytes]
     """Return how a tape with `room` for more is to hold a file's first `size` bytes, and what it keeps."""
     fits = size <= min(room, LARGEST_COPY)
     data = read_at(descriptor, 0, size if fits else min(size, _HEAD))
-    if keys.is_key_file(path := path.replace(os.sep, "/"), data[:_HEAD]):
-        return Held.KEY, keys.shape(path, data)
+    paths = [path.replace(os.sep, "/")]
+    with suppress(OSError):  # a link may lead to a key file
+        paths.append(descriptor_path(descriptor))
+    for each in dict.fromkeys(paths):
+        if keys.is_key_file(each, data[:_HEAD]):
+            return Held.KEY, keys.shape(each, data)
     if fits and not _hides_a_secret(data, _MOST_LAYERS):
         return Held.COPY, data
     return Held.FINGERPRINT, fingerprint(descriptor, size).encode()

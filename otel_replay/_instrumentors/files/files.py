@@ -39,9 +39,8 @@ from otel_replay._instrumentors.files.reads import PATH_TESTS, READS
 from otel_replay._instrumentors.files.writes import WRITES
 
 _ASKERS = looks.ASKERS | changing.CHANGERS | {"chdir": looks.enter_folder}
-_FOLLOWED = [name for name in {*FOLLOWERS, *_ASKERS} - {"listxattr"} if hasattr(native_os, name)]
 # The other functions of `os` are replaced only once there is a replay.
-
+_FOLLOWED = [name for name in {*FOLLOWERS, *_ASKERS} - {"listxattr"} if hasattr(native_os, name)]
 # The standard library's private names for `open`, which rebinding leaves alone.
 _ALIASES = {"builtins": "open", "bz2": "_builtin_open", "tarfile": "bltn_open", "tokenize": "_builtin_open"}
 

@@ -1,7 +1,8 @@
 """Keeps a file that only someone else's tape has from being run, and from choosing a live call's server.
 
 Such content is read like any other, but it is never put at a real path. From the first of it on, the replay
-unpickles no class, runs no code that it seems to be part of, and renders templates in Jinja's sandbox.
+unpickles no class but a plain named tuple, runs no code that it seems to be part of, and renders templates
+in Jinja's sandbox.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from otel_replay._boundary import Original, Patcher, Role, Session, callsite, guarding, untracked
@@ -157,9 +158,20 @@ def _check_code(session: Session, content: _Content, code: Any) -> None:
         _refuse(session, "run code", origin)
 
 
-def _check_pickle(session: Session, content: _Content, *_: Any) -> None:
-    if not callsite.housekeeping(sys._getframe()):
+def _check_pickle(session: Session, content: _Content, module: str = "", name: str = "") -> None:
+    if not (_is_plain_record(module, name) or callsite.housekeeping(sys._getframe())):
         _refuse(session, "unpickle an object", content.names)
+
+
+def _is_plain_record(module: str, name: str) -> bool:
+    """Tell whether a pickle names a loaded `namedtuple` with no method of its own, which can run nothing."""
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    if type(found) is not type or found.__bases__ != (tuple,) or "_fields" not in vars(found):
+        return False
+    makers = {
+        getattr(each, "__module__", None) for each in vars(found).values() if type(each) is FunctionType
+    }
+    return makers <= {"collections"}
 
 
 def _check_bytecode(session: Session, content: _Content, data: Any) -> None:
