@@ -9,7 +9,8 @@ import traceback
 from collections.abc import Iterable
 from types import FrameType
 
-from otel_replay._boundary import Role, callsite, current, failsafe, outcomes, untracked
+from otel_replay._boundary import Role, Session, callsite, current, failsafe, outcomes, untracked
+from otel_replay._instrumentors.machine import folders
 from otel_replay._report import listeners
 from otel_replay.errors import OtelReplayError
 from otel_replay.tape import Output, OutputKind
@@ -56,7 +57,7 @@ def report(error: object, named: bool = True, through: tuple[str, ...] = _REPORT
         # A library's own troubles come and go with the network. Its report counts if the user's code failed.
         if reporter is None or (reporter and not (named and site)):
             return
-        message = _portable(outcomes.message(error), scope.session.folder)
+        message = _portable(outcomes.message(error), scope.session)
         found = Output(OutputKind.EXCEPTION, type(error).__qualname__, message, site, reporter)
         scope.session.collector(Handled).add(found)
         for listener in listeners.handled:
@@ -81,11 +82,13 @@ def _reporter(frame: FrameType | None, through: tuple[str, ...]) -> str | None:
     return found
 
 
-def _portable(message: str, folder: str) -> str:
-    """Return a message without the folders that are others on each machine. `folder` is the run's own."""
-    for path, name in ((folder, "."), (os.path.expanduser("~"), "~")):
-        if len(path) > 1:
-            message = message.replace(path + os.sep, name + os.sep)
+def _portable(message: str, session: Session) -> str:
+    """Return a message without the folders that are others on each machine, by their names here or then."""
+    for folder, name in ((session.folder, "."), (os.path.expanduser("~"), "~")):
+        paths = [folder, *(then for then, now in folders.moved(session) if now == folder)]
+        for path in sorted(paths, key=len, reverse=True):
+            if len(path) > 1:
+                message = message.replace(path + os.sep, name + os.sep)
     return _TEMPORARY.sub("$TMPDIR/", message)
 
 
