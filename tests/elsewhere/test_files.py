@@ -15,7 +15,7 @@ from support.programs import Program, Project
 from support.provider import Provider
 
 READER = """
-import errno, glob, io, mmap, os, shutil, subprocess, sys, tempfile, threading, time
+import glob, io, mmap, os, shutil, subprocess, tempfile, traceback
 from pathlib import Path
 import otel_replay
 
@@ -30,7 +30,7 @@ def fails(call, *args):
     try:
         call(*args)
     except OSError as error:
-        return str(error)
+        return str(error), len(traceback.extract_tb(error.__traceback__))
 
 def listings():
     walked = [(folder, names, files) for folder, names, files in os.walk(DATA)]
@@ -137,6 +137,10 @@ def test_a_read_comes_back_where_its_file_is_missing(reads, case):
 def test_what_others_change_in_mid_run_is_seen_at_that_point(reads):
     assert reads[1]["polled"] == "[False, 'started', 'started', 'done']"
     assert reads[1]["tailed"] == r"['one\n', '', 'two\n']"
+
+
+def test_an_errors_traceback_has_only_the_programs_frames(reads):
+    assert reads[0]["errors"].count('", 1)') == 4
 
 
 def test_reads_have_short_captions_and_looks_have_none(tmp_path):

@@ -63,7 +63,12 @@ class BuiltIn(Replacement, Lasting):
         call = self._replayed(scope, writes) if scope and replaying else self.__wrapped__
         if scope is not None and self.ask and not (scope.root or scope.live or self.is_finalizing()):
             call = partial(self._followed, call, scope) if writes else call
-            return fail_open(self.ask, call, scope, args, kwargs)
+            try:
+                return fail_open(self.ask, call, scope, args, kwargs)
+            except OSError as error:
+                if error.errno:  # a program may show a model the traceback, and ours differs on replay
+                    error.__traceback__ = None
+                raise
         return fail_open(self._follow, call, scope, args, kwargs) if writes else call(*args, **kwargs)
 
     def _followed(self, call: Callable[..., Any], scope: Scope, /, *args: Any, **kwargs: Any) -> Any:
