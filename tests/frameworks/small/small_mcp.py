@@ -1,6 +1,8 @@
 """MCP's client, in either major release, with a server that starts in milliseconds."""
 
 import sys
+from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from counter import ACTS, outcome
@@ -15,9 +17,15 @@ SERVER = StdioServerParameters(
 )
 
 
+def served():
+    """What the server has really done. A replay would get `open`'s answer from its tape."""
+    with suppress(FileNotFoundError), FileIO("served.log") as log:
+        return log.read().decode().split()
+    return []
+
+
 async def main():
-    heard, log = [], Path("served.log")
-    before = len(log.read_text().split()) if log.exists() else 0
+    heard, before = [], len(served())
 
     async def progress(done, total, message):
         heard.append(done)
@@ -30,7 +38,7 @@ async def main():
         found = [await session.list_tools(), await session.call_tool("order", {}, progress_callback=progress)]
         found.append(await outcome(session.read_resource("shop://nothing")))
     found.append(await outcome(stdio_client(StdioServerParameters(command="./nothing")).__aenter__()))
-    ACTS.extend(log.read_text().split()[before:])
+    ACTS.extend(served()[before:])
     return found, sorted(map(str, heard))
 
 
