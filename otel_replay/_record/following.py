@@ -44,8 +44,12 @@ class _Followed(Recording):
 
     def begin(self, call: Call, scope: Scope, site: str, inner: str = "") -> OpenStep:
         opened = super().begin(call, scope, site, inner)
-        if isinstance(opened, RecordedStep) and (strand := self._strand(scope)):
-            self.makers[opened.step.number] = strand
+        try:
+            if isinstance(opened, RecordedStep) and (strand := self._strand(scope)):
+                self.makers[opened.step.number] = strand
+                self.log.going_on(strand)
+        except Exception as error:
+            fault(error, _WHAT)
         return opened
 
     def finished(self, step: Step, call: Call) -> None:

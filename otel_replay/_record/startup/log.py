@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import threading
 from collections import Counter
+from time import perf_counter
 
 from otel_replay._boundary import Call, Scope, Session, enter
 from otel_replay._boundary.callsite import Origin
@@ -22,6 +23,7 @@ _MOST_ROUNDS = 8  # for each of those
 _MOST_EARLY_ROUNDS = 64  # before the first run, when they may be the pages of a download
 _MOST_READS, _MOST_READS_BESIDE = 1000, 100  # of one kind by one function
 _MOST_REPEATS, _POLLING_NS = 100, 5 * 10**9  # of one call with one answer in the main flow
+_TAKES_EFFECT = 0.25  # seconds after which a result has surely done so
 
 View = dict[Stretch, int]  # stretches, oldest first, and how many items each had
 
@@ -52,12 +54,17 @@ class StartupLog:
         self._lock = threading.RLock()
 
     def view(self) -> tuple[int, View]:
-        """Return the version, and what a run that opened now would carry."""
+        """Return the version, and what a run that opened now would carry. -1 means: ask again soon."""
         if self._view[0] != self.version:
             with self._lock:
                 rounds = [each for kept in self._rounds.values() for each in kept]
                 stretches = [self.first, *sorted(rounds, key=lambda each: each.number)]
-                self._view = self.version, {each: len(each.items) for each in stretches}
+                for each in stretches:
+                    if not each.is_looping or perf_counter() - each.added_at > _TAKES_EFFECT:
+                        each.in_effect = len(each.items)
+                is_final = all(each.in_effect == len(each.items) for each in stretches)
+                counts = {each: each.in_effect for each in stretches if each.in_effect or each is self.first}
+                self._view = self.version if is_final else -1, counts
         return self._view
 
     def value(self, strand: Strand, kind: str, reader: Origin, value: object) -> None:
@@ -74,6 +81,11 @@ class StartupLog:
             self._reads[key] += 1
             if self._reads[key] <= (_MOST_READS_BESIDE if strand.head else _MOST_READS):
                 self._add(self.first, item)
+
+    def going_on(self, strand: Strand) -> None:
+        """Take note that a task begins a call or a wait, and so has acted on all that it had before."""
+        if isinstance(stretch := strand.round, Stretch):
+            stretch.in_effect = len(stretch.items)
 
     def step(self, strand: Strand, step: Step, call: Call) -> None:
         """Keep a copy of a step that has ended, and is not redacted yet."""
@@ -110,15 +122,21 @@ class StartupLog:
 
     def waiting(self, strand: Strand, point: str) -> None:
         """Take note of a sync point that is announced. A round ends where its task waits again."""
-        place = strand.begin_wait(point)
-        if place and isinstance(strand.round, Stretch) and strand.round.place == place and strand.round.shape:
-            self._tidy(place)
+        if not (place := strand.begin_wait(point)):
+            return
+        self.going_on(strand)
+        if isinstance(stretch := strand.round, Stretch) and stretch.place == place:
+            stretch.is_looping = False
+            if stretch.shape:
+                self._tidy(place)
 
     def woke(self, strand: Strand, point: str) -> None:
         """Take note of a sync point that is reached. A timed wait that runs out begins a round."""
         if place := strand.end_wait(point):
+            was_here = isinstance(strand.round, Stretch) and strand.round.place == place
             woken = strand.beside()
             woken.round = Stretch(place, wakes=True)
+            woken.round.is_looping = was_here
             if woken is not strand:  # the timer's callback has a context of its own
                 enter(woken)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Iterator
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import zstandard
@@ -78,6 +79,10 @@ class Stretch:
         self.items: list[Item] = []
         self.shape: list[object] = []  # what it asked and how that went. A later round like it replaces it.
         self.sites: set[str] = set()
+        # A result takes effect once its task goes on, and a loop shows that by its next call or wait.
+        self.is_looping = False
+        self.in_effect = 0  # how many items are known to have done so
+        self.added_at = 0.0
         self.size = self._steps = 0
         self._overflowed = False
         self._packed: dict[tuple[int, int], Packed] = {}
@@ -93,6 +98,7 @@ class Stretch:
                 return False
             self._overflowed, item, size = True, TOO_LARGE, 0
         self.size += size
+        self.added_at = perf_counter()
         self.items.append(item)
         if isinstance(item, Finished):
             self._steps += 1

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from otel_replay._boundary import Call, OpenStep, Scope, Session, StandIn, callsite, current, untracked
 from otel_replay._boundary.callsite import Origin
@@ -32,9 +32,6 @@ from otel_replay._replay.steps import LiveStep, TapedStep
 from otel_replay._schedule.pacing import Pacer
 from otel_replay.errors import Abort, OtelReplayError, Refused
 from otel_replay.tape import Input, Note, RunKind, StartupPart, Step, Tape
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 
