@@ -23,7 +23,7 @@ _ACTIONS = (
 )
 # What those change on a `spawn`.
 _STATUS = ("status", "exitstatus", "signalstatus", "terminated", "closed", "flag_eof")
-_ASKS_FOR_SECRET = re.compile(r"(?i)\b(?:password|passphrase|passcode|secret|token|pin)\b[^\n]*\s*$")
+_ASKS_FOR_SECRET = re.compile(r"(?i)\b(?:password|passphrase|passcode|secret|token|pin)\b[^\n]*[:?>]\s*$")
 
 
 @dataclass(slots=True)
@@ -111,7 +111,8 @@ def _kill(wrapped: Original, spawn: Any, args: Any, kwargs: Any) -> None:
 
 def _send(wrapped: Original, spawn: Any, args: Any, kwargs: Any) -> Any:
     text = spawn._coerce_send_string(args[0] if args else kwargs.get("s"))
-    is_secret = _ASKS_FOR_SECRET.search(spawn._replay_state.last_read)
+    state: _State = spawn._replay_state
+    is_secret = _ASKS_FOR_SECRET.search(state.last_read)  # what answers such a prompt stays off the tape
     count, live = _step(spawn, "send", partial(wrapped, *args, **kwargs), input=None if is_secret else text)
     if not live:
         spawn._log(text, "send")
