@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextvars import Context, ContextVar, Token
 from typing import Any
 
+from otel_replay._boundary.finalisers import AT_RISK, collection, keep_table, kept
 from otel_replay._boundary.session import Scope, Session
 
 UNPLACED = Scope(Session())  # entering it is like having entered no scope
@@ -21,14 +22,23 @@ _default: Scope | None = None  # for a context without a scope; UNPLACED has `cu
 _greenlet: Callable[[], Any] | None = None
 _stray: Callable[[], Scope | None] | None = None
 
-enter: Callable[[Scope | None], Token[Scope | None]] = _scope.set
-
 # Each is told of a `record()` or `replay()` block's scope: with True as it opens, and False as it closes.
 block_listeners: list[Callable[[Scope, bool], None]] = []
 
 
+def _enter_safely(scope: Scope | None) -> Token[Scope | None]:
+    if kept or collection.args[0] == "start":
+        keep_table()
+    return _scope.set(scope)
+
+
+enter: Callable[[Scope | None], Token[Scope | None]] = _enter_safely if AT_RISK else _scope.set
+
+
 def leave(token: Token[Scope | None]) -> None:
     """Go back to the scope that was current before the `enter` that returned `token`."""
+    if collection.args[0] == "start":
+        keep_table()
     try:  # noqa: SIM105 - this runs for every streamed chunk
         _scope.reset(token)
     except ValueError:  # the garbage collector is closing a coroutine, in some other context
@@ -44,6 +54,7 @@ def enter_block(scope: Scope) -> Token[Scope | None]:
 
 def leave_block(scope: Scope, token: Token[Scope | None]) -> None:
     """Undo the `enter_block(scope)` that returned `token`."""
+    keep_table()
     try:
         _scope.reset(token)
     except ValueError:

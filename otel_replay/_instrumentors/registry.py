@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import NamedTuple
 
-from otel_replay._boundary import Patcher, guarding, patching, rebinding, untracked
+from otel_replay._boundary import Patcher, finalisers, guarding, patching, rebinding, untracked
 from otel_replay._boundary.gaps import tools_off
 from otel_replay._boundary.imports import when_imported
 from otel_replay._boundary.patching import switched_off
@@ -48,6 +48,7 @@ def install(excluded: frozenset[str] | None = None) -> None:
     if _excluded is not None and excluded in (None, _excluded):
         return
     with _lock, untracked(), rebinding.one_pass():
+        finalisers.watch(True)
         excluded = excluded or frozenset()
         for name, instrumentor in _known().items():
             if name in excluded:
@@ -67,6 +68,7 @@ def uninstall() -> None:
     with _lock, rebinding.one_pass():
         for name in reversed(list(patchers)):
             _remove(name)
+        finalisers.watch(False)
         _excluded = None
 
 
