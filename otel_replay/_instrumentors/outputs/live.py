@@ -24,7 +24,7 @@ def install(module: ModuleType, patch: Patcher) -> None:
 
 
 def _render(wrapped: Original, _display: Any, args: Any, kwargs: Any) -> Iterator[Any]:
-    segments = wrapped.also(list, wrapped.function(*args, **kwargs))
+    segments: list[Any] = wrapped.also(list, wrapped.function(*args, **kwargs))
     if (scope := current()) and scope.session.format > 2:
         _drawn.display = args[0], sum(segment.text.count("\n") for segment in segments)
     return iter(segments)
