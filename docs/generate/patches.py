@@ -12,6 +12,9 @@ from pathlib import Path
 PAGE = Path(__file__).resolve().parents[1] / "patches.md"
 HEADER = "| Instrumentor | Patches |\n|---|---|\n"
 ENVIRONMENTS = ("clients", "frameworks", "crewai", "web")  # with the development one, they have every library
+# Instrumentors wait for these too, beside the modules that they are installed on.
+FURTHER = """opentelemetry.sdk.trace langgraph.graph workflows.workflow werkzeug.routing.map loguru dotenv
+    pydantic_settings jwt cachetools async_lru tiktoken huggingface_hub.file_download tempfile platform"""
 
 
 def installed_here():
@@ -19,12 +22,12 @@ def installed_here():
     import otel_replay
     from otel_replay._api.instrument import run_patchers
     from otel_replay._instrumentors import registry, table
-    from otel_replay._web.capture import APPS
+    from otel_replay._web import capture, servers
 
     otel_replay.instrument()
     tables = [table.TRIGGERS, *table.PARTS.values()]
     modules = [module for each in tables for triggers in each.values() for module in triggers]
-    for module in [*modules, *APPS, "opentelemetry.sdk.trace", "langgraph.graph", "workflows.workflow"]:
+    for module in [*modules, *capture.APPS, *servers.MODULES, *FURTHER.split()]:
         try:
             importlib.import_module(module)
         except ImportError:

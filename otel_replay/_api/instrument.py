@@ -35,7 +35,7 @@ def instrument(
         store: The folder of the local store.
         keep: "all", or "failures" to export only the tapes of runs that fail or are kept.
         redact: A pattern, a function from str to str, or a list of those, applied after the built-in rules.
-        exclude: The names of instrumentors to leave out.
+        exclude: The names of instrumentors to leave out, such as "files" or "environment".
 
     Raises:
         UsageError: An argument, or its `OTEL_REPLAY_*` variable, can't be right.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -33,8 +34,10 @@ class _Instrumentor(NamedTuple):
 
 
 def checked(names: Iterable[str]) -> frozenset[str]:
-    """`names` as a set. Raises `UsageError` if one is no instrumentor's."""
-    chosen = frozenset(names)
+    """Return `names` as a set, or else those in `OTEL_REPLAY_EXCLUDE`. A wrong one raises `UsageError`."""
+    chosen = frozenset(names) or frozenset(
+        os.environ.get("OTEL_REPLAY_EXCLUDE", "").replace(",", " ").split()
+    )
     if unknown := sorted(chosen - _known().keys()):
         raise UsageError(
             f"There is no instrumentor {unknown[0]!r}. Choose from {', '.join(sorted(_known()))}."
@@ -49,7 +52,7 @@ def install(excluded: frozenset[str] | None = None) -> None:
         return
     with _lock, untracked(), rebinding.one_pass():
         finalisers.watch(True)
-        excluded = excluded or frozenset()
+        excluded = checked(()) if excluded is None else excluded
         for name, instrumentor in _known().items():
             if name in excluded:
                 _remove(name)
