@@ -30,7 +30,7 @@ def installed_here():
     for module in [*modules, *capture.APPS, *servers.MODULES, *FURTHER.split()]:
         try:
             importlib.import_module(module)
-        except ImportError:
+        except (ImportError, RuntimeError):  # gunicorn raises that for a worker whose library is missing
             continue
     return {patcher.name: patcher.patched for patcher in [*registry.patchers.values(), *run_patchers]}
 

@@ -12,7 +12,8 @@ from support.injection import check
 def scenario():
     os.environ["SHOP_STAGE"] = "one"
     with otel_replay.record():
-        first = os.environ["SHOP_STAGE"], os.getenv("SHOP_UNSET"), os.getenv("SHOP_API_KEY"), len(dict(os.environ))
+        first = os.environ["SHOP_STAGE"], os.getenv("SHOP_UNSET"), os.getenv("SHOP_API_KEY")
+        first += (len(dict(os.environ)),)
         os.environ["SHOP_STAGE"] = "two"
         machine = socket.gethostname(), platform.system(), getpass.getuser(), os.getpid(), str(Path.home())
         return first, os.environ["SHOP_STAGE"], machine
