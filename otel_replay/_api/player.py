@@ -8,21 +8,16 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import Token
+from functools import partial
 from typing import Any, Self
 
-from otel_replay import _codec as codec
+from otel_replay._api import replays
 from otel_replay._api.harness import Harness
+from otel_replay._api.recorded_arguments import recorded_arguments
 from otel_replay._boundary import Scope, enter, leave, outcomes, set_process_scope, untracked
-from otel_replay._boundary.patching import prepare_for_replay
 from otel_replay._boundary.scope import enter_block, leave_block
-from otel_replay._data.modes import Match
 from otel_replay._data.programs import started_by_entry
-from otel_replay._deliver.delivery import Delivery
-from otel_replay._guard import guard
-from otel_replay._instrumentors import registry
 from otel_replay._instrumentors.concurrency.stranded import Stranded
-from otel_replay._record.session import Recording
-from otel_replay._redaction import placeholders
 from otel_replay._replay import environment
 from otel_replay._replay.options import Names, Options, surroundings
 from otel_replay._replay.session import Replay
@@ -36,8 +31,6 @@ from otel_replay.errors import Abort, OtelReplayError, UsageError
 from otel_replay.tape import Note, Step, Tape
 
 Trace = str | os.PathLike[str]
-
-_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def load(trace: Trace, *, source: Trace | None = None) -> Tape:
@@ -165,7 +158,7 @@ class Player(Harness):
             UsageError: The tape has no value for an argument, or the function has no such argument.
             ReplayError: The function did not follow the tape.
         """
-        args, kwargs, redacted = self._arguments(function, overrides)
+        args, kwargs, redacted = recorded_arguments(self.tape, function, overrides)
         if not inspect.iscoroutinefunction(function):
             with self._entered()._ending() as end:
                 self._note_placeholders(redacted)
@@ -194,8 +187,8 @@ class Player(Harness):
         scope = self._scope()
         if process:
             self._process = [set_process_scope(scope)]
-            if self._replay and self._runs_recorded_command():
-                self._replay.follow_earlier_runs(self._earlier)
+            if self._replay and replays.runs_recorded_command(self.tape):
+                self._replay.follow_earlier_runs(partial(replays.start_earlier, self._replay))
                 if self.tape.startup and not started_by_entry():
                     enter(self._replay.starting())
         else:
@@ -302,10 +295,7 @@ class Player(Harness):
         """Return the replay under way, and first begin one if there is none."""
         if self._replay is None or self._replay.status.closed:
             with untracked():
-                registry.install()
-                prepare_for_replay()
-                guard.install()
-                self._replay = Replay(self.tape, self._options, settings().rules, self._record)
+                self._replay = replays.start(self.tape, self._options)
                 self._replay.on_step = lambda step: self.on_step(step) if self.on_step else None
                 self._replay.status.on_error = self._on_error
                 self._replay.on_failure = lambda error: self.on_failure(error) if self.on_failure else None
@@ -323,61 +313,6 @@ class Player(Harness):
             if watcher:
                 watcher.close()
         self._watch = self._stranded = None
-
-    def _runs_recorded_command(self) -> bool:
-        return self.tape.command[1:] == sys.orig_argv[1:]
-
-    def _earlier(self, trace: str) -> Replay:
-        tape = load(trace, source=settings().store.folder)
-        options = Options(
-            tape, Match.ORDERED, None, (), (), self._options.allow, None, self._options.surroundings
-        )
-        return Replay(tape, options, settings().rules, self._record)
-
-    def _record(self) -> Recording:
-        """Start the recording of a replay that may become a new trace."""
-        tape = self.tape
-        delivery = Delivery(settings(), local=True)
-        delivery.hold()
-        recording = Recording(tape.name, tape.kind, delivery, settings())
-        recording.emitter.header.forked_from, recording.emitter.header.entry = tape.trace_id, tape.entry
-        recording.emitter.header.excluded = tape.excluded
-        recording.emitter.links = ((tape.trace_id, tape.run_id),)
-        if tape.startup:
-            recording.copy_startup(tape.startup)
-        for name, content in tape.notes.items():
-            # Only the recorded command makes the earlier runs, and the new trace has this process's.
-            if name != Note.EARLIER_RUNS or self._runs_recorded_command():
-                recording.note(name, content)
-        return recording
-
-    def _arguments(
-        self, function: Callable[..., Any], overrides: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any], list[str]]:
-        """Return the arguments to call `function` with: the overrides, and the tape's for the rest.
-
-        Last come the names of those that hold a placeholder.
-        """
-        stored = self.tape.notes.get(Note.ARGUMENTS, b"{}")
-        recorded = codec.loads(stored, partial=True)
-        signature = inspect.signature(function)
-        given = {**recorded, **overrides} if isinstance(recorded, dict) else overrides
-        bound, redacted = signature.bind_partial(), []
-        for name, parameter in signature.parameters.items():
-            unstorable: list[str] = []
-            is_taped = name in given and name not in overrides
-            if is_taped and placeholders(codec.dumps(given[name], unstorable)) and not unstorable:
-                redacted.append(name)
-            if name in given and not unstorable:
-                bound.arguments[name] = given[name]
-            elif parameter.default is parameter.empty and parameter.kind not in _VARIADIC:
-                raise UsageError(
-                    f"The tape has no value for the argument {name!r}: it could not be stored, or the run "
-                    f"was not recorded by decorating this function. Pass it: run(function, {name}=...)."
-                )
-        if extra := overrides.keys() - signature.parameters.keys():
-            raise UsageError(f"The function has no argument {extra.pop()!r}.")
-        return bound.args, bound.kwargs, redacted
 
     def _note_placeholders(self, arguments: list[str]) -> None:
         for name in arguments:

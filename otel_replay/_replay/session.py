@@ -1,70 +1,53 @@
-"""One run while it is being replayed: its steps, values and sync points, and its end."""
+"""One run while it is being replayed, from its start to the verdict at its end."""
 
 from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from otel_replay._boundary import (
-    Call,
-    OpenStep,
     Scope,
-    Session,
-    StandIn,
     callsite,
     enter,
     outcomes,
     process_scope,
-    tracebacks,
     untracked,
 )
-from otel_replay._boundary.callsite import Origin
 from otel_replay._boundary.supplied import supplied
 from otel_replay._data.programs import started_by_entry
 from otel_replay._data.tasks import depends_on_thread, root_of
 from otel_replay._guard.policy import Guard
 from otel_replay._redaction import Redactor, Rules
-from otel_replay._replay import addresses
 from otel_replay._replay.background import BackgroundSession
 from otel_replay._replay.choosing import Chooser
 from otel_replay._replay.inputs import Inputs
-from otel_replay._replay.matching import CallKey, Matcher
+from otel_replay._replay.matching import Matcher
 from otel_replay._replay.options import Options
 from otel_replay._replay.reachable import reachable_steps, tool_bodies
-from otel_replay._replay.rerecording import RerecordedStep, Rerecording
+from otel_replay._replay.rerecording import Rerecording
 from otel_replay._replay.series import Series
+from otel_replay._replay.serving import Serving
 from otel_replay._replay.startup.director import Director
 from otel_replay._replay.startup.session import StartupReplay
 from otel_replay._replay.startup.unmarked import Unmarked
 from otel_replay._replay.status import Status
-from otel_replay._replay.steps import CannedStep, LiveStep
 from otel_replay._replay.values import Values
 from otel_replay._report import changes, listeners, outputs, verdict
 from otel_replay._report.divergence import Reason
 from otel_replay._report.report import Report
-from otel_replay._schedule.order import Waiter
-from otel_replay._schedule.pacing import Pacer, running_loop, stall_limit
+from otel_replay._schedule.pacing import Pacer, stall_limit
 from otel_replay.errors import OtelReplayError, Refused
-from otel_replay.tape import Input, Output, RunKind, Step, Tape
-
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop, Handle
-    from contextvars import Context
-
-T = TypeVar("T")
+from otel_replay.tape import Output, RunKind, Step, Tape
 
 
-class Replay(Session):
+class Replay(Serving):
     """The session of a replay, which answers instrumentors from `tape`. `Session` has the contract.
 
     `rules` redact each call as its recording was redacted, so that the two can be compared. `record`
     starts the recording of the replay itself, and is called only if `options` can make it a new run.
     """
-
-    replaying = True
-    tape: Tape
 
     def __init__(self, tape: Tape, options: Options, rules: Rules, record: Callable[[], Rerecording]) -> None:
         super().__init__()
@@ -76,7 +59,7 @@ class Replay(Session):
         if any(map(depends_on_thread, tape.sync_points)):
             self.threaded_seconds = (tape.end_ns - tape.start_ns) / 1e9
         self.root = Scope(self)
-        self.on_step: Callable[[Step], None] | None = None
+        self.on_step = None
         self.on_failure: Callable[[BaseException], None] | None = None
         self._series: Series[Replay] | None = None
         self._on_end: Callable[[], None] | None = None
@@ -91,9 +74,9 @@ class Replay(Session):
         self.background = self._background.background
         supplied(self).allows_effects = bool(options.allow)
         self._lock = threading.RLock()
-        self.startup: StartupReplay | None = None
+        self.startup = None
         self.director: Director | None = None
-        self._unmarked: Unmarked | None = None
+        self._unmarked = None
         # The tape of a whole process holds its own start-up.
         if tape.format > 2 and tape.kind in (RunKind.BLOCK, RunKind.SPAN):
             self.startup = StartupReplay(self, self.status, options, Redactor(rules), lambda: self.matcher)
@@ -199,144 +182,8 @@ class Replay(Session):
         recorded = self.tape.kind is RunKind.COMMAND and self.tape.format > 1
         return recorded and process_scope() is self.root and not started_by_entry()
 
-    def begin(self, call: Call, scope: Scope, site: str) -> OpenStep:
-        """Open the step that answers `call`, or abort the replay if nothing may answer it."""
-        if self.follows_frames:
-            tracebacks.started_in.set(scope.started_in)
-        if call.dummy is not None:
-            # A call that goes live needs a real token, and the client fetches it beforehand.
-            real = self.options.may_go_live and call.read_only
-            if real:
-                addresses.check_live(self, call, site)
-            return LiveStep(self._pacer, None) if real else CannedStep(call.dummy)
-        self.status.check()
-        chooser = self._chooser
-        if self._unmarked and not chooser.calls and (early := self._unmarked.step(call, site)):
-            return early
-        with untracked():
-            try:
-                with self._lock:
-                    unused = () if scope.live else self.matcher.unused(scope.task, 0)
-                    sought = addresses.as_recorded(self, call, unused, self.options.fork_at)
-                    step, real = chooser.choose(CallKey(sought, self.matcher), scope, site)
-                    self._pass_tools(call, None if real else step)
-            except OtelReplayError as error:
-                self.abort(error)
-            if step and not real:
-                opened, inner = chooser.serve(call, step, scope)
-            else:
-                addresses.check_live(self, call, site)
-                opened, inner = chooser.go_live(call, step, scope)
-            if self._rerecording:
-                opened = RerecordedStep(opened, self._rerecording.begin(call, scope, site, inner))
-                if step and step.kind == "tool" and not opened.live:
-                    self._rerecording.adopt(self.tape, step)
-        if step and self.on_step:
-            self.on_step(step)
-        return opened
-
-    def _pass_tools(self, call: Call, served: Step | None) -> None:
-        """Add to `passed_tools`. A tool or command that runs live may do the work of any recorded tool."""
-        if served:
-            self.passed_tools += self._tools_ahead.pop(served.number, ())
-        elif call.kind in ("tool", "process"):
-            while self._tools_ahead:
-                self.passed_tools += self._tools_ahead.popitem()[1]
-
-    def value(self, scope: Scope, kind: str, reader: Origin, actual: T, stand_in: StandIn[T]) -> T:
-        if self.status.run_ended:
-            return actual
-        if (
-            self.startup
-            and self._unmarked
-            and not self._chooser.calls
-            and self._unmarked.is_its_reader(reader)
-        ):
-            return self.startup.value(self.startup.root, kind, reader, actual, stand_in)
-        value = actual if scope.live else self._values.take(kind, scope.task, reader, actual, stand_in)
-        return self._rerecording.value(scope, kind, reader, value, stand_in) if self._rerecording else value
-
-    def expect(self, scope: Scope, point: str) -> bool:
-        if self._rerecording:
-            self._rerecording.expect(scope, point)
-        if point not in self._pacer.sync_points or self._pacer.order.given_up:
-            return False
-        self._pacer.claim(self._pacer.sync_points[point])
-        return True
-
-    def reach(self, scope: Scope, point: str) -> None:
-        if position := self._pacer.sync_points.get(point):
-            self._pacer.take(position, scope.task)
-        if self._rerecording:
-            self._rerecording.reach(scope, point)
-
-    async def areach(self, scope: Scope, point: str) -> None:
-        position = self._pacer.sync_points.get(point)
-        if position and (cancellation := await self._pacer.atake(position, scope.task)):
-            raise cancellation
-        if self._rerecording:
-            self._rerecording.reach(scope, point)
-
-    def call_soon(
-        self,
-        scope: Scope,
-        schedule: Callable[..., Handle],
-        loop: AbstractEventLoop,
-        callback: Callable[..., object],
-        args: tuple[Any, ...],
-        context: Context | None,
-    ) -> Handle:
-        """Queue the callback behind the recorded order while there is one to keep, or else schedule it."""
-        order = self._pacer.order
-        ordered = (self._pacer.concurrent and order.next) or order.has_queued(loop)
-        if ordered and not scope.live and not loop.is_closed():
-            schedule = functools.partial(order.enqueue, not scope.root)
-        if self._rerecording:
-            return self._rerecording.call_soon(scope, schedule, loop, callback, args, context)
-        return schedule(loop, callback, *args, context=context)
-
-    def will_reach(self, point: str) -> bool:
-        return bool(self._pacer.sync_points.get(point))
-
-    def arrange(self, point: str, loop: AbstractEventLoop | None, release: Callable[[bool], object]) -> None:
-        self._pacer.arrange(point, Waiter(loop, release))
-
-    def rest(self, scope: Scope, ended: bool = False) -> None:
-        if ended:
-            self._pacer.end_task(scope.task)
-        if running_loop() is None:
-            self._pacer.order.rest()
-
-    def note(self, name: str, content: bytes) -> None:
-        if self._rerecording:
-            self._rerecording.note(name, content)
-
-    def recall(self, name: str) -> bytes | None:
-        return self.tape.notes.get(name)
-
-    def keep_input(self, scope: Scope, found: Input) -> None:
-        if self._rerecording:
-            self._rerecording.keep_input(scope, found)
-
-    def inputs(self, kind: str, name: str | None = None) -> Sequence[Input]:
-        own = self._inputs.find(kind, name)
-        if self.startup is None or (own and name is not None):
-            return own
-        names = {found.name for found in own}
-        return [
-            *(found for found in self.startup.inputs_for_run(kind, name) if found.name not in names),
-            *own,
-        ]
-
     def note_change(self, what: str) -> None:
         self.status.note_change(what)
-
-    def upcoming(self, scope: Scope) -> Step | None:
-        with self._lock:
-            return next((step for step in self.matcher.unused(scope.task) if step.kind == "model"), None)
-
-    def holds(self, step: Step, body: bytes) -> bool:
-        return self.matcher.body(step) == body
 
     def mark_inexact(self, what: str) -> None:
         self.status.mark_inexact(what)
