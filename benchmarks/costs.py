@@ -1,13 +1,16 @@
-"""What the patches add to a single call, a streamed chunk, and a web request that calls no model."""
+"""What the patches add to a single call or read, a streamed chunk, and a web request that calls no model."""
 
 import asyncio
 import contextlib
 import datetime
+import functools
+import os
 import random
 import sqlite3
 import tempfile
 import time
 import uuid
+from pathlib import Path
 from statistics import median
 
 import httpx
@@ -19,7 +22,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 import otel_replay
 from otel_replay._boundary import untracked
 
-CALLS, CHUNKS, REQUESTS = 5000, 2000, 100
+CALLS, CHUNKS, FILES, REQUESTS = 5000, 2000, 200, 100
 EVENT = b'data: {"id":"chatcmpl-1","choices":[{"index":0,"delta":{"content":"word %d "}}]}\n\n'
 ORDERS = [(number, f"customer {number}", number * 1.25) for number in range(500)]
 HANDLERS = {
@@ -37,9 +40,27 @@ def microseconds(work, count):
 
 
 def calling(source):
-    namespace = {"time": time, "datetime": datetime, "uuid": uuid, "random": random, "__name__": "calls"}
+    namespace = {module.__name__: module for module in (time, datetime, uuid, random, os)}
+    namespace["__name__"] = "calls"
     exec(f"def work():\n    for _ in range({CALLS}): {source}", namespace)
     return namespace["work"]
+
+
+def reading(folder):
+    paths = [Path(folder, f"{number}.txt") for number in range(FILES)]
+    for path in paths:
+        path.write_text(f"Some words for the prompt in {path.name}.\n" * 25)
+    return lambda: [path.read_text() for path in paths]
+
+
+@functools.cache
+def fetched_at(product):
+    return product, time.time()  # a cache of a pure function would soon be left alone
+
+
+def hitting():
+    for _ in range(CALLS):
+        fetched_at(7)
 
 
 def streaming():
@@ -121,7 +142,8 @@ def inside(way, work):
         work()
 
 
-with tempfile.TemporaryDirectory() as store:
+with tempfile.TemporaryDirectory() as store, tempfile.TemporaryDirectory() as folder:
+    os.environ["MODEL"] = "gpt-4o"
     print("| µs | unpatched | more outside a run | more when recorded |\n|---|---|---|---|")
     sources = [
         "time.time()",
@@ -129,9 +151,14 @@ with tempfile.TemporaryDirectory() as store:
         "time.monotonic()",
         "uuid.uuid4()",
         "random.random()",
+        "random.randint(0, 255)",
+        'os.environ["MODEL"]',
     ]
-    rows = {f"`{source}`": (calling(source), CALLS) for source in [*sources, "random.randint(0, 255)"]}
-    for label, (work, count) in (rows | {"a streamed chunk": (streaming(), CHUNKS)}).items():
+    rows = {f"`{source}`": (calling(source), CALLS) for source in sources}
+    rows["a hit in `functools.cache`"] = hitting, CALLS
+    rows["reading another file of 1 KB"] = reading(folder), FILES
+    rows["a streamed chunk"] = streaming(), CHUNKS
+    for label, (work, count) in rows.items():
         found = compare(lambda way, w=work, n=count: microseconds(lambda: inside(way, w), n), 21, store=store)
         bare = found["bare"]
         print(f"| {label} | {bare:.2f} | {found['outside'] - bare:.2f} | {found['recorded'] - bare:.2f} |")
