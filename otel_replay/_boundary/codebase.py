@@ -14,8 +14,8 @@ from types import ModuleType
 from otel_replay._boundary import callsite
 
 _COMMIT = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
-# A line of a distribution's RECORD that names a module, without its `/__init__` and its extension.
-_RECORDED_MODULE = re.compile(rb"^([\w/]+?)(?:/__init__)?(?:\.[\w-]+)?\.(?:py|so|pyd),", re.MULTILINE)
+# A line of a distribution's RECORD that names a module, without its extension.
+_RECORDED_MODULE = re.compile(rb"\n([\w/]++)(?:\.[\w-]++)??\.(?:py|so|pyd),")
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _RECORD_BYTES = 4096  # its first lines are enough to find the package
 
@@ -100,7 +100,8 @@ def _installed(folder: str) -> list[tuple[str, str, str]]:
 def _outermost(record: str) -> str:
     try:
         with open(record, "rb", buffering=0) as file:
-            paths: list[bytes] = _RECORDED_MODULE.findall(file.read(_RECORD_BYTES))
+            found: list[bytes] = _RECORDED_MODULE.findall(b"\n" + file.read(_RECORD_BYTES))
     except OSError:
         return ""
+    paths = [path.removesuffix(b"/__init__") for path in found]
     return min(paths, key=lambda path: path.count(b"/"), default=b"").decode().replace("/", ".")

@@ -101,5 +101,5 @@ class Scrubber:
 def redacted_input(found: Input, redactor: Redactor) -> Input:
     """Return an input without its secrets. Its content comes first, since that may teach one."""
     content = redactor.content(found.content)
-    name, caption = redactor.text(found.name), redactor.text(found.caption)
+    name, caption = found.name and redactor.text(found.name), found.caption and redactor.text(found.caption)
     return Input(found.kind, name, content, caption, found.task, found.after, found.site)

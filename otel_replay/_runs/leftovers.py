@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from otel_replay._boundary import enter, untracked
+from otel_replay._boundary import Session, enter, untracked
 from otel_replay._instrumentors.concurrency.unfinished import Unfinished, left_behind
 from otel_replay._replay.session import Replay
 from otel_replay._runs.lasting import END, LIMITS
@@ -102,8 +102,11 @@ async def wait_async(replay: Replay) -> None:
         waiting.conclude(replay)
 
 
-def end_when_over(replay: Replay, ending: Callable[[], None]) -> None:
+def end_when_over(replay: Session, ending: Callable[[], None]) -> None:
     """Call `ending` once the work has ended, without keeping the caller waiting."""
+    if not isinstance(replay, Replay):  # no other session knows of such work
+        ending()
+        return
     waiting = replay.collector(_Wait)
     waiting.ending = ending
 

@@ -15,8 +15,6 @@ from typing import Any
 from otel_replay._boundary import Patcher, Scope, current, enter, fault, leave, require, require_parameters
 from otel_replay._data.tasks import is_queued_work
 from otel_replay._deliver.delivery import Delivery
-from otel_replay._replay.session import Replay
-from otel_replay._runs import leftovers
 from otel_replay._runs.lasting import Lasting
 from otel_replay._runs.opening import Run, leaves_room, open_run
 from otel_replay._runs.request_run import RequestRecording, request, resending
@@ -76,7 +74,9 @@ class SpanRun:
         if isinstance(session, Lasting):
             session.name = getattr(span, "name", self.name)
             session.finish(error, failed)
-        elif isinstance(session, Replay):
+        elif session.replaying:
+            from otel_replay._runs import leftovers  # a process that only records never loads the replay
+
             leftovers.end_when_over(session, functools.partial(run.close, error, failed))
         else:
             run.close(error, failed)

@@ -16,6 +16,7 @@ KIND = "file"
 # The inputs that are no answers.
 FOLDERS, CONTENT, CHANGED, FULL, TEMPORARY = "folders", "content", "changed", "full", "temporary"
 
+_as_json = json.JSONEncoder(separators=(",", ":")).encode
 _LARGEST = 1 << 64
 _TIMES = ("st_atime", "st_mtime", "st_ctime")
 _EXTRAS = ("st_blksize", "st_blocks", "st_rdev", "st_flags", "st_gen", "st_file_attributes", "st_reparse_tag")
@@ -80,7 +81,7 @@ class Answer:
 
     def dumps(self) -> bytes:
         kept = {name: value for name, usual in _USUAL.items() if (value := getattr(self, name)) != usual}
-        return json.dumps(kept, separators=(",", ":")).encode()
+        return _as_json(kept).encode()
 
 
 _USUAL = {each.name: getattr(Answer(), each.name) for each in fields(Answer) if each.name != "content"}

@@ -37,14 +37,15 @@ _OUR_CARRIERS = tuple(
         ),
     )
 )
+# Each begins with a plain "/", which lets a search skip all other characters quickly.
 _NEVER = re.compile(  # the kernel's files, and caches of downloads
-    r"^/(?:proc|sys|dev(?!/shm/))(?:/|$)"
-    r"|/(?:nltk_data|data-gym-cache|huggingface/hub|(?:models|datasets|spaces)--[^/]+/snapshots)(?:/|$)"
+    r"/(?:(?<=^/)(?:proc|sys|dev(?!/shm/))"
+    r"|nltk_data|data-gym-cache|huggingface/hub|(?:models|datasets|spaces)--[^/]+/snapshots)(?:/|$)"
 )
 _INSTALLED = re.compile(
-    r"/(?:site-packages|dist-packages|__pycache__|lib/python3[^/]*)(?:/|$)"
-    r"|^/(?:usr/(?:local/)?(?:lib\w*|share)|lib\w*|System|nix/store)(?:/|$)"
-    r"|^(?:/private)?/etc/(?:ssl|pki|localtime|timezone|mime\.types|os-release|hosts|resolv\.conf|fonts)"
+    r"/(?:(?:site-packages|dist-packages|__pycache__|lib/python3[^/]*)(?:/|$)"
+    r"|(?<=^/)(?:usr/(?:local/)?(?:lib\w*|share)|lib\w*|System|nix/store)(?:/|$)"
+    r"|(?<=^/)(?:private/)?etc/(?:ssl|pki|localtime|timezone|mime\.types|os-release|hosts|resolv\.conf|fonts))"
 )
 _LIBRARIES_OWN = re.compile(r"~/(?:\.[^/]+/|Library/|AppData/)|[~$/].*(?i:cache)")
 

@@ -9,20 +9,22 @@ from typing import Any
 
 from otel_replay._redaction import placeholder
 
+# For a path with "/" put before it. One set of first characters lets a search skip all others quickly.
 _PLACES = re.compile(
-    r"""(?ix)
-    (?:^|/)(?:\.ssh|\.aws|\.azure|\.kube|\.docker|\.gnupg|\.oci|gcloud|\.?secrets?|\.?credentials|serviceaccount)/
-        (?![^/]*\.(?:py|md|js|ts|go)$)
-    | /etc/(?:g?shadow|ssh/|ssl/private/) | /gh/hosts\.yml$
-    | \.(?:pem|key|p8|p12|pfx|jks|keystore|keytab|kdbx|ppk|gpg|crt|cer|der|secret|token|tfvars|tfstate)$
-    | (?:^|/)(?:[._]netrc|\.pgpass|\.my\.cnf|\.npmrc|\.pypirc|\.htpasswd|\.git-credentials|\.boto|\.s3cfg
-        |\.dockercfg|kubeconfig[^/]*|id_(?:rsa|dsa|ecdsa|ed25519)[^/.]*|auth\.json)$
-    | (?:^|[/._-])(?:keys?|api_?keys?|token|secrets?|credentials?|creds|passwords?|passwd|service[-_]?account)
-        (?:\.(?:txt|json|ya?ml|toml|ini|cfg|conf|pickle))?$
-    | (?:^|/)(?:client_secret|service[-_]?account)[^/]*\.json$
+    r"""(?ix) [/._-] (?:
+    (?<=/) (?:
+        (?:\.ssh|\.aws|\.azure|\.kube|\.docker|\.gnupg|\.oci|gcloud|\.?secrets?|\.?credentials|serviceaccount)/
+            (?![^/]*\.(?:py|md|js|ts|go)$)
+        | (?<!^/) (?:etc/(?:g?shadow|ssh/|ssl/private/) | gh/hosts\.yml$)
+        | (?:[._]netrc|\.pgpass|\.my\.cnf|\.npmrc|\.pypirc|\.htpasswd|\.git-credentials|\.boto|\.s3cfg
+            |\.dockercfg|kubeconfig[^/]*|id_(?:rsa|dsa|ecdsa|ed25519)[^/.]*|auth\.json)$
+        | (?:client_secret|service[-_]?account)[^/]*\.json$ )
+    | (?<=\.) (?:pem|key|p8|p12|pfx|jks|keystore|keytab|kdbx|ppk|gpg|crt|cer|der|secret|token|tfvars|tfstate)$
+    | (?:keys?|api_?keys?|token|secrets?|credentials?|creds|passwords?|passwd|service[-_]?account)
+        (?:\.(?:txt|json|ya?ml|toml|ini|cfg|conf|pickle))?$ )
     """
 )
-_VARIABLES = re.compile(r"(?:^|/)\.env(?:rc|\.(?!example$|sample$|template$)[^/]*)?$|\.env$")
+_VARIABLES = re.compile(r"\.env(?:(?<![^/]\.env)(?:rc|\.(?!example$|sample$|template$)[^/]*))?$")
 _CONTENTS = re.compile(
     rb"\A\s*(?:-----BEGIN [A-Z ]*PRIVATE KEY|PuTTY-User-Key-File-|AGE-SECRET-KEY-1)"
     rb'|\A\s*\{.{0,4000}?"(?:type"\s*:\s*"(?:service_account|authorized_user|external_account)"|auths"\s*:)'
@@ -37,7 +39,7 @@ _LONGEST = 64 << 10
 
 def is_key_file(path: str, head: bytes) -> bool:
     """Tell by its place, its name and its first bytes whether a file holds credentials."""
-    return bool(_PLACES.search(path) or holds_variables(path) or _CONTENTS.match(head))
+    return bool(_PLACES.search(f"/{path}") or holds_variables(path) or _CONTENTS.match(head))
 
 
 def holds_variables(path: str) -> bool:

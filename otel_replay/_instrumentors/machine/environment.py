@@ -129,13 +129,15 @@ def _caller(frame: FrameType) -> tuple[Origin, FrameType]:
 
 def _read(key: Any, here: Any) -> Any:
     """Return what the caller of `os.environ[key]` is told. None is a variable that is not set."""
+    if entered() is None and key not in _FOLDERS:
+        return here
     try:
         reader, frame = _caller(sys._getframe(2))
     except ValueError:  # native code is the caller
         return here
     if key in _FOLDERS:
         return here and folders.as_recorded(here, _FOLDERS[key])
-    if not reader.records_reads or entered() is None:
+    if not reader.records_reads:
         return here
     if reader.package in _SETTINGS:
         return None if variables.hidden.get() == key else here
