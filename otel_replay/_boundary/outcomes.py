@@ -14,7 +14,7 @@ from otel_replay.tape import Failure, Outcome, Output, OutputKind
 
 NO_RESULT: Any = object()
 
-before_outputs: list[Callable[[Session], None]] = []  # each is called as a run ends, before its collectors
+before_outputs: list[Callable[[Session], None]] = []  # each is called as a run ends, before `outputs`
 
 _LONGEST_MESSAGE = 2000  # the stored exception has all of it
 
@@ -60,9 +60,10 @@ def outputs(session: Session) -> list[Output]:
     for prepare in before_outputs:
         with failsafe("what the program put out", session):
             prepare(session)
-    for collector in list(session.collectors.values()):
-        with failsafe("what the program put out", session):
-            found += collector.outputs()
+    for state in list(session.states.values()):
+        if hasattr(state, "outputs"):
+            with failsafe("what the program put out", session):
+                found += state.outputs()
     return found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import Context
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, TypeVar
@@ -15,7 +15,7 @@ from otel_replay._boundary.tracebacks import tasks_user_frame
 from otel_replay._data.surroundings import Surroundings
 from otel_replay._data.tasks import child_name, root_of
 from otel_replay.errors import Abort, OtelReplayError
-from otel_replay.tape import FORMAT, Input, Output, RunKind, Step, Tape
+from otel_replay.tape import FORMAT, Input, RunKind, Step, Tape
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Handle
@@ -51,15 +51,6 @@ class OpenStep(Protocol):
         """Say that the program wants no more parts. This is harmless after the step has ended."""
 
 
-class Collector(Protocol):
-    """Follows what one run puts out of some kind. `Session.collector` makes one for each run."""
-
-    def outputs(self) -> Iterable[Output]:
-        """Return what the run has put out, unredacted. It is called once, untracked, as the run ends."""
-
-
-C = TypeVar("C", bound=Collector)
-
 # Each is called with a recording's first task, untracked, just before the first event is written. It may
 # add the inputs that every run of the process carries.
 before_first_event: list[Callable[[Scope], None]] = []
@@ -87,7 +78,7 @@ class Session:
     surroundings = Surroundings()
 
     def __init__(self) -> None:
-        self.collectors: dict[type[Any], Any] = {}
+        self.states: dict[type[Any], Any] = {}  # what `state` has made so far
         self.passed_tools: list[str] = []  # the bodies of the recorded tools that a replay has come to
 
     def note_folder(self) -> None:
@@ -97,9 +88,13 @@ class Session:
         except OSError:  # it has been deleted
             self.folder = ""
 
-    def collector(self, kind: type[C]) -> C:
-        """Return the run's one collector of that class, which is made without arguments at first use."""
-        found: C = self.collectors.get(kind) or self.collectors.setdefault(kind, kind())
+    def state(self, kind: type[T]) -> T:
+        """Return the run's one instance of that class, which is made without arguments at first use.
+
+        If it has a method `outputs`, that is called once, untracked, as the run ends. It returns what the
+        run has put out, as unredacted `Output`s.
+        """
+        found: T = self.states.get(kind) or self.states.setdefault(kind, kind())
         return found
 
     def compares_stdout(self) -> bool:

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from urllib.parse import unquote
 
 from otel_replay._boundary.session import Session
-from otel_replay.tape import Output
 
 # The variables that a marked test or its fixtures have set or deleted, which a tape has no say in.
 chosen_by_test: set[str] = set()
@@ -33,9 +32,6 @@ class Supplied:
         self.addresses: set[str] = set()  # the names of those that are addresses or paths
         self.replaced: set[tuple[str, str]] = set()  # this machine's address, and the recorded one
         self.allows_effects = False  # `allow` lets through calls of which nobody asks where they go
-
-    def outputs(self) -> Iterable[Output]:
-        return ()
 
     def source_of(self, text: str) -> str | None:
         """Return the variable that `text` seems to be made from: one is a whole part of the other."""
@@ -66,13 +62,13 @@ def _leads_to(name: str, value: str, host: str, port: int | None) -> bool:
 
 
 def lasting(session: Session) -> Session:
-    """Return the session whose collectors last for a whole replay, from before the program's imports."""
+    """Return the session whose state lasts for a whole replay, from before the program's imports."""
     return session.background.session if session.background else session
 
 
 def supplied(session: Session) -> Supplied:
     """Return what the replay that `session` belongs to has supplied."""
-    return lasting(session).collector(Supplied)
+    return lasting(session).state(Supplied)
 
 
 def is_part(part: str, whole: str) -> bool:

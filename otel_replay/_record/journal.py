@@ -111,7 +111,7 @@ class Journal(Session):
         self._values.append((kind, scope.task, reader, actual))
         if following.get():
             with failsafe(_CACHED, self):
-                if trail := trail_of(self.collectors, scope.task):
+                if trail := trail_of(self.states, scope.task):
                     trail.add_value(kind, reader.name, actual)
         if len(self._values) > _BATCH:
             try:
@@ -156,7 +156,7 @@ class Journal(Session):
         self._inputs.append(found)
         if following.get():
             with failsafe(_CACHED, self):
-                if trail := trail_of(self.collectors, scope.task):
+                if trail := trail_of(self.states, scope.task):
                     trail.add_input(found)
         self._input_bytes += len(found.content)
         if self._input_bytes > _BATCH_BYTES or len(self._inputs) > _BATCH:
@@ -188,7 +188,7 @@ class Journal(Session):
         if step.inner:
             self._tools.pop(step.inner, None)
             self._drawn.pop(step.inner, None)
-        if following.get() and (trail := trail_of(self.collectors, step.task)):
+        if following.get() and (trail := trail_of(self.states, step.task)):
             with self._lock, untracked(), failsafe(_CACHED, self):
                 trail.add_step(self.emitter.redacted_copy(step, call))
         self._flush((step, call))
@@ -245,7 +245,7 @@ class Journal(Session):
         self.emitter.forget()
         for held in (self._open, self._values, self._sync_points, self._notes, self._inputs, self._finished):
             held.clear()
-        self.collectors.clear()
+        self.states.clear()
 
 
 def _take(items: deque[T]) -> list[T]:

@@ -130,7 +130,7 @@ class Replay(Serving):
             self._rerecording.abandon()
         self.root.restart()
         self.status.restart()
-        self.collectors.clear()
+        self.states.clear()
         self.note_folder()
         self._start()
         return True

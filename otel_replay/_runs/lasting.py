@@ -64,7 +64,7 @@ class Lasting(Recording):
 
     def finish(self, error: BaseException | None, failed: bool) -> None:
         """Give the run its outcome, and close it now or once its work has ended. This never blocks."""
-        unfinished: Unfinished | None = self.collectors.get(Unfinished)
+        unfinished: Unfinished | None = self.states.get(Unfinished)
         if unfinished is None or not (unfinished.started and unfinished.busy()):
             self._end(error, failed, unfinished is not None)
             return

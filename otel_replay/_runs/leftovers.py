@@ -6,7 +6,7 @@ import _thread
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from otel_replay._boundary import Session, enter, untracked
 from otel_replay._instrumentors.concurrency.unfinished import Unfinished, left_behind
@@ -14,7 +14,6 @@ from otel_replay._replay.session import Replay
 from otel_replay._runs.lasting import END, LIMITS
 from otel_replay._schedule.pacing import running_loop
 from otel_replay.errors import Abort
-from otel_replay.tape import Output
 
 _POLL = 0.005  # seconds
 
@@ -30,10 +29,6 @@ class _Wait:
         self._ended: dict[str, str] = {}
         self._awaited: set[str] = set()
 
-    def outputs(self) -> Iterable[Output]:
-        """There are none. This is a collector so that a replay has one."""
-        return ()
-
     def is_over(self, replay: Replay) -> bool:
         """Tell whether the replay has come to where its recording ended, or can get no further."""
         if replay.error or replay.status.run_ended or not replay.will_reach(END):
@@ -41,7 +36,7 @@ class _Wait:
         with self._lock:
             if not self._begun:
                 self._begin(replay)
-        busy = replay.collector(Unfinished).busy()
+        busy = replay.state(Unfinished).busy()
         if not (busy and self._came_to_end):
             return not busy
         self._polls += 1
@@ -52,7 +47,7 @@ class _Wait:
         """Compare how the tasks ended, and end a span's run that was waiting for them."""
         with self._lock:
             if not (self._concluded or replay.error or replay.report.live):
-                self._concluded, unfinished = True, replay.collector(Unfinished)
+                self._concluded, unfinished = True, replay.state(Unfinished)
                 busy = unfinished.busy()
                 for task, was in self._ended.items():
                     now = unfinished.failures.get(task, "")
@@ -61,7 +56,7 @@ class _Wait:
                     elif now != was:
                         was, now = (name[:100] or "no exception" for name in (was, now))
                         replay.mark_inexact(f"a task that the run left behind ended with {now}: it was {was}")
-            replay.collector(Unfinished).held.clear()
+            replay.state(Unfinished).held.clear()
             ending, self.ending = self.ending, None
             if ending:
                 ending()
@@ -83,7 +78,7 @@ class _Wait:
 
 def wait(replay: Replay) -> None:
     """Block until the work has ended. On an event loop's thread that can't be done, and it returns."""
-    waiting = replay.collector(_Wait)
+    waiting = replay.state(_Wait)
     with untracked():
         while not (waiting.is_over(replay) or running_loop()):
             replay.rest(replay.root)
@@ -95,7 +90,7 @@ async def wait_async(replay: Replay) -> None:
     """Do as `wait` does, while the event loop goes on."""
     import asyncio
 
-    waiting = replay.collector(_Wait)
+    waiting = replay.state(_Wait)
     with untracked():
         while not waiting.is_over(replay):
             await asyncio.sleep(_POLL)
@@ -107,7 +102,7 @@ def end_when_over(replay: Session, ending: Callable[[], None]) -> None:
     if not isinstance(replay, Replay):  # no other session knows of such work
         ending()
         return
-    waiting = replay.collector(_Wait)
+    waiting = replay.state(_Wait)
     waiting.ending = ending
 
     def wait_apart() -> None:

@@ -155,7 +155,7 @@ class RequestRecording(Lasting):
     def finish(self, error: BaseException | None, failed: bool) -> None:
         for watched in self._outermost:
             failed |= watched.has_failed()
-        if not self.emitter.dormant or Unfinished in self.collectors:  # it may leave a tape
+        if not self.emitter.dormant or Unfinished in self.states:  # it may leave a tape
             self._describe()
         self._request, self._outermost = None, ()
         super().finish(error, failed)

@@ -108,7 +108,7 @@ class _Reach:
         self._aside: dict[str, Any] = {}
         self._roots: dict[str, Root] = {}
         self._marks: dict[str, twins.Mark] = {}
-        self._sights = scope.session.collector(receivers.FirstSights)
+        self._sights = scope.session.state(receivers.FirstSights)
 
     def of(self, function: Any, receiver: object, shared: dict[str, Any]) -> tuple[Call, Snapshot | None]:
         """Return the call with its context, and the snapshot if there is anything to follow."""
@@ -133,7 +133,7 @@ class _Reach:
         if type(function) is FunctionType:
             self._add_variables(function)
         call.context = contexts.dumps(self._context)
-        if telling := self._session.collector(twins.Twins).telling(call.name, call.context, self._marks):
+        if telling := self._session.state(twins.Twins).telling(call.name, call.context, self._marks):
             self._aside |= contexts.marked(telling)
         if self._aside:
             call.context = contexts.dumps(self._context | self._aside)

@@ -18,7 +18,7 @@ import os
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -38,7 +38,6 @@ from otel_replay._codec import SCALARS, key
 from otel_replay._codec.classes import is_users
 from otel_replay._data import contexts
 from otel_replay._redaction import has_placeholder
-from otel_replay.tape import Output
 
 T = TypeVar("T")
 
@@ -244,9 +243,6 @@ class FirstSights:
     def __init__(self) -> None:
         self.seen: dict[tuple[str, int], tuple[weakref.ref[Any], Any]] = {}
         self.state: set[int] = set()  # the ids of containers that were empty, or that a method changes
-
-    def outputs(self) -> Iterable[Output]:
-        return ()
 
     def keep(self, aspect: str, value: object, look: Callable[[], T]) -> T:
         """Return what `look` gave when it was first asked for that aspect of `value`."""

@@ -95,6 +95,6 @@ following: ContextVar[Trail | None] = ContextVar("otel_replay.trail", default=No
 
 
 def trail_of(run: object, task: str) -> Trail | None:
-    """Return the open trail that takes what `task` does, if any. `run` is the recording's `collectors`."""
+    """Return the open trail that takes what `task` does, if any. `run` is the recording's `states`."""
     trail = following.get()
     return trail if trail and trail.open and trail.run is run and trail.root == root_of(task) else None

@@ -12,7 +12,6 @@ import re
 import weakref
 import zlib
 from collections import deque
-from collections.abc import Iterable
 from contextvars import ContextVar
 from itertools import islice
 from typing import Any, NamedTuple
@@ -21,7 +20,6 @@ from otel_replay import _codec as codec
 from otel_replay._boundary.memory.names import Name, sort_of
 from otel_replay._boundary.memory.objects import attributes, shape_of
 from otel_replay._boundary.memory.receivers import is_plain
-from otel_replay.tape import Output
 
 _MOST_VALUES = 500  # that are looked at in one attribute
 _MOST_CHARACTERS = 100_000
@@ -100,9 +98,6 @@ class Twins:
 
     def __init__(self) -> None:
         self._first: dict[tuple[str, bytes], dict[str, Mark]] = {}
-
-    def outputs(self) -> Iterable[Output]:
-        return ()
 
     def telling(self, tool: str, context: bytes, marks: dict[str, Mark]) -> list[int]:
         """Return the checksums in which a call's objects differ from the first of their twins."""

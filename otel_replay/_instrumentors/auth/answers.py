@@ -12,7 +12,7 @@ import orjson
 from otel_replay._boundary import Scope, Session, current, failsafe
 from otel_replay._boundary.supplied import lasting
 from otel_replay._redaction.placeholder_text import PLACEHOLDER
-from otel_replay.tape import Input, Output
+from otel_replay.tape import Input
 
 KIND = "check"
 
@@ -24,9 +24,6 @@ class Progress:
         self.asked: Counter[tuple[str, str]] = Counter()  # by name and task
         self.signed: set[bytes] = set()  # the signatures that the replay itself has made
 
-    def outputs(self) -> list[Output]:
-        return []
-
 
 class Presented:
     """What a web request that is sent again has from the tape. `presented` returns a replay's."""
@@ -36,13 +33,10 @@ class Presented:
         # Whether that is all of the request, and no step has been run live or replaced.
         self.is_unchanged: Callable[[], bool] = lambda: False
 
-    def outputs(self) -> list[Output]:
-        return []
-
 
 def presented(session: Session) -> Presented:
     """Return what the request of the replay that `session` belongs to has presented."""
-    return lasting(session).collector(Presented)
+    return lasting(session).state(Presented)
 
 
 def was_presented(session: Session, value: str) -> bool:
@@ -69,7 +63,7 @@ def remaining(scope: Scope, name: str) -> list[dict[str, Any]]:
     A program may check one token against several keys, so the answers are taken in order.
     """
     found = every(scope, name)
-    asked = scope.session.collector(Progress).asked
+    asked = scope.session.state(Progress).asked
     asked[name, scope.task] += 1
     return found[asked[name, scope.task] - 1 :]
 

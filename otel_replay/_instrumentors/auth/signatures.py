@@ -105,7 +105,7 @@ def _recorded(scope: Scope, token: bytes, signature: bytes) -> bool | None:
     """Return the recorded answer for a token from the tape or of the replay's own making. Else it is None."""
     session = scope.session
     is_taped = tokens.has_lost_signature(token)
-    if not (is_taped or {signature, tokens.encoded(signature)} & session.collector(answers.Progress).signed):
+    if not (is_taped or {signature, tokens.encoded(signature)} & session.state(answers.Progress).signed):
         return None
     # What stood for a flaw in its base64 is no part of its name.
     name = (token.removesuffix(b"AA") if is_taped else token).decode()
@@ -144,7 +144,7 @@ def _sign(wrapped: Original, _: Any, args: Any, kwargs: Any) -> Any:
     if (scope := answers.checking()) and scope.session.replaying:
         # python-jose gives the whole token, as text.
         signature = made.rpartition(".")[2].encode() if isinstance(made, str) else made
-        scope.session.collector(answers.Progress).signed.add(signature)
+        scope.session.state(answers.Progress).signed.add(signature)
     return made
 
 

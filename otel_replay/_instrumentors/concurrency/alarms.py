@@ -45,7 +45,7 @@ class _Alarm:
                 _thread.start_new_thread(self._ring_in_turn, ())
         elif self._wait and not self.needs_clock:
             interruptions[self._session, self._wait] = lambda: signal.raise_signal(signal.SIGALRM)
-        self._session.collector(_Unfinished).alarm = self
+        self._session.state(_Unfinished).alarm = self
 
     def __call__(self, number: int, frame: FrameType | None) -> Any:
         # Whatever is raised in this very frame counts as the program's own, so the work is done below it.

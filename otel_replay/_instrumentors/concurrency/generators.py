@@ -143,7 +143,7 @@ class _Plain:
             self._held.clear()
         finally:
             leave(token)
-        if unfinished := scope.session.collectors.get(Unfinished):
+        if unfinished := scope.session.states.get(Unfinished):
             unfinished.end(scope)
 
 
@@ -166,7 +166,7 @@ class _Discarded(Session):
 
 def discard_generators(replay: Session) -> None:
     """Free what a replay has left of generators, or their `finally` would run for real later."""
-    started = replay.collector(Unfinished).started
+    started = replay.state(Unfinished).started
     token = enter(_Discarded(replay).background)
     try:
         for work in list(started.values()):
@@ -223,7 +223,7 @@ class _Hooks:
             return None
         session, own = scope.session, scope.child(_LABEL)
         followed = self._followed[id(generator)] = _Followed(generator, own, self._loop)
-        session.collector(Unfinished).started[own.task] = followed
+        session.state(Unfinished).started[own.task] = followed
         if session.will_reach(start_of(own.task)):
             followed.close_as_recorded(generator)
         elif session.offline:
@@ -235,7 +235,7 @@ class _Hooks:
         scope = current()
         if frame and scope and _follows(scope) and origin(frame).role is Role.USER:
             own = scope.child(_LABEL)
-            scope.session.collector(Unfinished).started[own.task] = _Plain(generator, own, self._loop)
+            scope.session.state(Unfinished).started[own.task] = _Plain(generator, own, self._loop)
 
 
 def _follows(scope: Scope) -> bool:

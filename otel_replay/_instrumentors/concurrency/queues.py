@@ -157,7 +157,7 @@ def _may_serve_others(own: Scope, sender: Scope) -> bool:
     """Tell whether a task of one run can be a worker for another's, as one that a request has started is."""
     if own.session.replaying or sender.session.replaying:
         return own.session.replaying and sender.session.replaying
-    unfinished = own.session.collectors.get(Unfinished)
+    unfinished = own.session.states.get(Unfinished)
     return unfinished is not None and own.task in unfinished.started and unfinished.on_end is not None
 
 
@@ -225,7 +225,7 @@ def _receiving(take: Callable[[Any], Any], newest_first: bool, patch: Patcher) -
 def _starts_to_wait(source: Any, args: Any, kwargs: Any) -> Scope | None:
     """Return the calling task if it is about to wait at a queue with no timeout, as an idle worker does."""
     scope = current()
-    if scope is None or args or kwargs or Unfinished not in scope.session.collectors:
+    if scope is None or args or kwargs or Unfinished not in scope.session.states:
         return None
     with failsafe(_WHAT):
         wait_at(scope, source)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import orjson
 
 from otel_replay._boundary import Scope, Session, failsafe, untracked
 from otel_replay.errors import DamagedTape
-from otel_replay.tape import Output, RunKind
+from otel_replay.tape import RunKind
 
 NOTE = "left_behind"  # a `LeftBehind`, if the run outlasted its span or response
 
@@ -38,10 +38,6 @@ class Unfinished:
         self.failures: dict[str, str] = {}  # on replay, the class of the exception that ended each
         self.held: list[object] = []  # on replay, failed tasks that asyncio is not to log within the run
         self.on_end: Callable[[str | None, BaseException | None], None] | None = None
-
-    def outputs(self) -> Iterable[Output]:
-        """There are none. This is a collector so that a run has one, which ends with it."""
-        return ()
 
     def busy(self) -> list[str]:
         """Return the names of those that may go on: not one that was dropped, or waits at an empty queue."""
@@ -92,7 +88,7 @@ def follow(scope: Scope, work: object) -> Unfinished | None:
     """Count `work`, whose task is `scope`, as unfinished, if its run waits for it."""
     if not waits_for(scope):
         return None
-    unfinished = scope.session.collector(Unfinished)
+    unfinished = scope.session.state(Unfinished)
     unfinished.started[scope.task] = weakref.ref(work)
     return unfinished
 
@@ -125,7 +121,7 @@ def follow_task(scope: Scope, task: Any, may_fail: bool = True) -> None:
 
 def wait_at(scope: Scope, source: Any) -> None:
     """Say that a task waits for an item of the queue `source`, or with None that it no longer does."""
-    unfinished: Unfinished | None = scope.session.collectors.get(Unfinished)
+    unfinished: Unfinished | None = scope.session.states.get(Unfinished)
     if unfinished is None or scope.task not in unfinished.started:
         return
     if source is None:

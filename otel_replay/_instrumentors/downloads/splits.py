@@ -16,7 +16,7 @@ from otel_replay._boundary import Scope, Session, untracked
 from otel_replay._instrumentors.downloads.caches import KIND
 from otel_replay._redaction import Redactor
 from otel_replay._settings import settings
-from otel_replay.tape import Input, Output
+from otel_replay.tape import Input
 
 _MOST_TEXTS = 10_000  # in one run
 _MOST_LENGTHS = 100_000  # in one run; later texts have only a count
@@ -28,9 +28,6 @@ class Splits:
     def __init__(self) -> None:
         self._seen: set[int] = set()
         self._lengths = 0
-
-    def outputs(self) -> list[Output]:
-        return []
 
     def keep(
         self,

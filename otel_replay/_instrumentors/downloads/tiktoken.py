@@ -103,7 +103,7 @@ def _encode(original: Original, encoding: Any, /, *args: Any, **kwargs: Any) -> 
         text = args[0] if args else kwargs["text"]
         has_special = not set(encoding._special_tokens.values()).isdisjoint(tokens)
         piece = None if _UNKNOWN in tokens[:1] else encoding._core_bpe.decode_single_token_bytes
-        scope.session.collector(Splits).keep(scope, encoding.name, text, has_special, tokens, piece)
+        scope.session.state(Splits).keep(scope, encoding.name, text, has_special, tokens, piece)
     return tokens
 
 
@@ -157,7 +157,7 @@ class _Cold:
         }
         has_special = any(token is not None for token in special.values())
         name = self._encoding.name
-        found = scope.session.collector(Splits).find(scope.session, name, text, has_special)
+        found = scope.session.state(Splits).find(scope.session, name, text, has_special)
         if found is None:
             self._refuse(scope)
         scope.session.note_change(

@@ -32,7 +32,7 @@ _LISTINGS = (Question.LIST, Question.SCAN)
 
 
 class Findings:
-    """The `Collector` of what one run finds on the disk. `findings_of` readies it."""
+    """What one run finds on the disk. `findings_of` readies it."""
 
     ledger: Ledger
     folders: folders.Folders
@@ -160,7 +160,7 @@ class Look:
         """Note what the program is given."""
         answer.writes, answer.asked = self.writes, self.asked
         self.findings.keep(self.scope, self.key, answer, caption)
-        trail = trail_of(self.scope.session.collectors, self.scope.task)
+        trail = trail_of(self.scope.session.states, self.scope.task)
         if trail and not self.writes and self.question is not Question.WRITE:
             again = partial(
                 _keep_again, self.question, self.key, self.name, answer, caption() if caption else ""
@@ -189,7 +189,7 @@ def _keep_again(question: Question, key: str, name: str, answer: Answer, caption
 
 def findings_of(scope: Scope) -> Findings:
     """Return the findings of the run that `scope` belongs to."""
-    findings = scope.session.collector(Findings)
+    findings = scope.session.state(Findings)
     if not findings.begun:
         with findings.lock, untracked():
             if not findings.begun:

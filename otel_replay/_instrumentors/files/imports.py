@@ -21,7 +21,7 @@ def _overlay_over(path: Any) -> Overlay | None:
     scope = current()
     if scope is None or not scope.session.replaying:
         return None
-    if scope.session.collector(Ledger).begun:
+    if scope.session.state(Ledger).begun:
         ledger_of(scope)  # which shows the modules that skipped tools have written
     overlay = overlay_of(scope)
     is_changed = overlay is not None and overlay.roots and isinstance(path, str) and overlay.reaches(path)

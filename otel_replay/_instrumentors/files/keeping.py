@@ -16,7 +16,7 @@ _FOLDERS = {"~": "_home", "$TMPDIR": "_temporary", "": "_root"}  # for what lies
 
 def keep_files(session: Session) -> None:
     """As a replay ends, copy each ordinary file that its own code has written, under its name on the tape."""
-    ledger, folder = session.collectors.get(Ledger), session.surroundings.keep_files
+    ledger, folder = session.states.get(Ledger), session.surroundings.keep_files
     if not (folder and ledger and ledger.begun and ledger.overlay):
         return
     for written in list(ledger.files.values()):

@@ -28,7 +28,7 @@ MOST_OUTPUTS = 200  # the files after these, in the order of their names, share 
 
 
 class Ledger:
-    """The `Collector` of a run's files. `ledger_of` returns it, ready for use."""
+    """What a run has done to files. `ledger_of` returns it, ready for use."""
 
     session: Session
     overlay: Overlay | None
@@ -288,7 +288,7 @@ class Ledger:
 
 def ledger_of(scope: Scope) -> Ledger:
     """Return the ledger of the run that `scope` belongs to."""
-    ledger = scope.session.collector(Ledger)
+    ledger = scope.session.state(Ledger)
     if not ledger.begun:
         with ledger.beginning:
             if not ledger.begun:

@@ -13,19 +13,16 @@ _COARSE_NS = 20_000_000  # by which the time on a file may lag behind the clock
 
 
 class _Live:
-    """A replay's `Collector` of when its first step ran that may change files, and of what tools changed."""
+    """A replay's record of when its first step ran that may change files, and of what tools changed."""
 
     def __init__(self) -> None:
         self.since = 0
         self.paths: set[str] = set()
 
-    def outputs(self) -> tuple[()]:
-        return ()
-
 
 def note_step(session: Session, kind: str, server: object) -> None:
     """Note that a step is about to run for real."""
-    live = lasting(session).collector(_Live)
+    live = lasting(session).state(_Live)
     if kind != "model" and server is None and not live.since:
         with untracked():
             live.since = time.time_ns() - _COARSE_NS
@@ -33,13 +30,13 @@ def note_step(session: Session, kind: str, server: object) -> None:
 
 def note_change(session: Session, path: str) -> None:
     """Note that a tool changes or deletes what is at `path`."""
-    if session.replaying and (live := lasting(session).collector(_Live)).since:
+    if session.replaying and (live := lasting(session).state(_Live)).since:
         live.paths.add(path)
 
 
 def is_outdated(session: Session, path: str) -> bool:
     """Tell whether a step that ran live may have changed the real file or folder at `path`."""
-    live: _Live | None = lasting(session).collectors.get(_Live)
+    live: _Live | None = lasting(session).states.get(_Live)
     if live is None or not live.since:
         return False
     with suppress(OSError, ValueError):

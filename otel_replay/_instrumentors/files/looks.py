@@ -78,7 +78,7 @@ def entry_status(wrapped: Original, scope: Scope, args: Any, kwargs: Any) -> Any
 def open_status(wrapped: Original, scope: Scope, args: Any, kwargs: Any) -> Any:
     """On replay, give an open file the status that it had as the recording opened it."""
     status = wrapped(*args, **kwargs)
-    findings = scope.session.collectors.get(Findings)
+    findings = scope.session.states.get(Findings)
     if findings and findings.begun and findings.recorded:
         size, numbers = findings.recorded.opened.get((status.st_dev, status.st_ino), (None, None))
         if numbers and (size == status.st_size or stat.S_ISDIR(status.st_mode)):

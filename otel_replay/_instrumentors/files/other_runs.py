@@ -17,18 +17,15 @@ _MOST_RUNS = 50  # the latest in the store
 
 
 class _Changed:
-    """A replay's `Collector` of the paths that later runs have changed."""
+    """A replay's record of the paths that later runs have changed."""
 
     def __init__(self) -> None:
         self.paths: set[str] | None = None
 
-    def outputs(self) -> tuple[()]:
-        return ()
-
 
 def have_changed(session: Session, path: str) -> bool:
     """Tell whether a run in the local store that is later than the replayed one has changed `path`."""
-    found = session.collector(_Changed)
+    found = session.state(_Changed)
     if found.paths is None:
         found.paths = set()
         assert session.tape is not None

@@ -38,7 +38,7 @@ _DATABASES = (".db", ".duckdb", ".ddb", ".sqlite", ".sqlite3")
 
 
 class _Names:
-    """The `Collector` of a replay's temporary names, and of the links that it has made for them."""
+    """A replay's temporary names, and the links that it has made for them."""
 
     def __init__(self) -> None:
         self.used: Counter[str] = Counter()
@@ -64,7 +64,7 @@ def _asking() -> tuple[Scope, Findings, str] | None:
 
 def _recorded(scope: Scope, key: str) -> str:
     """Return the name that the recording got next, or ""."""
-    found = scope.session.inputs(answers.KIND, key)[scope.session.collector(_Names).used[key] :]
+    found = scope.session.inputs(answers.KIND, key)[scope.session.state(_Names).used[key] :]
     return found[0].content.decode() if found and _NAME.fullmatch(found[0].content) else ""
 
 
@@ -74,7 +74,7 @@ def _next_name(wrapped: Original, _sequence: Any, args: Any, kwargs: Any) -> Any
         scope, findings, key = asking
         if scope.session.replaying:
             name = _recorded(scope, key) or name
-            scope.session.collector(_Names).used[key] += 1
+            scope.session.state(_Names).used[key] += 1
         temporary.note_name(name)
         findings.store(scope, key, name.encode())
     return name
@@ -106,7 +106,7 @@ def _link(scope: Scope, path: str, real: str) -> bool:
     """Lead native code from `path` to `real` while the run lasts. It fails if anything is there already."""
     with untracked(), suppress(OSError):
         native_os.symlink(real, path)
-        scope.session.collector(_Names).links.append(path)
+        scope.session.state(_Names).links.append(path)
         return True
     return False
 

@@ -6,7 +6,7 @@ import functools
 import os
 import signal
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -16,7 +16,7 @@ from otel_replay._boundary.session import before_first_event
 from otel_replay._data.code import Code
 from otel_replay._deliver import routes
 from otel_replay._settings import settings
-from otel_replay.tape import Input, Output
+from otel_replay.tape import Input
 
 _MOST_MODULES = 200
 _GIT_SECONDS = 2
@@ -33,9 +33,6 @@ class _Named:
     def __init__(self) -> None:
         self.said: Input | None = None
 
-    def outputs(self) -> Iterable[Output]:
-        return ()
-
 
 def install(_module: ModuleType, patch: Patcher) -> None:
     """Name the code as a tape begins, and again as it ends if more has been imported."""
@@ -46,14 +43,14 @@ def install(_module: ModuleType, patch: Patcher) -> None:
 
 
 def _name(scope: Scope) -> None:
-    named, now = scope.session.collector(_Named), _present(len(sys.modules))
+    named, now = scope.session.state(_Named), _present(len(sys.modules))
     if named.said is not now:
         named.said = now
         scope.session.keep_input(scope, replace(now))
 
 
 def _name_again(session: Session) -> None:
-    if _Named in session.collectors:
+    if _Named in session.states:
         _name(Scope(session))
 
 

@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -20,7 +20,6 @@ from otel_replay._boundary.scope import entered
 from otel_replay._boundary.supplied import lasting, supplied
 from otel_replay._instrumentors.machine import earlier, folders, meanings, variables
 from otel_replay._instrumentors.machine.facts import Value
-from otel_replay.tape import Output
 
 # These read or write one variable, which their caller has named.
 _RELAYS = frozenset(
@@ -65,9 +64,6 @@ class _Writes:
     def __init__(self) -> None:
         self.before: dict[str, Value] = {}
         self.now: dict[str, Value] = {}
-
-    def outputs(self) -> Iterable[Output]:
-        return ()
 
 
 def install(module: ModuleType, patch: Patcher) -> None:
@@ -179,7 +175,7 @@ def _own_value(name: str, here: Value, reader: Origin) -> Any:
     scope = current()
     if scope is None or not variables.replay_with_variables(scope):
         return _UNWRITTEN
-    written = lasting(scope.session).collector(_Writes).now.get(name, _UNWRITTEN)
+    written = lasting(scope.session).state(_Writes).now.get(name, _UNWRITTEN)
     if written is _UNWRITTEN:
         return written
     told = here if scope.live else written
@@ -205,7 +201,7 @@ def _install_for_replay(patch: Patcher) -> None:
         if scope is None or not (session := variables.replay_with_variables(scope)):
             return remove(self, key)  # type: ignore[no-any-return]
         is_here, name = self.encodekey(key) in self._data, os.fsdecode(key)
-        written = lasting(session).collector(_Writes).now
+        written = lasting(session).state(_Writes).now
         if not is_here and written.get(name, variables.facts.recorded(session).get(name)) is None:
             raise KeyError(key)
         _write(scope, name, None)
@@ -240,7 +236,7 @@ def _write(scope: Scope, name: str, value: Value) -> bool:
         return True
     if writer.package in _LOADERS:
         return name not in scope.session.surroundings.env
-    writes = lasting(scope.session).collector(_Writes)
+    writes = lasting(scope.session).state(_Writes)
     with untracked():
         here = os.environ.get(name)
     before = writes.before.setdefault(name, here)

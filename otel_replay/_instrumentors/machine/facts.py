@@ -9,7 +9,7 @@ function's second look.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 import orjson
@@ -17,7 +17,7 @@ import orjson
 from otel_replay._boundary import Patcher, Scope, Session, outcomes
 from otel_replay._boundary.session import before_first_event
 from otel_replay._boundary.supplied import lasting
-from otel_replay.tape import Input, Output
+from otel_replay.tape import Input
 
 Value = str | None  # None is a variable that is not set
 
@@ -27,13 +27,6 @@ _SHAPE = " shape"  # ends the key of a value that has lost its secrets, or redac
 _MOST_FACTS = 2000
 _MOST_UNSET = 500  # names that a program makes up as it goes must leave room for real ones
 _MOST_CHANGES = 200  # in one run
-
-
-class _Collected:
-    """State that is kept as a run's collector, by the kind of fact, and puts nothing out."""
-
-    def outputs(self) -> Iterable[Output]:
-        return ()
 
 
 class _Run:
@@ -50,12 +43,12 @@ class _Run:
         self.recalled: dict[str, Value] = {}  # on replay, the tape's changes that it has come to
 
 
-class _Runs(_Collected):
+class _Runs:
     def __init__(self) -> None:
         self.by_kind: dict[str, _Run] = {}
 
 
-class _Tapes(_Collected):
+class _Tapes:
     def __init__(self) -> None:
         self.by_kind: dict[str, dict[str, dict[str, Value]]] = {}
 
@@ -118,12 +111,12 @@ class Facts:
         return run.recalled.get(key, tape[""][key])
 
     def _run(self, session: Session) -> _Run:
-        runs = session.collector(_Runs).by_kind
+        runs = session.state(_Runs).by_kind
         return runs.get(self._kind) or runs.setdefault(self._kind, _Run())
 
     def _tape(self, session: Session) -> dict[str, dict[str, Value]]:
         """Return the tape's facts by the name of their input, without whatever is malformed."""
-        tapes = lasting(session).collector(_Tapes).by_kind
+        tapes = lasting(session).state(_Tapes).by_kind
         if self._kind not in tapes:
             found: dict[str, dict[str, Value]] = {}
             for each in session.tape.inputs if session.tape else ():

@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import sys
 import weakref
-from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
@@ -26,7 +25,7 @@ from otel_replay._boundary import (
 from otel_replay._boundary.session import before_first_event
 from otel_replay._boundary.supplied import lasting, supplied
 from otel_replay._instrumentors.machine.facts import Facts
-from otel_replay.tape import Output, Tape
+from otel_replay.tape import Tape
 
 facts = Facts("host")
 
@@ -51,9 +50,6 @@ class _Moves:
 
     def __init__(self) -> None:
         self.by_folder: dict[str, dict[str, tuple[str, str]]] = {}
-
-    def outputs(self) -> Iterable[Output]:
-        return ()
 
 
 def asker() -> callsite.Origin | None:
@@ -124,7 +120,7 @@ def _moves(session: Session) -> dict[str, tuple[str, str]]:
         session.replaying and session.tape and session.has_inputs("host") and session.has_inputs("files")
     ):
         return {}
-    known = lasting(session).collector(_Moves).by_folder
+    known = lasting(session).state(_Moves).by_folder
     if session.folder not in known:
         with untracked():
             recorded, now_at = (

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -17,7 +16,6 @@ from otel_replay._instrumentors.machine import loading, meanings
 from otel_replay._instrumentors.machine.facts import Facts, Value
 from otel_replay._redaction import is_secret_variable, placeholder, rules
 from otel_replay._redaction.placeholder_text import PLACEHOLDER
-from otel_replay.tape import Output
 
 facts = Facts("variable")
 hidden = ContextVar("otel_replay.hidden", default="")  # a variable that a settings library is not to see
@@ -39,9 +37,6 @@ class _Named:
 
     def __init__(self) -> None:
         self.names: dict[str, list[str]] = {}
-
-    def outputs(self) -> Iterable[Output]:
-        return ()
 
 
 def replay_with_variables(scope: Scope | None) -> Session | None:
@@ -209,7 +204,7 @@ def _fits(recorded: str, here: str) -> bool:
 
 def _name(session: Session, clause: str, name: str) -> None:
     """Add a variable to that line of the report. Its value is never shown."""
-    names = lasting(session).collector(_Named).names.setdefault(clause, [])
+    names = lasting(session).state(_Named).names.setdefault(clause, [])
     if (name := line(name, 60)) not in names and len(names) <= _MOST_NAMED:
         names.append(name if len(names) < _MOST_NAMED else "and more")
         session.note_change(f"{clause} {', '.join(names)}")

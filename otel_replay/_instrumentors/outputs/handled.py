@@ -59,7 +59,7 @@ def report(error: object, named: bool = True, through: tuple[str, ...] = _REPORT
             return
         message = _portable(outcomes.message(error), scope.session)
         found = Output(OutputKind.EXCEPTION, type(error).__qualname__, message, site, reporter)
-        scope.session.collector(Handled).add(found)
+        scope.session.state(Handled).add(found)
         for listener in listeners.handled:
             listener(scope.session.trace_id, error)
 

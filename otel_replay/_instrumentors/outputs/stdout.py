@@ -138,6 +138,6 @@ def _tell(written: Any, writer: FrameType | None, as_text: Callable[[Any], str])
     if scope is None or scope.root or not scope.session.compares_stdout():
         return
     try:
-        scope.session.collector(Printed).add(as_text(written), writer)
+        scope.session.state(Printed).add(as_text(written), writer)
     except Exception as error:
         fault(error, "standard output", scope.session)

@@ -9,14 +9,14 @@ import errno
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
 from otel_replay._boundary import Patcher, Replacement, current, failsafe
 from otel_replay._settings import settings
-from otel_replay.tape import Input, Output
+from otel_replay.tape import Input
 
 _KIND = "terminal"
 _STREAMS = ("stdin", "stdout", "stderr")  # by descriptor
@@ -28,9 +28,6 @@ class _Kept:
 
     def __init__(self) -> None:
         self.names: set[str] = set()
-
-    def outputs(self) -> Iterable[Output]:
-        return ()
 
 
 def install(module: ModuleType, patch: Patcher) -> None:
@@ -91,7 +88,7 @@ def _answer(question: str, descriptor: int, actual: bytes, asker: FrameType | No
             return actual
         session, name = scope.session, f"{_STREAMS[descriptor]} {question}"
         actual = next((found.content for found in session.inputs(_KIND, name)), actual)
-        if name not in (kept := session.collector(_Kept).names):
+        if name not in (kept := session.state(_Kept).names):
             kept.add(name)
             session.keep_input(scope, Input(_KIND, name, actual))
     return actual

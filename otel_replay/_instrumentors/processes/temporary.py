@@ -21,13 +21,10 @@ _RANDOM, _FOLDER = "XXXXXXXX", "$TMPDIR"
 
 
 class _Contents:
-    """A replay's `Collector` of what each temporary file held when a command last named it."""
+    """A replay's record of what each temporary file held when a command last named it."""
 
     def __init__(self) -> None:
         self.by_path: dict[str, str] = {}
-
-    def outputs(self) -> tuple[()]:
-        return ()
 
 
 def generalise(args: Any, session: Session) -> tuple[Any, dict[str, str]]:
@@ -35,7 +32,7 @@ def generalise(args: Any, session: Session) -> tuple[Any, dict[str, str]]:
 
     A file's random name is paired with the recorded one, and its content has to be the same.
     """
-    if (ledger := session.collectors.get(Ledger)) is not None:  # the command may write to what is open
+    if (ledger := session.states.get(Ledger)) is not None:  # the command may write to what is open
         ledger.seal(*ledger.unsealed)
     words = args if isinstance(args, list) else [args]
     texts = [word for word in words if isinstance(word, str) and own_names(word)]
@@ -55,7 +52,7 @@ def generalise(args: Any, session: Session) -> tuple[Any, dict[str, str]]:
     # A replay makes in its scratch folder what the program wants in the temporary one.
     guard, findings = (
         session.guard(session.background) if session.background else None,
-        session.collectors.get(Findings),
+        session.states.get(Findings),
     )
     folders = [guard.paths.overlay.temporary_folder()] if guard else []
     if findings and findings.begun and TEMPORARY in findings.folders.recorded:
@@ -74,7 +71,7 @@ def _content(path: str, session: Session) -> str:
         with suppress(OSError), open(path, "rb") as file:
             content = digests.describe(file, os.fstat(file.fileno()).st_size)
     if session.replaying:
-        known = session.collector(_Contents).by_path
+        known = session.state(_Contents).by_path
         if known.get(path) == content:
             return ""
         known[path] = content

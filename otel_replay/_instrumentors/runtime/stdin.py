@@ -83,7 +83,7 @@ def _bypass_pytest(capture: Any, patch: Patcher) -> None:
 
 
 def _is_on_tape(scope: Scope) -> bool:
-    return scope.session.collector(Reads).is_on_tape(scope)
+    return scope.session.state(Reads).is_on_tape(scope)
 
 
 def _follow(file: Any) -> list[Any]:
@@ -201,7 +201,7 @@ def _make(scope: Scope, asked: Read, fetch: Callable[[], Any]) -> Any:
         _wait_in_vain(scope)
         return "" if asked.text else b""
     try:
-        return session.collector(Reads).make(scope, asked, fetch)
+        return session.state(Reads).make(scope, asked, fetch)
     finally:
         if point:
             with failsafe(WHAT):
@@ -259,5 +259,5 @@ def _is_followed(file: object) -> bool:
 
 
 def _flush(session: Session) -> None:
-    if reads := session.collectors.get(Reads):
+    if reads := session.states.get(Reads):
         reads.flush()

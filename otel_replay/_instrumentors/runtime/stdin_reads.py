@@ -16,7 +16,7 @@ from otel_replay._boundary.gaps import record_again
 from otel_replay._boundary.strands import Strand
 from otel_replay._redaction import has_placeholder
 from otel_replay.errors import Refused
-from otel_replay.tape import Input, Output
+from otel_replay.tape import Input
 
 LIMIT = 4 << 20  # characters or bytes in one run
 WHAT = "standard input"
@@ -70,9 +70,6 @@ class Reads:
         if self._has_any is None:
             self._has_any = bool(_recorded(scope))
         return self._has_any
-
-    def outputs(self) -> list[Output]:
-        return []
 
     def make(self, scope: Scope, read: Read, fetch: Callable[[], Any]) -> Any:
         """Return what `fetch` reads, or on replay what it read, and keep that."""

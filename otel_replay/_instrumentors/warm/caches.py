@@ -43,6 +43,6 @@ def _block_changed(scope: Scope, opens: bool) -> None:
 
 def _run_ends(session: Session) -> None:
     entries.wake()
-    if session.replaying and (replay := lasting(session).collectors.get(Shadows)):
+    if session.replaying and (replay := lasting(session).states.get(Shadows)):
         while replay.undo:
             replay.undo.pop()()

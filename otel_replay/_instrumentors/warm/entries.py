@@ -16,7 +16,7 @@ from otel_replay import _codec as codec
 from otel_replay._boundary import Scope, callsite
 from otel_replay._boundary.memory.trails import Trail
 from otel_replay._codec.classes import is_users
-from otel_replay._instrumentors.warm.runs import ABSENT, RunState
+from otel_replay._instrumentors.warm.runs import ABSENT
 
 KIND = "cache"
 
@@ -159,7 +159,7 @@ class Place:
 
 
 @dataclass(slots=True)
-class Places(RunState):
+class Places:
     """The cached calls of one run."""
 
     found: dict[tuple[str, str, Cached, int], Place] = field(default_factory=dict)
@@ -173,7 +173,7 @@ within: ContextVar[tuple[Places, str] | None] = ContextVar("otel_replay.cached",
 
 def place_of(scope: Scope, lookup: Lookup) -> Place | None:
     """Count a call, and return its place. A run that has had too many has none for a new key."""
-    places, outer, cached = scope.session.collector(Places), within.get(), lookup.cached
+    places, outer, cached = scope.session.state(Places), within.get(), lookup.cached
     caller = outer[1] if outer and outer[0] is places else ""
     key = caller, scope.task, cached, hash(lookup.key)
     place = places.found.get(key)

@@ -14,7 +14,7 @@ from typing import Any
 
 from otel_replay._boundary import Scope, Session
 from otel_replay._instrumentors.warm.rows import KIND, RecordedRows, ReplayedRows, Rows, Table
-from otel_replay._instrumentors.warm.runs import RunState, record_of, whole_replay
+from otel_replay._instrumentors.warm.runs import record_of, whole_replay
 from otel_replay.tape import Input
 
 _MOST_USES = 5000  # of a table by a task, in one run
@@ -33,7 +33,7 @@ class Use:
     tasks: set[str] = field(default_factory=set)
 
 
-class _Uses(RunState):
+class _Uses:
     """The tables that a run has used. Those of one kind are numbered, since they have no name."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class Holders:
         session = scope.session
         if not session.has_inputs(self._instrumentor) or self._state(holder) is None:
             return None
-        uses, anchor = session.collector(_Uses), self._anchor(holder)
+        uses, anchor = session.state(_Uses), self._anchor(holder)
         with uses.lock:
             use = uses.by_anchor.get(id(anchor))
             has_room = len(uses.by_task) + len(uses.by_anchor) < _MOST_USES
@@ -92,7 +92,7 @@ class Holders:
     def _begin(self, holder: Any, session: Session, uses: _Uses) -> Use:
         anchor, state, table = self._anchor(holder), self._state(holder), self._table
         maker = _makers[id(anchor)]() if id(anchor) in _makers else None
-        is_own = maker is not None and maker.collectors is session.collectors
+        is_own = maker is not None and maker.states is session.states
         if not session.replaying:
             rows = None if is_own else RecordedRows(table, holder, self._title, uses.captioned)
             return Use(anchor, state, rows)

@@ -128,10 +128,10 @@ class Playback:
             return actual
         return self._session.value(scope, kind, reader, actual, stand_in)
 
-    def collector(self, kind: type[Any]) -> Any:
+    def state(self, kind: type[Any]) -> Any:
         if ".outputs." in kind.__module__:
             return self._unheard.setdefault(kind, kind())
-        return self._session.collector(kind)
+        return self._session.state(kind)
 
     def compares_stdout(self) -> bool:
         return False

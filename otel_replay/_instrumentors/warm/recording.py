@@ -19,7 +19,7 @@ from otel_replay._boundary.memory.trails import Trail, following, trail_of
 from otel_replay._codec.writer import SECRET
 from otel_replay._instrumentors.warm import entries, playback, results
 from otel_replay._instrumentors.warm.entries import KIND, Entry, Lookup, Places, within
-from otel_replay._instrumentors.warm.runs import ABSENT, RunState, may_hold_a_secret
+from otel_replay._instrumentors.warm.runs import ABSENT, may_hold_a_secret
 from otel_replay.tape import Input, RunKind
 
 _MOST_INPUTS = 20_000
@@ -27,7 +27,7 @@ _NAMED_LIKE_A_SECRET = re.compile(r"(?i)key|token|secret|passw|credential|cert|d
 _LIKE_A_SECRET = re.compile(rb"\S{12,}\s*")
 
 
-class _Kept(RunState):
+class _Kept:
     """What a run's tape holds of cached calls."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class RecordedCall:
         self._place = entries.place_of(scope, lookup)
         self._was_there = lookup.is_there()
         self._under_way = self._cached.under_way.get(self._key)
-        self._trail = Trail(scope.session.collectors, scope.root)
+        self._trail = Trail(scope.session.states, scope.root)
         self._waits = waits
         self._own = Entry(
             self._trail, scope.session.kind in (RunKind.BLOCK, RunKind.SPAN), threading.get_ident()
@@ -57,7 +57,7 @@ class RecordedCall:
         elif not (self._was_there or self._under_way):
             self._cached.under_way[self._key] = self._own
             self._cached.tire()
-        places = scope.session.collector(Places)
+        places = scope.session.state(Places)
         self._tokens = following.set(self._trail), within.set((places, self._name))
 
     def end(self, result: Any = ABSENT, cut_short: bool = False) -> None:
@@ -133,7 +133,7 @@ class RecordedCall:
 
     def _changes(self, entry: Entry, result: Any) -> dict[str, Any]:
         """Return the fields that hold a result which the program had changed before this run came to it."""
-        known = self._scope.session.collector(_Kept).changes
+        known = self._scope.session.state(_Kept).changes
         if entry not in known and len(known) < _MOST_INPUTS:
             is_changed = entry.checksum != results.checksum(result)
             self._cached.is_pure &= not is_changed
@@ -163,7 +163,7 @@ class RecordedCall:
 
     def _keep(self, entry: Entry, record: dict[str, Any], is_runs_own: bool = False) -> None:
         scope, session = self._scope, self._scope.session
-        kept = session.collector(_Kept)
+        kept = session.state(_Kept)
         with kept.lock:
             kept.inputs += 1
             if kept.inputs > _MOST_INPUTS:

@@ -17,7 +17,6 @@ from otel_replay._instrumentors.warm.entries import KIND, Cached, Lookup, Places
 from otel_replay._instrumentors.warm.playback import NotOnTheTrail, Playback
 from otel_replay._instrumentors.warm.runs import (
     ABSENT,
-    RunState,
     is_same,
     note_placeholders,
     record_of,
@@ -38,7 +37,7 @@ class Held:
     number: int = 0
 
 
-class Shadows(RunState):
+class Shadows:
     """A replay's own entries, which lie over the real ones."""
 
     def __init__(self) -> None:
@@ -55,7 +54,7 @@ class Shadows(RunState):
 
 def shadows(session: Session) -> Shadows:
     """Return the entries of the replay that `session` is a part of."""
-    return whole_replay(session).collector(Shadows)
+    return whole_replay(session).state(Shadows)
 
 
 class ReplayedCall:
@@ -64,7 +63,7 @@ class ReplayedCall:
     def __init__(self, scope: Scope, lookup: Lookup) -> None:
         self._scope, self._lookup, self._cached = scope, lookup, lookup.cached
         session = scope.session
-        self._run, self._shadows = session.collector(Places), shadows(session)
+        self._run, self._shadows = session.state(Places), shadows(session)
         place = entries.place_of(scope, lookup)
         self._name = place.call if place else ""
         self._record: dict[str, Any] = {}

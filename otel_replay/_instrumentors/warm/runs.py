@@ -1,9 +1,8 @@
-"""What caches and conversations share: a run's own state, and values as a tape gives them back."""
+"""What caches and conversations share: the whole replay, and values as a tape gives them back."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import orjson
@@ -13,19 +12,11 @@ from otel_replay._boundary.supplied import lasting
 from otel_replay._redaction import Redactor, placeholders
 from otel_replay._settings import settings
 from otel_replay.errors import DamagedTape
-from otel_replay.tape import Output
 
 ABSENT: Any = object()
 
 _LIKE_A_KEY = re.compile(rb"(?<![\w+=-])(?=[\w+=-]*\d)[\w+=-]{16,}")
 _UUID = re.compile(rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\dT\d\d|\d+")
-
-
-class RunState:
-    """State that lasts as long as a run. `Session.collector` makes it, and it has no outputs."""
-
-    def outputs(self) -> Iterable[Output]:
-        return ()
 
 
 def whole_replay(session: Session) -> Session:
