@@ -11,7 +11,7 @@ import threading
 import types
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import wrapt
 
@@ -21,6 +21,8 @@ from otel_replay._boundary.imports import when_imported
 from otel_replay._boundary.rebinding import Replacement
 from otel_replay._boundary.requirements import Moved
 from otel_replay._boundary.scope import current, untracked
+
+T = TypeVar("T")
 
 # By instrumentor, why it is off, or what it can't reach. Every tape repeats these.
 switched_off: dict[str, str] = {}
@@ -251,6 +253,11 @@ class Patcher:
         self.on_undo(lambda: _for_replay.pop(apply, None))
         if _replayed:
             prepare_for_replay()
+
+    def listen(self, listeners: list[T], listener: T) -> None:
+        """Add `listener` to the end of a list of hooks, until `undo`."""
+        listeners.append(listener)
+        self.on_undo(lambda: listeners.remove(listener))
 
     def on_undo(self, action: Callable[[], object]) -> None:
         """Have `undo` call `action`, before the actions that were given earlier."""

@@ -219,6 +219,5 @@ def install(patch: Patcher) -> None:
     patch.on_undo(lambda: hooks.forget(stop_all))
     hooks.after_fork(_leave_to_parent)
     patch.on_undo(lambda: hooks.forget(_leave_to_parent))
-    routes.before_provider_shutdown.append(stop_all)
-    patch.on_undo(lambda: routes.before_provider_shutdown.remove(stop_all))
+    patch.listen(routes.before_provider_shutdown, stop_all)
     patch.on_undo(stop_all)

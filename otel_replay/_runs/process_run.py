@@ -57,8 +57,7 @@ def _hook(patch: Patcher) -> None:
     patch.on_undo(lambda: hooks.forget(_close))
     hooks.after_fork(_restart_in_forked_child)
     patch.on_undo(lambda: hooks.forget(_restart_in_forked_child))
-    routes.before_provider_shutdown.append(_close_before_provider_shutdown)
-    patch.on_undo(lambda: routes.before_provider_shutdown.remove(_close_before_provider_shutdown))
+    patch.listen(routes.before_provider_shutdown, _close_before_provider_shutdown)
     patch.set(sys, "excepthook", _noting_failure(sys.excepthook, patch))
     patch.on_undo(_stop)
 

@@ -70,8 +70,7 @@ def install(module: ModuleType, patch: Patcher) -> None:
     """Patch `IPython.core.interactiveshell`."""
     require(module, "InteractiveShell.run_code")
     patch.wrap(module.InteractiveShell, "run_code", _run_code)
-    block_listeners.append(_note_block)
-    patch.on_undo(lambda: block_listeners.remove(_note_block))
+    patch.listen(block_listeners, _note_block)
     patch.on_undo(_open.clear)
     if module.InteractiveShell.initialized():
         _after_this_cell(module.InteractiveShell.instance(), patch)

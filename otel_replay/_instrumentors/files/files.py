@@ -100,11 +100,9 @@ def _install_for_replay(patch: Patcher) -> None:
     patch.later("sqlite3", databases.install)
     patch.intercept(shutil.rmtree, delete_tree)
     layers.install(open_files.find_older(), patch)
-    outcomes.before_outputs.append(keep_files)
-    patch.on_undo(lambda: outcomes.before_outputs.remove(keep_files))
-    for listener in (live.note_step, foreign.check_request):
-        before_live.append(listener)
-        patch.on_undo(partial(before_live.remove, listener))
+    patch.listen(outcomes.before_outputs, keep_files)
+    patch.listen(before_live, live.note_step)
+    patch.listen(before_live, foreign.check_request)
     paths.on_begin.append(open_files.begin)
     paths.on_end.append(open_files.end)
     for undo in (paths.on_begin.clear, paths.on_end.clear, open_files.take_off):

@@ -36,10 +36,8 @@ class _Named:
 
 def install(_module: ModuleType, patch: Patcher) -> None:
     """Name the code as a tape begins, and again as it ends if more has been imported."""
-    before_first_event.append(_name)
-    outcomes.before_outputs.append(_name_again)
-    patch.on_undo(lambda: before_first_event.remove(_name))
-    patch.on_undo(lambda: outcomes.before_outputs.remove(_name_again))
+    patch.listen(before_first_event, _name)
+    patch.listen(outcomes.before_outputs, _name_again)
 
 
 def _name(scope: Scope) -> None:

@@ -63,10 +63,8 @@ class Facts:
 
     def install(self, patch: Patcher) -> None:
         """Have every recording carry the facts, until `patch` is undone."""
-        before_first_event.append(self._begin)
-        outcomes.before_outputs.append(self._end)
-        patch.on_undo(lambda: before_first_event.remove(self._begin))
-        patch.on_undo(lambda: outcomes.before_outputs.remove(self._end))
+        patch.listen(before_first_event, self._begin)
+        patch.listen(outcomes.before_outputs, self._end)
         patch.on_undo(self._known.clear)
 
     def knows(self, key: str) -> bool:

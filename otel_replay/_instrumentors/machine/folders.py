@@ -160,10 +160,8 @@ def _can_move(then: str, now: str, tape: Tape) -> bool:
 
 def install(patch: Patcher) -> None:
     """Put both folders on every tape."""
-    before_first_event.append(_note)
-    patch.on_undo(lambda: before_first_event.remove(_note))
-    outcomes.before_outputs.append(_keep_for_fork)
-    patch.on_undo(lambda: outcomes.before_outputs.remove(_keep_for_fork))
+    patch.listen(before_first_event, _note)
+    patch.listen(outcomes.before_outputs, _keep_for_fork)
 
 
 def _note(scope: Scope) -> None:

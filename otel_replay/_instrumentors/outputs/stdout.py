@@ -48,10 +48,8 @@ def _follow(patch: Patcher) -> None:
         _follow_stream(sys.__stdout__, patch)
     patch.set(os, "write", _Write(os.write, "os"))
     patch.later("rich.live_render", live.install)
-    on_opened.append(_follow_reopened)
-    patch.on_undo(lambda: on_opened.remove(_follow_reopened))
-    outcomes.before_outputs.append(_catch_up)
-    patch.on_undo(lambda: outcomes.before_outputs.remove(_catch_up))
+    patch.listen(on_opened, _follow_reopened)
+    patch.listen(outcomes.before_outputs, _catch_up)
 
 
 def _follow_stream(stream: Any, patch: Patcher) -> None:

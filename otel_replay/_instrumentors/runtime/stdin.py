@@ -55,14 +55,9 @@ def install(module: ModuleType, patch: Patcher) -> None:
     for layer in _follow(sys.__stdin__):
         patch.on_undo(functools.partial(_set_class, layer, type(layer).__mro__[1]))
     patch.rebind(_Read(builtin(native_os, "read"), "os"))
-    hooks: list[tuple[list[Any], Any]] = [
-        (on_opened, _follow_reopened),
-        (outcomes.before_outputs, _flush),
-        (pauses.other_selects, _select),
-    ]
-    for listeners, listener in hooks:
-        listeners.append(listener)
-        patch.on_undo(functools.partial(listeners.remove, listener))
+    patch.listen(on_opened, _follow_reopened)
+    patch.listen(outcomes.before_outputs, _flush)
+    patch.listen(pauses.other_selects, _select)
     patch.for_replay(lambda helper: helper.later("_pytest.capture", _bypass_pytest))
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import cached_property
 from types import ModuleType
-from typing import Any
 
 from otel_replay._boundary import Patcher, Role, Scope, Session, classify, rebinding
 from otel_replay._boundary.outcomes import before_outputs
@@ -17,14 +16,9 @@ from otel_replay._instrumentors.warm.replaying import Shadows
 
 def install(_functools: ModuleType, patch: Patcher) -> None:
     """Follow the caches of functools, cachetools and async-lru."""
-    hooks: list[tuple[list[Any], Any]] = [
-        (block_listeners, _block_changed),
-        (before_first_event, lambda _scope: entries.wake()),
-        (before_outputs, _run_ends),
-    ]
-    for listeners, listener in hooks:
-        listeners.append(listener)
-        patch.on_undo(partial(listeners.remove, listener))
+    patch.listen(block_listeners, _block_changed)
+    patch.listen(before_first_event, lambda _scope: entries.wake())
+    patch.listen(before_outputs, _run_ends)
     patch.for_replay(lambda _helper: entries.wake())
     classify(Role.QUIET, lookups.__name__)  # a cache's own clock reads are not its caller's
     with rebinding.one_pass() as memory:
