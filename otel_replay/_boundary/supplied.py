@@ -21,7 +21,7 @@ earlier_addresses: dict[str, str] = {}
 before_live: list[Callable[[Session, str, tuple[str, int | None] | None], None]] = []
 
 # PROVIDER=openai is part of these by no one's design.
-_VENDORS = re.compile(r"api\.(?:openai|anthropic|groq|cohere|deepseek)\.com|api\.mistral\.ai|openrouter\.ai")
+VENDORS = re.compile(r"api\.(?:openai|anthropic|groq|cohere|deepseek)\.com|api\.mistral\.ai|openrouter\.ai")
 
 
 class Supplied:
@@ -58,7 +58,7 @@ def _leads_to(name: str, value: str, host: str, port: int | None) -> bool:
     ports = re.findall(rf"(?<![a-z\d]){re.escape(host)}(?![a-z\d])\]?(?::0*(\d+)(?=$|[/,?#\"]))?", value)
     if host and any(given in ("", str(port)) or port is None for given in ports):
         return True
-    return is_part(value, host) and not _VENDORS.fullmatch(host)
+    return is_part(value, host) and not VENDORS.fullmatch(host)
 
 
 def lasting(session: Session) -> Session:

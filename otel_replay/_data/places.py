@@ -23,14 +23,18 @@ _START, _FOLDER_PARTS = (
 )  # what follows the run's folder in a portable path, and how much of it is kept
 
 
+def inside(path: str, folder: str) -> bool:
+    """Tell whether `path` is `folder` or lies in it."""
+    return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", os.sep)
+
+
 def portable(path: str, folder: str) -> str:
     """Return an absolute `path` in the form that a context has, with "/" between its parts on every system.
 
     One that is inside or above the run's `folder` is relative to that, and follows the last parts of it,
     as in "srv/shop/./data/orders.db". The home folder is "~". Any other path stays absolute.
     """
-    inside, above = path + os.sep, folder + os.sep
-    if folder and (inside.startswith(above) or above.startswith(inside)):
+    if folder and (inside(path, folder) or inside(folder, path)):
         path = "/".join(folder.split(os.sep)[-_FOLDER_PARTS:]) + _START + os.path.relpath(path, folder)
     elif path == os.path.expanduser("~"):
         path = "~"

@@ -40,3 +40,16 @@ def placeholders(data: bytes) -> list[str]:
     """
     distinct = dict.fromkeys(PLACEHOLDER.findall(data))
     return [found.decode() for found in distinct if not found.startswith(_SIGNATURE)]
+
+
+def is_redacted_copy(copy: bytes, real: bytes) -> bool:
+    """Tell whether two contents are equal but for what the placeholders in `copy` stand for."""
+    first, *rest = PLACEHOLDER.split(copy)
+    if not rest or not (real.startswith(first) and real.endswith(rest[-1])):
+        return copy == real
+    at = len(first)
+    for piece in rest[:-1]:
+        if (at := real.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return at <= len(real) - len(rest[-1])

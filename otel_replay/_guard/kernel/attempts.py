@@ -16,7 +16,7 @@ from typing import NamedTuple
 from otel_replay._data.modes import Effect
 from otel_replay._guard.kernel import channel, procfs
 from otel_replay._guard.kernel.seccomp import Held
-from otel_replay._guard.kernel.syscalls import WRITING, Act
+from otel_replay._guard.kernel.syscalls import WRITING_OR_CREATING, Act
 
 _VERBS = {Act.DELETE: "delete", Act.CHANGE: "change", Act.MOVE: "move", Act.LINK: "link to"}
 _MESSAGE_SIZE, _MOST_MESSAGES = 64, 1024  # of `struct mmsghdr`, and of those that one call sends
@@ -63,10 +63,10 @@ def _place(call: Held, index: int, *, follow: bool) -> tuple[str, str]:
 
 
 def _open(call: Held) -> Iterator[Attempt]:
-    flags = WRITING if call.syscall.detail is None else call.integer(call.syscall.detail)
+    flags = WRITING_OR_CREATING if call.syscall.detail is None else call.integer(call.syscall.detail)
     if call.syscall.name == "openat2":
         (flags,) = struct.unpack("Q", procfs.memory(call.thread, call.arguments[2], 8))
-    if not flags & WRITING or flags & os.O_TMPFILE == os.O_TMPFILE:
+    if not flags & WRITING_OR_CREATING or flags & os.O_TMPFILE == os.O_TMPFILE:
         return
     given, path = _place(call, 0, follow=True)
     exclusive = bool(flags & os.O_CREAT and flags & os.O_EXCL)
@@ -77,7 +77,12 @@ def _open(call: Held) -> Iterator[Attempt]:
             yield Attempt(Effect.FILES, f"create {path!r}", given, path, True, exclusive)
         return
     keeps = not (stat.S_ISCHR(mode) or stat.S_ISDIR(mode))  # unlike a terminal, /dev/null or a GPU
-    if keeps and flags & WRITING != os.O_CREAT and not exclusive and not _is_stream(call.thread, path):
+    if (
+        keeps
+        and flags & WRITING_OR_CREATING != os.O_CREAT
+        and not exclusive
+        and not _is_stream(call.thread, path)
+    ):
         yield Attempt(Effect.FILES, f"write to {path!r}", given, path)
 
 

@@ -19,7 +19,7 @@ from otel_replay._boundary import callsite, guarding, untracked
 from otel_replay._data.modes import Effect
 from otel_replay._guard.kernel import channel
 from otel_replay._guard.kernel.channel import Notice
-from otel_replay._guard.kernel.syscalls import WRITING
+from otel_replay._guard.kernel.syscalls import WRITING_OR_CREATING
 
 _channel: int | None = None
 _keys = itertools.count()
@@ -66,7 +66,7 @@ def _name(place: Any) -> str:
 
 
 def _open(path: Any, _mode: Any, flags: int) -> None:
-    if flags & WRITING and not isinstance(path, int):
+    if flags & WRITING_OR_CREATING and not isinstance(path, int):
         _send(Notice.NEXT, _name(path))
 
 

@@ -82,7 +82,7 @@ def _inherited() -> list[int]:
     return [
         descriptor
         for descriptor, (status, flags) in opened.items()
-        if flags & syscalls.WRITING
+        if flags & syscalls.WRITING_OR_CREATING
         and (stat.S_ISREG(status.st_mode) or stat.S_ISSOCK(status.st_mode))
         and not any(os.path.samestat(status, stream) for stream in streams)
     ][:_MOST_INHERITED]

@@ -72,7 +72,7 @@ def _rule(call: Syscall, channel: int, inherited: Collection[int]) -> list[bytes
     """Return the instructions that decide whether a call is held."""
     allow, hold = _step(_RETURN, _ALLOW), _step(_RETURN, _HOLD)
     if call.act is Act.OPEN and call.detail is not None:
-        return [*_when(call.detail, _IF_ANY_BIT, [syscalls.WRITING], hold), allow]
+        return [*_when(call.detail, _IF_ANY_BIT, [syscalls.WRITING_OR_CREATING], hold), allow]
     if call.act in (Act.WRITE, Act.SHARE):
         return [*_when(call.places[0][0] or 0, _IF_EQUAL, inherited, hold), allow]
     if call.name == "sendto":  # without an address, it uses a connection that has been judged

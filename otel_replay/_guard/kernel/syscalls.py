@@ -6,7 +6,7 @@ import os
 from enum import Enum, auto
 from typing import NamedTuple
 
-WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITING_OR_CREATING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 # By `os.uname().machine`: the kernel's AUDIT_ARCH value, and the numbers of `seccomp` and `tgkill`.
 MACHINES = {"x86_64": (0xC000003E, 317, 234), "aarch64": (0xC00000B7, 277, 131)}

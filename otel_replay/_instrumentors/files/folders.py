@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 
 from otel_replay._boundary import Session, callsite
+from otel_replay._data.places import inside
 from otel_replay._guard import scratch
 from otel_replay._instrumentors.files import answers
 from otel_replay._instrumentors.files.authors import HOME, TEMPORARY
@@ -52,11 +53,6 @@ def _code_folder() -> str:
         return ""
     depth = callsite.module_name(frame.f_globals).count(".") + path.endswith("__init__.py")
     return os.path.join(path, *[os.pardir] * (depth + 1))
-
-
-def inside(path: str, folder: str) -> bool:
-    """Tell whether `path` is `folder` or lies in it."""
-    return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", os.sep)
 
 
 def parent_of(name: str) -> str:

@@ -18,9 +18,10 @@ from contextlib import suppress
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from otel_replay._boundary import Original, Patcher, Role, Session, callsite, guarding, untracked
-from otel_replay._boundary.supplied import Supplied, lasting
+from otel_replay._boundary import Original, Patcher, Role, Session, callsite, untracked
+from otel_replay._boundary.supplied import VENDORS, Supplied, lasting
 from otel_replay._guard import scratch
+from otel_replay._instrumentors.common import audits
 from otel_replay._instrumentors.files.contents import is_packed
 from otel_replay._instrumentors.machine.loading import trusts
 from otel_replay.errors import Refused
@@ -38,7 +39,6 @@ _RUNNERS = (
     "logging",
     "ast",
 )
-_VENDORS = re.compile(r"api\.(?:openai|anthropic|groq|cohere|deepseek)\.com|api\.mistral\.ai|openrouter\.ai")
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|U([0-9a-fA-F]{8})|\n\s*|(.))")
 _PARSED = "<unknown>"  # the file name that `ast.parse` gives
 
@@ -89,13 +89,9 @@ def _unescape(escape: re.Match[str]) -> str:
     return {"n": "\n", "t": "\t"}.get(escape[4], escape[4] or "")
 
 
-def _open_replays() -> list[tuple[Session, _Content]]:
-    return [(session, content) for session, content in list(_watched.items()) if not session.ended]
-
-
 @functools.cache
 def _listen() -> None:
-    """Add the audit hook, which can't be taken off. Only a replay gets here."""
+    """Put the checks on, once for the process."""
     checks: dict[str, Callable[..., None]] = {
         "compile": _note_source,
         "exec": _check_code,
@@ -104,17 +100,8 @@ def _listen() -> None:
         "marshal.loads": _check_bytecode,
         "import": lambda session, content, _name, path, *_: _check_library(session, content, path),
         "ctypes.dlopen": _check_library,
-        "socket.getaddrinfo": _check_look_up,
-        "socket.connect": _check_connection,
     }
-    watched, is_finalizing = _watched, sys.is_finalizing
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in checks and watched and not is_finalizing():
-            for session, content in _open_replays():
-                checks[event](session, content, *arguments)
-
-    sys.addaudithook(hook)
+    audits.add_hook(_watched, checks, _check_server)
 
 
 def _caller() -> callsite.Origin:
@@ -196,11 +183,6 @@ def check_request(session: Session, _kind: str, server: tuple[str, int | None] |
         _check_server(session, content, *server)
 
 
-def _check_look_up(session: Session, content: _Content, host: Any, port: Any, *_: Any) -> None:
-    if not session.offline and isinstance(host, str | bytes) and port and guarding() is None:
-        _check_server(session, content, os.fsdecode(host), int(port) if str(port).isdecimal() else None)
-
-
 def _check_server(session: Session, content: _Content, host: str, number: int | None) -> None:
     """Refuse a live call's server if one of the files names it, and this machine's variables do not."""
     files, variables = Supplied(), Supplied()
@@ -208,13 +190,8 @@ def _check_server(session: Session, content: _Content, host: str, number: int | 
     with untracked():
         variables.values.update(pair for pair in os.environ.items() if "://" in pair[1])
     name = files.leading_to(host, number)
-    if name and not (_VENDORS.fullmatch(host) or variables.leading_to(host, number)):
+    if name and not (VENDORS.fullmatch(host) or variables.leading_to(host, number)):
         _refuse(session, f"connect to {host!r}", name)
-
-
-def _check_connection(session: Session, content: _Content, _socket: Any, address: Any) -> None:
-    if isinstance(address, tuple) and len(address) > 1:
-        _check_look_up(session, content, *address)
 
 
 def _refuse(session: Session, action: str, names: str) -> NoReturn:
@@ -233,7 +210,7 @@ def _compile_template(wrapped: Original, environment: Any, args: Any, kwargs: An
     given = dict(zip(("source", "name", "filename"), args, strict=False)) | kwargs
     source = given.get("source")
     is_ours = isinstance(source, str) and _is_real(source, given.get("filename"))
-    if _open_replays() and not (environment.sandboxed or is_ours):
+    if audits.open_replays(_watched) and not (environment.sandboxed or is_ours):
         with untracked():
             from jinja2.sandbox import SandboxedEnvironment as Sandboxed  # type: ignore[import-not-found]
         kind = type(environment)
@@ -244,7 +221,7 @@ def _compile_template(wrapped: Original, environment: Any, args: Any, kwargs: An
 
 
 def _construct(wrapped: Original, _loader: Any, args: Any, kwargs: Any) -> Any:
-    for session, content in _open_replays():
+    for session, content in audits.open_replays(_watched):
         _refuse(session, "build a Python object from YAML", content.names)
     return wrapped(*args, **kwargs)
 

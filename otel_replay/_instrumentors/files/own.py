@@ -21,7 +21,7 @@ from otel_replay._instrumentors.files.answers import Answer, Held, Question
 from otel_replay._instrumentors.files.findings import Look
 from otel_replay._instrumentors.files.housekeeping import Caller
 from otel_replay._instrumentors.files.recorded import Recorded
-from otel_replay._redaction.placeholder_text import PLACEHOLDER
+from otel_replay._redaction.placeholder_text import is_redacted_copy
 from otel_replay.tape import Tape
 
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -45,22 +45,9 @@ def is_same_here(path: str, answer: Answer) -> bool | None:
         if answer.held == Held.FINGERPRINT:
             return contents.fingerprint(descriptor, size) == answer.text
         copy = answer.content
-        return copy is not None and _is_redacted_copy(copy, contents.read_at(descriptor, 0, size))
+        return copy is not None and is_redacted_copy(copy, contents.read_at(descriptor, 0, size))
     finally:
         native_os.close(descriptor)
-
-
-def _is_redacted_copy(copy: bytes, real: bytes) -> bool:
-    """Tell whether two contents are equal but for what the placeholders in `copy` stand for."""
-    first, *rest = PLACEHOLDER.split(copy)
-    if not rest or not (real.startswith(first) and real.endswith(rest[-1])):
-        return copy == real
-    at = len(first)
-    for piece in rest[:-1]:
-        if (at := real.find(piece, at)) < 0:
-            return False
-        at += len(piece)
-    return at <= len(real) - len(rest[-1])
 
 
 def is_edited(seen: Look) -> bool:

@@ -24,6 +24,7 @@ from otel_replay._boundary import (
 )
 from otel_replay._boundary.session import before_first_event
 from otel_replay._boundary.supplied import lasting, supplied
+from otel_replay._data.places import inside
 from otel_replay._instrumentors.machine.facts import Facts
 from otel_replay.tape import Tape
 
@@ -109,7 +110,7 @@ def as_recorded(path: str, which: str = WORKING) -> str:
 
 def _move(path: str, pairs: list[tuple[str, str]]) -> str:
     """Exchange the longest folder that `path` lies in for its counterpart."""
-    around = [pair for pair in pairs if (path + os.sep).startswith(pair[0] + os.sep)]
+    around = [pair for pair in pairs if inside(path, pair[0])]
     old, new = max(around, key=lambda pair: len(pair[0]), default=("", ""))
     return new + path[len(old) :]
 

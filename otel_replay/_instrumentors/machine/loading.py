@@ -10,13 +10,15 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
-from otel_replay._boundary import Session, callsite, guarding, untracked
+from otel_replay._boundary import Session, callsite, untracked
 from otel_replay._boundary.supplied import is_part, lasting, supplied
+from otel_replay._data.places import inside
+from otel_replay._instrumentors.common import audits
 from otel_replay.errors import Refused
 
 _CALLERS = 12  # frames, among which is the code that asked for an import
@@ -41,27 +43,23 @@ def supply(session: Session, name: str, value: str) -> None:
 
 @functools.cache
 def _listen() -> None:
-    """Add the audit hook, which can't be taken off. Only a replay gets here."""
+    """Put the checks on, once for the process."""
     checks: dict[str, Callable[..., None]] = {
         "exec": _check_code,
         "compile": _check_source,
         "ctypes.dlopen": _check_library,
-        "socket.getaddrinfo": _check_server,
-        "socket.connect": _check_connection,
         "os.putenv": _check_variable,
         "subprocess.Popen": _check_child,
         "os.exec": _check_child,
         "os.posix_spawn": _check_child,
     }
-    watched, is_finalizing = _watched, sys.is_finalizing
+    by_event = {event: functools.partial(_run_untracked, check) for event, check in checks.items()}
+    audits.add_hook(_watched, by_event, _check_server)
 
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in checks and watched and not is_finalizing():
-            for session in [each for each in watched if not each.ended]:
-                with nullcontext() if event.startswith("socket.") else untracked():
-                    checks[event](session, *arguments)
 
-    sys.addaudithook(hook)
+def _run_untracked(check: Callable[..., None], session: Session, _roots: set[str], *arguments: Any) -> None:
+    with untracked():
+        check(session, *arguments)
 
 
 def _check_code(session: Session, code: Any) -> None:
@@ -141,17 +139,10 @@ def _check_child(session: Session, *arguments: Any) -> None:
                     _refuse(session, name, "reach the environment of a real process")
 
 
-def _check_server(session: Session, host: Any, port: Any, *_: Any) -> None:
+def _check_server(session: Session, _roots: set[str], host: str, port: int | None) -> None:
     """Refuse what the check of a live step can't see, such as its proxy. The guard has all else."""
-    if not session.offline and isinstance(host, str | bytes) and port and guarding() is None:
-        number = int(port) if str(port).isdecimal() else None
-        if name := supplied(session).leading_to(os.fsdecode(host), number):
-            _refuse(session, name, "choose a server")
-
-
-def _check_connection(session: Session, _socket: Any, address: Any) -> None:
-    if isinstance(address, tuple) and len(address) > 1:
-        _check_server(session, *address)
+    if name := supplied(session).leading_to(host, port):
+        _refuse(session, name, "choose a server")
 
 
 def _callers() -> list[FrameType]:
@@ -171,7 +162,7 @@ def _places(value: str) -> list[str]:
 
 
 def _lies_in(path: str, folder: str) -> bool:
-    return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
+    return inside(path, folder.rstrip(os.sep))
 
 
 def _refuse(session: Session, name: str, action: str) -> NoReturn:

@@ -15,7 +15,7 @@ from otel_replay._instrumentors.auth.answers import was_presented
 from otel_replay._instrumentors.machine import loading, meanings
 from otel_replay._instrumentors.machine.facts import Facts, Value
 from otel_replay._redaction import is_secret_variable, placeholder, rules
-from otel_replay._redaction.placeholder_text import PLACEHOLDER
+from otel_replay._redaction.placeholder_text import PLACEHOLDER, is_redacted_copy
 
 facts = Facts("variable")
 hidden = ContextVar("otel_replay.hidden", default="")  # a variable that a settings library is not to see
@@ -191,15 +191,7 @@ def _names_code(name: str, value: str) -> bool:
 @lru_cache(maxsize=256)
 def _fits(recorded: str, here: str) -> bool:
     """Tell whether this machine's value is the recorded one, with secrets in place of its placeholders."""
-    first, *rest = _PLACEHOLDER.split(recorded)
-    if not rest or not here.startswith(first):
-        return False
-    at = len(first)
-    for part in rest[:-1]:
-        if (at := here.find(part, at)) < 0:
-            return False
-        at += len(part)
-    return here[at:].endswith(rest[-1])
+    return is_redacted_copy(recorded.encode(errors="surrogatepass"), here.encode(errors="surrogatepass"))
 
 
 def _name(session: Session, clause: str, name: str) -> None:
