@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from otel_replay._boundary.exchange import Exchange
 from otel_replay._boundary.heap import Heap
-from otel_replay._boundary.holders import Exchange
 from otel_replay._boundary.requirements import Moved
 
 # Is told of a replacement, and in words of a holder in which the original had to stay.

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from otel_replay._data.text import line
-from otel_replay._instrumentors.auth.answers import KIND, presented
+from otel_replay._instrumentors.auth.checks import KIND, presented
 from otel_replay._instrumentors.machine import variables
 from otel_replay._redaction import Redactor, has_placeholder, placeholder, placeholders
 from otel_replay._redaction.names import credential

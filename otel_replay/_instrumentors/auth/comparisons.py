@@ -16,7 +16,7 @@ from typing import Any
 
 from otel_replay._boundary import Patcher, Replacement, Role, Scope, fault
 from otel_replay._boundary.callsite import Origin, describe, origin
-from otel_replay._instrumentors.auth import answers
+from otel_replay._instrumentors.auth import checks
 from otel_replay._redaction import has_placeholder
 from otel_replay.tape import Note
 
@@ -32,7 +32,7 @@ def install(patch: Patcher) -> None:
 
 class _CompareDigest(Replacement):
     __slots__ = ()
-    _checking = staticmethod(answers.checking)  # a finaliser may call it when this module has been emptied
+    _checking = staticmethod(checks.checking)  # a finaliser may call it when this module has been emptied
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         equal = self.__wrapped__(*args, **kwargs)
@@ -44,7 +44,7 @@ class _CompareDigest(Replacement):
             name = f"compare_digest in {asker.name}"
             if scope.session.replaying:
                 equal = _recorded(scope, name, frame, equal, [_bytes(each) for each in args])
-            answers.keep(scope, name, {"equal": equal, "code": _version(asker), "python": _PYTHON})
+            checks.keep(scope, name, {"equal": equal, "code": _version(asker), "python": _PYTHON})
         except Exception as error:
             fault(error, "a check of a credential")
         return equal
@@ -59,7 +59,7 @@ def _asker(frame: FrameType | None) -> FrameType | None:
 
 def _recorded(scope: Scope, name: str, frame: FrameType, equal: bool, values: list[bytes]) -> bool:
     """Return what a replay is to be told of `values`, which here are `equal` or not."""
-    recorded = answers.remaining(scope, name)
+    recorded = checks.remaining(scope, name)
     if not recorded:
         return equal
     if equal:
@@ -76,7 +76,7 @@ def _recorded(scope: Scope, name: str, frame: FrameType, equal: bool, values: li
 
 def _is_the_recorded(scope: Scope, values: list[bytes]) -> bool:
     """Tell whether these are the two values that the recording compared, but for a secret."""
-    request = answers.presented(scope.session)
+    request = checks.presented(scope.session)
     hidden = any(map(has_placeholder, values))
     # An argument's placeholder proves nothing: it may be that of the program's own key.
     given = request.text + (b"" if hidden else scope.session.recall(Note.ARGUMENTS) or b"")

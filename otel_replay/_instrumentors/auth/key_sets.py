@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from otel_replay._boundary import Original, Patcher, require, untracked
-from otel_replay._instrumentors.auth import answers
+from otel_replay._instrumentors.auth import checks
 from otel_replay._redaction import placeholder
 from otel_replay._redaction.tokens import encoded
 
@@ -28,14 +28,14 @@ def install(module: ModuleType, patch: Patcher) -> None:
 
 def _look_up(method: str, wrapped: Original, client: Any, args: Any, kwargs: Any) -> Any:
     """Return one key or all of them, as `method` does."""
-    scope, jwt = answers.checking(), sys.modules["jwt"]
+    scope, jwt = checks.checking(), sys.modules["jwt"]
     if scope is None or (wanted := _wanted(jwt, method, [*args, *kwargs.values()])) is None:
         return wrapped(*args, **kwargs)
     name = f"{wanted} of {client.uri}"
     if scope.session.replaying:
-        if not (recorded := answers.remaining(scope, name) or answers.every(scope, name)[-1:]):
+        if not (recorded := checks.remaining(scope, name) or checks.every(scope, name)[-1:]):
             return wrapped(*args, **kwargs)
-        answers.keep(scope, name, answer := recorded[0])
+        checks.keep(scope, name, answer := recorded[0])
         if answer.get("error") in _ERRORS:
             raise wrapped.raises(getattr(jwt.exceptions, answer["error"])(answer.get("message")))
         keys = [jwt.PyJWK(members) for members in answer.get("keys", ())]
@@ -44,9 +44,9 @@ def _look_up(method: str, wrapped: Original, client: Any, args: Any, kwargs: Any
         with untracked():
             found = wrapped(*args, **kwargs)
     except jwt.PyJWTError as error:
-        answers.keep(scope, name, {"error": type(error).__name__, "message": str(error)})
+        checks.keep(scope, name, {"error": type(error).__name__, "message": str(error)})
         raise
-    answers.keep(scope, name, {"keys": list(map(_public, found if isinstance(found, list) else [found]))})
+    checks.keep(scope, name, {"keys": list(map(_public, found if isinstance(found, list) else [found]))})
     return found
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from otel_replay._boundary import Original, Patcher, Scope, require, require_parameters, untracked
 from otel_replay._boundary.callsite import call_site
-from otel_replay._instrumentors.auth import answers
+from otel_replay._instrumentors.auth import checks
 from otel_replay._redaction import tokens
 
 
@@ -89,7 +89,7 @@ def _patch_algorithms(patch: Patcher, algorithms: Iterable[object], *parameters:
 
 def _verify(message_at: int, signature_at: int, wrapped: Original, _: Any, args: Any, kwargs: Any) -> Any:
     """Wrap a function that tells whether a signature fits, and has it and the message at these positions."""
-    scope = answers.checking()
+    scope = checks.checking()
     token = _token(args[message_at], args[signature_at]) if len(args) > signature_at else None
     if scope is None or token is None:
         return wrapped(*args, **kwargs)
@@ -97,7 +97,7 @@ def _verify(message_at: int, signature_at: int, wrapped: Original, _: Any, args:
     if fits is None:
         with untracked():
             fits = wrapped(*args, **kwargs)
-    answers.keep(scope, token.decode(), {"fits": bool(fits)})
+    checks.keep(scope, token.decode(), {"fits": bool(fits)})
     return fits
 
 
@@ -105,13 +105,11 @@ def _recorded(scope: Scope, token: bytes, signature: bytes) -> bool | None:
     """Return the recorded answer for a token from the tape or of the replay's own making. Else it is None."""
     session = scope.session
     is_taped = tokens.has_lost_signature(token)
-    if not (is_taped or {signature, tokens.encoded(signature)} & session.state(answers.Progress).signed):
+    if not (is_taped or {signature, tokens.encoded(signature)} & session.state(checks.Progress).signed):
         return None
     # What stood for a flaw in its base64 is no part of its name.
     name = (token.removesuffix(b"AA") if is_taped else token).decode()
-    found = (
-        answers.remaining(scope, name)[:1] or answers.every(scope, name) or answers.every(scope, f"{name} ?")
-    )
+    found = checks.remaining(scope, name)[:1] or checks.every(scope, name) or checks.every(scope, f"{name} ?")
     given = {answer.get("fits") is True for answer in found}
     if len(given) == 1:
         return given.pop()
@@ -127,11 +125,11 @@ def _check_in_case(message: bytes, signature: bytes, fits: Callable[[], object])
 
     A replay needs the answer if the program has been changed to allow the algorithm.
     """
-    scope = answers.checking()
+    scope = checks.checking()
     if scope and not scope.session.replaying and (token := _token(message, signature)):
         with untracked():
             answer = bool(fits())
-        answers.keep(scope, f"{token.decode()} ?", {"fits": answer})
+        checks.keep(scope, f"{token.decode()} ?", {"fits": answer})
 
 
 def _watch_signing(owner: object, name: str, patch: Patcher) -> None:
@@ -141,10 +139,10 @@ def _watch_signing(owner: object, name: str, patch: Patcher) -> None:
 def _sign(wrapped: Original, _: Any, args: Any, kwargs: Any) -> Any:
     """Note the signatures that a replay makes, since its key need not fit the recorded public one."""
     made = wrapped(*args, **kwargs)
-    if (scope := answers.checking()) and scope.session.replaying:
+    if (scope := checks.checking()) and scope.session.replaying:
         # python-jose gives the whole token, as text.
         signature = made.rpartition(".")[2].encode() if isinstance(made, str) else made
-        scope.session.state(answers.Progress).signed.add(signature)
+        scope.session.state(checks.Progress).signed.add(signature)
     return made
 
 

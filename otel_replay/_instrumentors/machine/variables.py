@@ -11,7 +11,7 @@ from functools import lru_cache
 from otel_replay._boundary import Scope, Session, current, untracked
 from otel_replay._boundary.supplied import chosen_by_test, earlier_addresses, lasting, supplied
 from otel_replay._data.text import line
-from otel_replay._instrumentors.auth.answers import was_presented
+from otel_replay._instrumentors.auth.checks import was_presented
 from otel_replay._instrumentors.machine import loading, meanings
 from otel_replay._instrumentors.machine.facts import Facts, Value
 from otel_replay._redaction import is_secret_variable, placeholder, rules
