@@ -7,6 +7,7 @@ import functools
 import os
 import random
 import sqlite3
+import sys
 import tempfile
 import time
 import uuid
@@ -23,6 +24,7 @@ import otel_replay
 from otel_replay._boundary import untracked
 
 CALLS, CHUNKS, FILES, REQUESTS = 5000, 2000, 200, 100
+ROUNDS = 3 if "--quick" in sys.argv else 21
 EVENT = b'data: {"id":"chatcmpl-1","choices":[{"index":0,"delta":{"content":"word %d "}}]}\n\n'
 ORDERS = [(number, f"customer {number}", number * 1.25) for number in range(500)]
 HANDLERS = {
@@ -124,11 +126,11 @@ def serving():
     return provider, lambda path: asyncio.run(serve(path))
 
 
-def compare(time_it, rounds, **settings):
+def compare(time_it, **settings):
     """The medians of `time_it(way)`: unpatched, patched outside a run, and recorded."""
     ways = {"bare": contextlib.nullcontext, "outside": untracked, "recorded": otel_replay.record}
     times = {name: [] for name in ways}
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         for name, way in ways.items():
             otel_replay.uninstrument() if name == "bare" else otel_replay.instrument(**settings)
             time_it(way)
@@ -159,7 +161,7 @@ with tempfile.TemporaryDirectory() as store, tempfile.TemporaryDirectory() as fo
     rows["reading another file of 1 KB"] = reading(folder), FILES
     rows["a streamed chunk"] = streaming(), CHUNKS
     for label, (work, count) in rows.items():
-        found = compare(lambda way, w=work, n=count: microseconds(lambda: inside(way, w), n), 21, store=store)
+        found = compare(lambda way, w=work, n=count: microseconds(lambda: inside(way, w), n), store=store)
         bare = found["bare"]
         print(f"| {label} | {bare:.2f} | {found['outside'] - bare:.2f} | {found['recorded'] - bare:.2f} |")
 
@@ -167,7 +169,7 @@ with tempfile.TemporaryDirectory() as store, tempfile.TemporaryDirectory() as fo
     print("\n| A traced FastAPI request, µs | unpatched | more |\n|---|---|---|")
     for label, path in HANDLERS.items():
         pairs = []
-        for _ in range(41):
+        for _ in range(2 * ROUNDS - 1):
             otel_replay.uninstrument()
             bare = min(requests(path), requests(path))
             otel_replay.instrument(tracer_provider=provider)

@@ -82,13 +82,15 @@ with contextlib.ExitStack() as stack:
         "`pytest`, replaying": (plugin, {}),
         "`pytest`, agent-rewind replaying": ([theirs, *pytest], {"PEER": "replay"}),
     }
-    times = {(label, turns): [] for label in commands for turns in ("20", "200")}
-    for turns in ["20"] * 7 + ["200"] * 3:
+    rounds = ["20"] if "--quick" in sys.argv else ["20"] * 7 + ["200"] * 3
+    sizes = list(dict.fromkeys(rounds))
+    times = {(label, turns): [] for label in commands for turns in sizes}
+    for turns in rounds:
         for label, (command, env) in commands.items():
             times[label, turns].append(seconds(command, folder, URL=url, TURNS=turns, **env)[0])
-    print("| A whole process | CPU seconds, 20 / 200 turns |\n|---|---|")
+    print(f"| A whole process | CPU seconds, {' / '.join(sizes)} turns |\n|---|---|")
     for label in commands:
-        print(f"| {label} | {median(times[label, '20']):.2f} / {median(times[label, '200']):.2f} |")
+        print(f"| {label} |", " / ".join(f"{median(times[label, turns]):.2f}" for turns in sizes), "|")
 
     seconds([sys.executable, "-c", MANY], folder)
     print("\n| With 10,000 stored runs | wall ms |\n|---|---|")

@@ -33,7 +33,7 @@ for name in options.names or [*peers.WORKLOADS, *SCRIPTS]:
     if name in SCRIPTS:
         print(flush=True)
         python = python_for("web") if name == "costs" else sys.executable  # it has FastAPI's instrumentation
-        subprocess.run([python, HERE / f"{name}.py"], env=peers.ENV, check=True)
+        subprocess.run([python, HERE / f"{name}.py", *["--quick"] * options.quick], env=peers.ENV, check=True)
     elif name == "airline" and "OTEL_REPLAY_TEST_DATA" not in os.environ:
         print("\nairline needs OTEL_REPLAY_TEST_DATA: a folder with airline-runs.jsonl.gz.")
     elif options.quick:
