@@ -221,21 +221,6 @@ class Outcome:
 
 
 @dataclass(slots=True)
-class RunSummary:
-    """What a listing shows of a run, read from its spans without opening the tape."""
-
-    trace_id: str
-    run_id: str
-    name: str
-    service: str
-    start_ns: int
-    end_ns: int
-    steps: int
-    failed: bool
-    closed: bool
-
-
-@dataclass(slots=True)
 class StartupPart:
     """One stretch of a start-up: all that came before the first run, or one round of a background task.
 

@@ -12,12 +12,12 @@ from datetime import datetime, timedelta
 import click
 
 from otel_replay._cli.looking import source_option
+from otel_replay._data.spans import RunSummary
 from otel_replay._data.text import line
 from otel_replay._storage.sources import list_runs
 from otel_replay._storage.sources.progress import say
 from otel_replay._viewer import terminal
 from otel_replay._viewer.values import duration, moment
-from otel_replay.tape import RunSummary
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

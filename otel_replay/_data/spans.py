@@ -31,3 +31,18 @@ def label(text: str) -> str:
     """Text fit for a span's name or attribute. A lone surrogate would fail the span's whole batch."""
     text = text[:_LONGEST_LABEL]
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+@dataclass(slots=True)
+class RunSummary:
+    """What a listing shows of a run, read from its spans without opening the tape."""
+
+    trace_id: str
+    run_id: str
+    name: str
+    service: str
+    start_ns: int
+    end_ns: int
+    steps: int
+    failed: bool
+    closed: bool

@@ -10,6 +10,7 @@ from functools import lru_cache
 
 PREFIX = b"__REDACTED_"
 PLACEHOLDER = re.compile(PREFIX + rb"[A-Z0-9]++(?:_[A-Z0-9]++){0,40}+__")
+PLACEHOLDER_IN_TEXT = re.compile(PLACEHOLDER.pattern.decode())
 PRESENTED = PREFIX + b"SENT_"  # starts that of a credential which only a web request has named
 _SIGNATURE = PREFIX + b"JWT_SIGNATURE_"
 

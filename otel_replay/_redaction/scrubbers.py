@@ -12,7 +12,7 @@ from itertools import accumulate
 from os.path import commonpath
 
 from otel_replay._data.signals import from_signal_handler
-from otel_replay._redaction.placeholder_text import PLACEHOLDER, placeholder
+from otel_replay._redaction.placeholder_text import PLACEHOLDER_IN_TEXT, placeholder
 from otel_replay._redaction.syntax import CONTENT, TYPED, Edit, json_regions
 from otel_replay.errors import UsageError
 
@@ -21,7 +21,6 @@ _Change = tuple[int, int, str]
 
 CUSTOM = placeholder("custom")
 WITHHELD = placeholder("withheld")
-_PLACEHOLDER = re.compile(PLACEHOLDER.pattern.decode())
 _SCALAR = re.compile(
     rb'(?:"([A-Za-z_$.]++|~![\w.:<>]*+)"\s*+:\s*+)?+(?:"(%b)"|(-?\d[\d.eE+-]*+)|(?=[\[{tfnNI-]))' % CONTENT
 )
@@ -86,7 +85,7 @@ def _in_scalar(scrubber: Scrubber, scalar: re.Match[bytes]) -> list[Edit]:
     except ValueError:
         return [(*scalar.span(2), WITHHELD.encode())]
     changes = _changes(scrubber, text)
-    if not changes and key and len(text) < 256 and not _PLACEHOLDER.fullmatch(text):
+    if not changes and key and len(text) < 256 and not PLACEHOLDER_IN_TEXT.fullmatch(text):
         changes = _by_key(scrubber, key.decode(), text)
     if not changes:
         return []
@@ -110,11 +109,11 @@ def _by_key(scrubber: Scrubber, key: str, text: str) -> list[_Change]:
 
 def _changes(scrubber: Scrubber, text: str) -> list[_Change]:
     """Return what the scrubber changes in `text`. If it fails, all of the text is withheld."""
-    if _PLACEHOLDER.fullmatch(text):
+    if PLACEHOLDER_IN_TEXT.fullmatch(text):
         return []
     if isinstance(scrubber, re.Pattern):
         # Placeholders are blanked first, or a broad pattern would eat into them on every pass.
-        masked = _PLACEHOLDER.sub(lambda match: "\n" * len(match[0]), text)
+        masked = PLACEHOLDER_IN_TEXT.sub(lambda match: "\n" * len(match[0]), text)
         return [(*match.span(), CUSTOM) for match in scrubber.finditer(masked) if match[0].strip("\n")]
     try:
         scrubbed: object = scrubber(text)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from otel_replay._data.spans import Span
+from otel_replay._data.spans import RunSummary, Span
 from otel_replay._wire import pieces
 from otel_replay._wire.decoding import decode
 from otel_replay.errors import DamagedTape, MissingSpans
-from otel_replay.tape import RunSummary, Tape
+from otel_replay.tape import Tape
 
 
 @dataclass

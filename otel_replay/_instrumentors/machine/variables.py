@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -15,14 +14,13 @@ from otel_replay._instrumentors.auth.checks import was_presented
 from otel_replay._instrumentors.machine import loading, meanings
 from otel_replay._instrumentors.machine.facts import Facts, Value
 from otel_replay._redaction import is_secret_variable, placeholder, rules
-from otel_replay._redaction.placeholder_text import PLACEHOLDER, is_redacted_copy
+from otel_replay._redaction.placeholder_text import PLACEHOLDER_IN_TEXT, is_redacted_copy
 
 facts = Facts("variable")
 hidden = ContextVar("otel_replay.hidden", default="")  # a variable that a settings library is not to see
 
 JSON = " (JSON)"  # ends the holder of a setting that is no text, such as a list
 
-_PLACEHOLDER = re.compile(PLACEHOLDER.pattern.decode())
 _declared_secret: set[str] = set()
 _MOST_NAMED = 12
 # A report has one line for each of these, which ends with the names.
@@ -112,7 +110,7 @@ def is_secret(name: str) -> bool:
 
 def holds_placeholder(value: object) -> bool:
     """Tell whether `value` is text with a placeholder in it."""
-    return isinstance(value, str) and _PLACEHOLDER.search(value) is not None
+    return isinstance(value, str) and PLACEHOLDER_IN_TEXT.search(value) is not None
 
 
 def _storable(name: str, value: Value, secret: bool = False) -> Value:
@@ -143,19 +141,19 @@ def _choose(scope: Scope, name: str, recorded: Value, here: Value, by_library: b
     session = scope.session
     if (
         recorded
-        and (is_secret(name) or _PLACEHOLDER.fullmatch(recorded))
+        and (is_secret(name) or PLACEHOLDER_IN_TEXT.fullmatch(recorded))
         and was_presented(session, recorded)
     ):
         here = None  # it was not known in time to be sent with the request
     if holds_placeholder(here):  # a replay has put it there, for a secret that this machine lacks
-        here = here if recorded and _PLACEHOLDER.fullmatch(recorded) else None
+        here = here if recorded and PLACEHOLDER_IN_TEXT.fullmatch(recorded) else None
     if recorded == here or (recorded and here and _fits(recorded, here)):
         return here
     if here is not None and session.surroundings.own_environment:
         return here
     if here and holds_placeholder(recorded) and (is_secret(name) or name in _declared_secret):
         return here
-    if recorded and _PLACEHOLDER.fullmatch(recorded):
+    if recorded and PLACEHOLDER_IN_TEXT.fullmatch(recorded):
         return here or recorded
     if by_library and any(meanings.steers_a_library(name, value) for value in (recorded, here)):
         return here

@@ -14,13 +14,12 @@ from itertools import islice
 import orjson
 
 from otel_replay import _wire as wire
-from otel_replay._data.spans import Span
+from otel_replay._data.spans import RunSummary, Span
 from otel_replay._storage.sources.files import Files, weight
 from otel_replay._storage.sources.places import Name, StoreName, default_source, open_source, opened_store
 from otel_replay._storage.sources.streams import MB
 from otel_replay._storage.store import Entry
 from otel_replay.errors import LimitExceeded, SourceError
-from otel_replay.tape import RunSummary
 
 _HELD = 32 * MB  # of spans, before finished runs are cut down to their summaries
 _NAME = re.compile(rb',"name":("(?:[^"\\]|\\.)*")')
