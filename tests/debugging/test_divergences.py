@@ -79,7 +79,7 @@ def test_an_agent_that_swallows_every_exception_still_fails(provider, caught):
     assert len(provider.requests) == 1
 
 
-def test_an_unmarked_tool_that_gives_a_process_id_is_pointed_at(project):
+def test_an_unmarked_tool_that_gives_an_unrecorded_value_is_pointed_at(project):
     project.write(
         "agent.py",
         """
@@ -89,7 +89,7 @@ def test_an_unmarked_tool_that_gives_a_process_id_is_pointed_at(project):
         messages = [{"role": "user", "content": "Who are you?"}]
         reply = chat(model="gpt-4o", messages=messages, tools=tools).choices[0].message
         call = reply.tool_calls[0]
-        messages += [reply, {"role": "tool", "tool_call_id": call.id, "content": str(os.getpid())}]
+        messages += [reply, {"role": "tool", "tool_call_id": call.id, "content": os.urandom(8).hex()}]
         chat(model="gpt-4o", messages=messages, tools=tools)
         """,
     )

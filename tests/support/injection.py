@@ -20,6 +20,8 @@ import threading
 _MECHANISM = (
     "otel_replay._boundary.faults:",
     *(f"otel_replay._boundary.scope:{name}" for name in ("current", "scope_in", "leave", "untracked.")),
+    "otel_replay._boundary.scope:_enter_safely",
+    "otel_replay._boundary.finalisers:keep_table",
     "otel_replay._boundary.patching:Patcher._patched.",
     "otel_replay._boundary.patching:Patcher.intercept.",
 )

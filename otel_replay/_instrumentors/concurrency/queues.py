@@ -227,8 +227,7 @@ def _starts_to_wait(source: Any, args: Any, kwargs: Any) -> Scope | None:
     scope = current()
     if scope is None or args or kwargs or Unfinished not in scope.session.states:
         return None
-    with failsafe(_WHAT):
-        wait_at(scope, source)
+    wait_at(scope, source)
     return scope
 
 
@@ -240,7 +239,12 @@ def _get_at_home(original: Callable[..., Any]) -> Callable[..., Any]:
         if (visit := visiting()) and visit.source is self and not is_finalizing():
             with failsafe(_WHAT, visit.scope.session):
                 _go_home(visit)
-        if is_finalizing() or not (waiter := _starts_to_wait(self, args, kwargs)):
+        try:
+            waiter = None if is_finalizing() else _starts_to_wait(self, args, kwargs)
+        except Exception as error:
+            waiter = None
+            fault(error, _WHAT)
+        if waiter is None:
             return original(self, *args, **kwargs)
         try:
             return original(self, *args, **kwargs)
@@ -252,7 +256,12 @@ def _get_at_home(original: Callable[..., Any]) -> Callable[..., Any]:
         if (visit := visiting()) and visit.source is self and not is_finalizing():
             with failsafe(_WHAT, visit.scope.session):
                 _go_home(visit)
-        if is_finalizing() or not (waiter := _starts_to_wait(self, args, kwargs)):
+        try:
+            waiter = None if is_finalizing() else _starts_to_wait(self, args, kwargs)
+        except Exception as error:
+            waiter = None
+            fault(error, _WHAT)
+        if waiter is None:
             return await original(self, *args, **kwargs)
         try:
             return await original(self, *args, **kwargs)
