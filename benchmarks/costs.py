@@ -61,6 +61,7 @@ def fetched_at(product):
 
 
 def hitting():
+    fetched_at.cache_clear()
     for _ in range(CALLS):
         fetched_at(7)
 
