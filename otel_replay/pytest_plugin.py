@@ -17,12 +17,22 @@ _TEST: pytest.StashKey[TapedTest] = pytest.StashKey()  # on the item of a marked
 _SETTING_UP: pytest.StashKey[TapedTest] = pytest.StashKey()  # on the config, during such a test's set-up
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    _keep_our_bytecode(pluginmanager)  # this is the earliest hook, and a conftest.py may import us
     parser.getgroup("otel-replay").addoption(
         "--replay-record",
         choices=("missing", "all"),
         help="run tests marked `replay` for real and save their tapes: those that lack one, or all anew",
     )
+
+
+def _keep_our_bytecode(plugins: pytest.PytestPluginManager) -> None:
+    """Keep pytest from compiling each of our modules anew to rewrite its asserts, which takes a second.
+
+    It does that to a plugin's whole package, and offers no public way out.
+    """
+    marked: set[str] = getattr(getattr(plugins, "rewrite_hook", None), "_must_rewrite", set())
+    marked.discard("otel_replay")
 
 
 def pytest_configure(config: pytest.Config) -> None:
