@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import re
+
 from otel_replay._data.text import counted
-from otel_replay._redaction import has_placeholder, placeholders
+from otel_replay._redaction import csrf, has_placeholder, placeholders
+from otel_replay._redaction.placeholder_text import PLACEHOLDER, PRESENTED
 from otel_replay._redaction.tokens import stripped_in, without_claims
 from otel_replay._report import divergence, outputs
 from otel_replay._report.report import Report
 from otel_replay.errors import Diverged, OtelReplayError, TapeEnded
 from otel_replay.tape import Outcome, RunKind, Step, Tape
+
+# The two columns of every Django user. A replay is told if the program reads the first of them.
+_USERS_PASSWORD = re.compile(rb'"password":"%b"(?=\}?,\{?"last_login":)' % PLACEHOLDER.pattern)
 
 
 def is_the_programs(error: BaseException | None, tape: Tape) -> bool:
@@ -91,8 +97,20 @@ def tape_ended(tape: Tape) -> TapeEnded:
 def note_redactions(report: Report, step: Step) -> None:
     """List a step that holds a placeholder. In a result, unlike a header, it makes the replay inexact."""
     result = b"".join(step.parts[step.http :]) + step.changed + (step.error.stored if step.error else b"")
-    if names := ", ".join(placeholders(result)):
+    if names := ", ".join(_missed(step, result)):
         report.inexact.append(f"the result of step {step.number} holds {names} in place of a secret")
     elif not has_placeholder(b"".join(step.parts[: step.http]) + result):
         return
     report.redacted.append(step.number)
+
+
+def _missed(step: Step, result: bytes) -> list[str]:
+    """Return the placeholders in a step's result that stand for something which the program may miss."""
+    if not has_placeholder(result):
+        return []
+    result = csrf.left_out(result)
+    if step.kind != "sql":
+        return placeholders(result)
+    # A row that was looked up by the request's credential only gives that back, as the program has it.
+    asked_by = {name for name in placeholders(step.body) if name.encode().startswith(PRESENTED)}
+    return [name for name in placeholders(_USERS_PASSWORD.sub(b"", result)) if name not in asked_by]

@@ -17,7 +17,7 @@ from urllib.parse import quote
 from otel_replay._data.text import line
 from otel_replay._instrumentors.auth.checks import KIND, presented
 from otel_replay._instrumentors.machine import variables
-from otel_replay._redaction import Redactor, has_placeholder, placeholder, placeholders
+from otel_replay._redaction import Redactor, csrf, has_placeholder, placeholder, placeholders
 from otel_replay._redaction.names import credential
 from otel_replay._redaction.placeholder_text import PLACEHOLDER, PRESENTED
 from otel_replay._redaction.tokens import has_lost_signature
@@ -93,7 +93,7 @@ def _is_lost(name: str, value: str) -> bool:
 
 
 def _note_losses(replay: Replay, text: str) -> None:
-    if placeholders(text.encode("latin-1")):
+    if placeholders(csrf.left_out(text.encode("latin-1"))):
         replay.mark_inexact("the request holds a placeholder in place of a secret")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 
 from otel_replay._boundary import Patcher
-from otel_replay._instrumentors.auth import comparisons, key_sets, signatures, throwaway_keys
+from otel_replay._instrumentors.auth import comparisons, csrf, key_sets, passwords, signatures, throwaway_keys
 
 
 def install(module: ModuleType, patch: Patcher) -> None:
@@ -16,5 +16,8 @@ def install(module: ModuleType, patch: Patcher) -> None:
     patch.later("jose.jws", signatures.install_jose)
     patch.later("joserfc.jws", signatures.install_joserfc)
     patch.later("authlib.jose", signatures.install_authlib)
+    patch.later("django.middleware.csrf", csrf.install_django)
+    patch.later("flask_wtf.csrf", csrf.install_flask_wtf)
+    patch.later("django.contrib.auth.base_user", passwords.install)
     for loaders in throwaway_keys.LOADERS:
         patch.later(loaders, throwaway_keys.install)

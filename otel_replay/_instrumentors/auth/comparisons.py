@@ -1,7 +1,7 @@
 """`hmac.compare_digest`, with which programs check API keys, signed cookies and webhooks.
 
 A tape keeps only whether the two were equal. A replay, whose key may be another or a placeholder, is given
-that answer if what it compares came with the recorded request.
+that answer if what it compares came with the recorded request, or is a signature that the tape has lost.
 """
 
 from __future__ import annotations
@@ -17,11 +17,13 @@ from typing import Any
 from otel_replay._boundary import Patcher, Replacement, Role, Scope, fault
 from otel_replay._boundary.callsite import Origin, describe, origin
 from otel_replay._instrumentors.auth import checks
-from otel_replay._redaction import has_placeholder
+from otel_replay._redaction import has_placeholder, tokens
 from otel_replay.tape import Note
 
 _SHORTEST = 16  # A shorter value may lie in a request by chance.
 _SHORTEST_DIGEST = 20
+# They compare a session's digest of the user's password with a new one, and a tape has no password.
+_OF_PASSWORDS = tuple(f"django.contrib.auth:{name}" for name in ("get_user", "aget_user", "login", "alogin"))
 _PYTHON = "{}.{}".format(*sys.version_info)
 
 
@@ -66,7 +68,9 @@ def _recorded(scope: Scope, name: str, frame: FrameType, equal: bool, values: li
         # Two secrets of one kind have the same placeholder. A list of keys may be of another length here.
         return not has_placeholder(values[0]) or any(answer.get("equal") is True for answer in recorded)
     answer = recorded[0]
-    if answer.get("equal") is not True or not _is_the_recorded(scope, values):
+    if answer.get("equal") is not True:
+        return False
+    if not (origin(frame).name.startswith(_OF_PASSWORDS) or _is_the_recorded(scope, values)):
         return False
     if answer.get("python") == _PYTHON and answer.get("code") != _version(origin(frame)):
         clause = "a check that has been edited got its recorded answer, since its key was redacted"
@@ -76,6 +80,8 @@ def _recorded(scope: Scope, name: str, frame: FrameType, equal: bool, values: li
 
 def _is_the_recorded(scope: Scope, values: list[bytes]) -> bool:
     """Tell whether these are the two values that the recording compared, but for a secret."""
+    if any(map(tokens.has_lost_signature, values)):  # it is the tape's, be it from the request or from a row
+        return True
     request = checks.presented(scope.session)
     hidden = any(map(has_placeholder, values))
     # An argument's placeholder proves nothing: it may be that of the program's own key.

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import Call
+from otel_replay._instrumentors.sql.generated_names import numbered
 
 _VERB = re.compile(r"(?:\s|\(|--.*|/\*(?s:.*?)\*/)*+([A-Za-z]+)")
 _INSERT = re.compile(r"(?is)\bINTO\s+[^\s(]+\s*\(([^()]*)\)\s*VALUES\s*(?=\()")
@@ -21,11 +22,11 @@ def statement(sql: str, parameters: Any = None, *, many: bool = False, context: 
 
     With `many`, `parameters` is a list or tuple of rows.
     """
-    request: dict[str, Any] = {"sql": sql}
+    verb = found[1].upper() if (found := _VERB.match(sql)) else "statement"
+    request: dict[str, Any] = {"sql": numbered(sql, verb)}
     if parameters if isinstance(parameters, tuple | list | Mapping | Sequence) else parameters is not None:
         request["parameters"] = [named(sql, row) for row in parameters] if many else named(sql, parameters)
-    verb = _VERB.match(sql)
-    return Call("sql", verb[1].upper() if verb else "statement", body=codec.key(request), context=context)
+    return Call("sql", verb, body=codec.key(request), context=context)
 
 
 def named(sql: str, parameters: Any) -> Any:
