@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 _TEST: pytest.StashKey[TapedTest] = pytest.StashKey()  # on the item of a marked test
 _SETTING_UP: pytest.StashKey[TapedTest] = pytest.StashKey()  # on the config, during such a test's set-up
+_STARTED_NS: pytest.StashKey[int] = pytest.StashKey()  # on the config
+_COARSE_NS = 20_000_000  # by which the time on a file may lag behind the clock
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -41,6 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "replay(trace=None, *, source, match, step_into, allow, exact): take the test's model and tool "
         "calls from a tape: its own, or that of the given file or trace id",
     )
+    config.stash[_STARTED_NS] = time.time_ns() - _COARSE_NS
     summary = _Summary()
     config.pluginmanager.register(summary)
     listeners.not_exact.append(summary.add)
@@ -54,7 +58,9 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
     from otel_replay._testing.marked_test import TapedTest
 
-    item.stash[_TEST] = item.config.stash[_SETTING_UP] = TapedTest(item, marker)
+    item.stash[_TEST] = item.config.stash[_SETTING_UP] = TapedTest(
+        item, marker, item.config.stash[_STARTED_NS]
+    )
     try:
         return (yield)
     finally:
@@ -95,32 +101,41 @@ def player(request: pytest.FixtureRequest) -> Player | Recorder:
 
 
 class _Summary:
-    """Lists the replays that were not exact, since pytest hides the stderr of a test that passes.
+    """Lists the replays that were not exact, and the files that differ here but were read from a tape.
 
-    They travel on the test's report, which pytest-xdist carries from a worker to the main process.
+    pytest hides the stderr of a test that passes. They travel on the test's report, which pytest-xdist
+    carries from a worker to the main process.
     """
 
     def __init__(self) -> None:
         self._unreported: list[str] = []
         self._lines: list[str] = []
+        self._files: list[str] = []
 
     def add(self, summary: str) -> None:
         self._unreported.append(summary)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         report = yield
+        if (test := item.stash.get(_TEST, None)) and test.overruled:
+            report.files_from_tape = test.overruled
         if self._unreported:
             report.inexact_replays, self._unreported = self._unreported, []
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._lines += [f"{report.nodeid}: {text}" for text in getattr(report, "inexact_replays", ())]
+        self._files += [f"{report.nodeid}: {text}" for text in getattr(report, "files_from_tape", ())]
 
     def pytest_collection_finish(self) -> None:
         self._unreported.clear()  # a replay made by importing a module belongs to no test
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._lines:
-            terminalreporter.section("replays that were not exact", yellow=True)
-            terminalreporter.line("\n".join(self._lines))
+        for title, lines in (
+            ("replays that were not exact", self._lines),
+            ("changed files that were read from the tape", self._files),
+        ):
+            if lines:
+                terminalreporter.section(title, yellow=True)
+                terminalreporter.line("\n".join(lines))

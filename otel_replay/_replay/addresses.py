@@ -1,8 +1,13 @@
-"""Where the calls of a fork go: to this machine's addresses, though its tape has those of the recording."""
+"""Where the calls of a fork go: to this machine's addresses, though its tape has those of the recording.
+
+A call is looked for on the tape with the recorded addresses and folders in the place of this machine's.
+"""
 
 from __future__ import annotations
 
 import copy
+import json
+import os
 import re
 from collections.abc import Iterable
 
@@ -59,13 +64,20 @@ def as_recorded(session: Session, call: Call, unused: Iterable[Step], fork_at: i
 
     That is done only if it is then like one of the `unused` steps before the fork.
     """
-    pairs = supplied(session).replaced
-    if not pairs:
+    pairs = supplied(session).replaced.copy()
+    moved = {pair for pair in pairs if all(map(os.path.isabs, pair))}
+    pairs -= moved
+    if session.tape and session.tape.directory != session.folder:
+        moved.add((session.folder, session.tape.directory))
+    folders = _spellings(moved, call.body)
+    if not (pairs or folders):
         return call
     steps = [step for step in unused if step.kind == call.kind and step.number < (fork_at or step.number + 1)]
     call.headers = list(call.headers)
     twin = copy.copy(call)
-    for here, recorded in sorted(pairs.copy(), key=lambda pair: -len(pair[0])):
+    if folders:
+        twin.body = _in_recorded_folders(call.body, folders, steps[:2])
+    for here, recorded in sorted(pairs, key=lambda pair: -len(pair[0])):
         new, old = (text.encode(errors="replace") for text in (here, recorded))
         if len(new) >= _SHORTEST and new in twin.body and steps:
             body = twin.body.replace(new, old)
@@ -79,6 +91,27 @@ def as_recorded(session: Session, call: Call, unused: Iterable[Step], fork_at: i
             if call.kind == "http":
                 twin.name, twin.context = step.name, _with_server_of(step, call)
     return twin
+
+
+def _spellings(moved: set[tuple[str, str]], body: bytes) -> dict[bytes, bytes]:
+    """Return the recorded folder for each present one that a request may name, as it is or in JSON."""
+    found = {}
+    for pair in sorted(moved):
+        if pair[0] != pair[1] and all(map(os.path.basename, pair)):
+            for spell in (str, lambda text: json.dumps(text)[1:-1]):
+                here, recorded = (spell(text).encode(errors="replace") for text in pair)
+                if here in body:
+                    found[here] = recorded
+    return found
+
+
+def _in_recorded_folders(body: bytes, folders: dict[bytes, bytes], steps: list[Step]) -> bytes:
+    """Exchange each present folder for the recorded one, if one of the `steps` names only that of the two."""
+    names = b"|".join(map(re.escape, sorted({*folders, *folders.values()}, key=len, reverse=True)))
+    pattern = re.compile(rb"(?:(?<![\w.-])|(?<=\\[nt]))(?:%b)(?![\w-]|\.\w)" % names)
+    named = [set(pattern.findall(step.body)) for step in steps]
+    moves = {new: old for new, old in folders.items() if any(old in it and new not in it for it in named)}
+    return pattern.sub(lambda found: moves.get(found[0], found[0]), body)
 
 
 def _targets(call: Call, here: str, recorded: str) -> list[str]:

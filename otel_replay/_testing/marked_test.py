@@ -11,7 +11,7 @@ import shlex
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,7 +24,10 @@ from otel_replay._boundary import Patcher, callsite
 from otel_replay._boundary.supplied import chosen_by_test
 from otel_replay._boundary.tracebacks import users_part
 from otel_replay._data.modes import Match
+from otel_replay._data.places import inside
 from otel_replay._data.text import inert
+from otel_replay._guard import scratch
+from otel_replay._instrumentors.files import folders, own
 from otel_replay._replay import environment
 from otel_replay._report.divergence import Reason
 from otel_replay._storage.export_file import SUFFIX
@@ -51,7 +54,9 @@ def tape_path(item: pytest.Function) -> Path:
 class TapedTest:
     """One marked test, from its set-up to its end. As a context manager it records or replays the body."""
 
-    def __init__(self, item: pytest.Function, marker: pytest.Mark) -> None:
+    def __init__(self, item: pytest.Function, marker: pytest.Mark, session_start_ns: int) -> None:
+        self.overruled: list[str] = []  # a clause for each file that differs here and was read from the tape
+        self._session_start_ns = session_start_ns
         self._item = item
         self._marker = marker
         self._options = dict(marker.kwargs)
@@ -70,6 +75,7 @@ class TapedTest:
                 self._item.addfinalizer(lambda: environment.leave(variables))
                 self._harness._options.surroundings.own_environment = self._trace is None
                 self._follow_monkeypatch()
+                self._follow_files()
         return self._harness
 
     def _follow_monkeypatch(self) -> None:
@@ -84,6 +90,25 @@ class TapedTest:
         self._item.addfinalizer(patch.undo)
         for method in ("setenv", "delenv"):
             patch.wrap(pytest.MonkeyPatch, method, choose)
+
+    def _follow_files(self) -> None:
+        """Have the fixtures' temporary files count as the test's own, and learn which edits go unread."""
+        patch = Patcher("a marked test")
+        self._item.addfinalizer(patch.undo)
+        patch.listen(folders.made_by_fixtures, self._is_made_by_fixtures)
+        patch.listen(own.on_overruled, lambda clause: self.overruled.append(inert(clause)))
+
+    def _is_made_by_fixtures(self, path: str) -> bool:
+        """Tell whether a path is in pytest's `--basetemp`, or in a temporary folder of this session."""
+        config, path = self._item.config, os.path.realpath(path)
+        base = config.getoption("basetemp", None)
+        if base and inside(path, os.path.realpath(config.invocation_params.dir / base)):
+            return True
+        temporary = os.path.join(os.path.realpath(scratch.temporary_folder()), "")
+        first = path.removeprefix(temporary).partition(os.sep)[0] if path.startswith(temporary) else ""
+        with suppress(OSError):
+            return bool(first) and os.lstat(temporary + first).st_ctime_ns >= self._session_start_ns
+        return False
 
     def _choose(self) -> Player | Recorder:
         """Make a recorder if the test is to be recorded, and a player if not. Fail it if neither can be."""

@@ -244,6 +244,20 @@ def test_two_replays_at_once_get_the_recorded_temporary_name_and_files_of_their_
     assert not os.listdir(tmp_path / "tmp")
 
 
+def test_a_temporary_name_that_leads_to_another_folder_makes_no_link_or_file_there(tmp_path):
+    source = """
+        import ctypes, os, tempfile
+        descriptor, path = tempfile.mkstemp(prefix="../outside/upload-")
+        print(path), os.write(descriptor, b"sent")
+        assert ctypes.CDLL(None).readlink(os.fsencode(path), ctypes.create_string_buffer(1), 1) == -1
+    """
+    temporary, outside = (Project(tmp_path / name).folder for name in ("tmp", "outside"))
+    project = Project(tmp_path / "project", TMPDIR=temporary)
+    project.write("agent.py", source)
+    os.unlink(project.cli("run", "--", "python", "agent.py").stdout.strip())
+    assert "exactly" in project.cli("replay", "last").stderr and not os.listdir(outside)
+
+
 def test_a_fork_reads_what_it_wrote_and_its_tape_is_whole(tmp_path):
     source = """
         import os, httpx
@@ -289,18 +303,26 @@ def test_a_file_that_a_later_run_changed_comes_from_the_tape(tmp_path):
     assert done.stdout == "first\n" and "exactly" in done.stderr and "another run changed it" in done.stderr
 
 
-def test_keep_files_writes_through_no_link(tmp_path):
-    project, kept = Project(tmp_path / "project"), Project(tmp_path / "kept").folder
+def test_keep_files_replaces_nothing_that_turns_up_later_and_writes_through_no_link(tmp_path):
+    kept, project = Project(tmp_path / "kept").folder, Project(tmp_path / "project")
     project.write("out/old", "")
-    project.write(
-        "agent.py", "import pathlib\nfor name in 'report', 'out/log': pathlib.Path(name).write_text('new')"
-    )
-    project.cli("run", "--", "python", "agent.py")
+    source = f"""
+        import os, pathlib, otel_replay
+        def main():
+            for name in "report", "out/log":
+                pathlib.Path(name).write_text("new")
+        with otel_replay.record() as run:
+            main()
+        player = otel_replay.replay(run.trace_id, keep_files="{kept}")
+        os.symlink("{tmp_path}/precious/log", "{kept}/report")
+        os.symlink("{tmp_path}/precious", "{kept}/out")
+        with player:
+            main()
+    """
     precious = Project(tmp_path / "precious").write("log", "precious")
-    os.symlink(precious, kept / "report"), os.symlink(precious.parent, kept / "out")
-    done = project.cli("replay", "last", "--keep-files", kept)
-    assert (kept / "report").read_text() == "new" and precious.read_text() == "precious"
-    assert "could not keep out/log" in done.stderr
+    said = project.python(project.write("agent.py", source)).stderr
+    assert "could not keep out/log" in said and "could not keep report" in said
+    assert (kept / "report").is_symlink() and precious.read_text() == "precious"
 
 
 def test_an_excluded_instrumentor_records_no_read_and_its_replay_writes_nothing(tmp_path):

@@ -266,7 +266,7 @@ def test_a_connection_to_the_daemon_of_libuuid_fails_and_the_replay_goes_on(proj
         daemon.listen()
         connect = "libc.connect(libc.socket(1, 1, 0), struct.pack('H108s', 1, b'uuidd/request'), 110)"
 
-        done = replay(project, ACT=f"(os.chdir({str(tmp_path)!r}), {connect} == -1 or sys.exit(9))")
+        done = replay(project, ACT=f"(libc.chdir({bytes(tmp_path)!r}), {connect} == -1 or sys.exit(9))")
 
     assert "exactly" in done.stderr
 

@@ -15,6 +15,8 @@ from typing import Any
 KIND = "file"
 # The inputs that are no answers.
 FOLDERS, CONTENT, CHANGED, FULL, TEMPORARY = "folders", "content", "changed", "full", "temporary"
+INTACT = "intact"  # the files that the run opened to add to or to update, and left as they were
+ALTER = "alter"  # the kind of write that changes only a file's times, permissions or owner
 
 _as_json = json.JSONEncoder(separators=(",", ":")).encode
 _LARGEST = 1 << 64

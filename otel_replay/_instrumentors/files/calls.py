@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from otel_replay._boundary import Original, Replacement, Scope, current, enter, fail_open, leave, untracked
+from otel_replay._boundary.patching import excluded
 from otel_replay._data.system import native_os
 from otel_replay._guard.files import WRITING
 from otel_replay._instrumentors.files import changing, open_files, reading
@@ -60,6 +61,8 @@ class BuiltIn(Replacement, Lasting):
             return self.__wrapped__(*args, **kwargs)
         scope = current()
         replaying = scope is not None and scope.session.replaying
+        if scope is not None and not replaying and "files" in excluded:
+            scope = None
         call = self._replayed(scope, writes) if scope and replaying else self.__wrapped__
         if scope is not None and self.ask and not (scope.root or scope.live or self.is_finalizing()):
             call = partial(self._followed, call, scope) if writes else call

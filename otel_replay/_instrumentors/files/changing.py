@@ -9,14 +9,15 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from otel_replay._boundary import Original, Scope, untracked
 from otel_replay._data.system import native_os
-from otel_replay._instrumentors.files import live, reading
-from otel_replay._instrumentors.files.answers import Answer, Question, status_of
-from otel_replay._instrumentors.files.findings import Look, look
+from otel_replay._instrumentors.files import live, own, reading
+from otel_replay._instrumentors.files.answers import ALTER, Answer, Held, Question, status_of
+from otel_replay._instrumentors.files.findings import Look, look, stamp
 from otel_replay._instrumentors.files.folders import parent_of
 from otel_replay._instrumentors.files.looks import Asker
 
@@ -34,7 +35,8 @@ class Change(NamedTuple):
 
 _OVERWRITE = Change("overwrite", follows=True)
 _ADD = Change("add", follows=True, keeps_content=True)
-_ALTER = Change("alter", follows=True, keeps_content=True)
+_UPDATE = Change("add", follows=True)  # a replay gets its content from the answer to a read
+_ALTER = Change(ALTER, follows=True, keeps_content=True)
 _MOVE = Change("move", keeps_content=True, empties=True)
 
 
@@ -49,7 +51,7 @@ def change(
         if findings.recorded:
             for number, seen in enumerate(looks):
                 answer = _prepare(seen, kind, seen is looks[-1])
-                if answer:
+                if answer and (answer.errno or not own.is_edited(seen)):
                     before[number] = answer
                     if answer.errno:
                         raise wrapped.raises(answer.error(*given))
@@ -65,6 +67,21 @@ def change(
                 written.seal(findings.ledger.real(seen.path))
             elif not errno and kind is not _ALTER:
                 findings.writes.update((seen.name, f"{parent_of(seen.name)}/"))
+            if not errno and findings.recorded is None:
+                _note_content(seen, kind, found)
+
+
+def _note_content(seen: Look, kind: Change, found: Answer) -> None:
+    """While recording, keep what will tell at the run's end whether the file's content has changed."""
+    findings = seen.findings
+    then = seen.path, (found.size, found.status[8] if found.status else 0)
+    if kind is not _ALTER:
+        is_kept = kind is _ADD and stat.S_ISREG(found.mode) and findings.only_opened.get(seen.name, True)
+        findings.only_opened[seen.name] = is_kept
+        if is_kept:
+            findings.unchanged.setdefault(seen.name, then)
+    elif findings.unchanged.get(seen.name) == then:
+        findings.unchanged[seen.name] = seen.path, stamp(seen.path)
 
 
 def _found(seen: Look, kind: Change) -> Answer:
@@ -89,7 +106,7 @@ def _prepare(seen: Look, kind: Change, is_last: bool) -> Answer | None:
         seen.findings.ledger.make_way(os.path.dirname(seen.path))
         if answer or parent_of(seen.name) in recorded.folders:
             overlay.permit(overlay.arrange(os.path.dirname(seen.path), stat.S_IFDIR))
-        if found and not live.is_outdated(seen.scope.session, seen.path):
+        if found and not (live.is_outdated(seen.scope.session, seen.path) or own.is_edited(seen)):
             _arrange(seen, kind, found, empty=bool(answer and kind.empties and is_last))
     return answer
 
@@ -149,20 +166,40 @@ def open_file(
     old = look(scope, Question.READ, given, folder) if kind is _ADD and flags & os.O_RDWR else None
     if old is None:
         return change(wrapped, kind, [seen], [given], call)
-    answer = old.recorded()
-    opened = change(wrapped, kind, [seen], [given], partial(_refill, old, answer, call))
+    return _update(wrapped, seen, old, given, call)
+
+
+def _update(wrapped: Original, seen: Look, old: Look, given: Any, call: Callable[[], Any]) -> Any:
+    """Open a file to read and write it. `old` asks what it holds, which a replay finds there too."""
+    before, answer, kind = _found(seen, _ADD), old.recorded(), _ADD
+    if answer is None and before.mode and not seen.recorded():
+        own.note_lacking(old)
+    if answer and (answer.errno or own.is_edited(old)):
+        answer = None
+    if answer and answer.held and not _has_only_grown(old, answer):
+        kind, call = _UPDATE, partial(_refill, old, reading.source(old, answer), call)
+    opened = change(wrapped, kind, [seen], [given], call)
     with untracked():
         descriptor = opened if type(opened) is int else opened.fileno()
-        if answer and not answer.errno:
+        if answer:
             reading.keep_answer(old, answer)
         else:
-            reading.keep(old, descriptor, native_os.fstat(descriptor))
+            reading.keep(old, descriptor, native_os.fstat(descriptor), before.own_from if before.mode else 0)
     return opened
 
 
-def _refill(old: Look, answer: Answer | None, call: Callable[[], Any]) -> Any:
-    """Give a file that is opened to read and write the content that the recording found in it."""
-    if answer and answer.held and (real := reading.source(old, answer)):
+def _has_only_grown(old: Look, answer: Answer) -> bool:
+    """Tell whether the real file begins with what the recording found, so that it need only be cut."""
+    if old.writes or answer.held == Held.KEY:
+        return False
+    with untracked():
+        is_seen = old.findings.ledger.real(old.path) == os.path.realpath(old.path)
+        return is_seen and bool(own.is_same_here(old.path, replace(answer, own_from=answer.size)))
+
+
+def _refill(old: Look, real: str, call: Callable[[], Any]) -> Any:
+    """Give a file the content of the real path `real`, if there is one, and then open it by `call`."""
+    if real:
         with old.overlay.lock, untracked(), open(real, "rb") as file:
             fill(old, file.read())
     return call()

@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Any
 from otel_replay._boundary import Scope, callsite, untracked
 from otel_replay._boundary.memory.trails import trail_of
 from otel_replay._boundary.strands import Strand
+from otel_replay._boundary.supplied import supplied
 from otel_replay._data.system import native_os
 from otel_replay._instrumentors.files import answers, folders, housekeeping, live
 from otel_replay._instrumentors.files.answers import Answer, Question
 from otel_replay._instrumentors.files.housekeeping import Caller
-from otel_replay._instrumentors.files.ledger import Ledger, ledger_of
+from otel_replay._instrumentors.files.ledger import Ledger, is_excluded, ledger_of
 from otel_replay._instrumentors.files.recorded import Recorded
 from otel_replay.tape import Input
 
@@ -43,7 +44,8 @@ class Findings:
         self.lock = threading.RLock()
         self.room = MOST_BYTES
         self.writes: Counter[str] = Counter()  # by name, and by a folder's name and "/" for its entries
-        self.unchanged: dict[str, tuple[str, tuple[int, int]]] = {}  # files that were read: path and stamp
+        self.unchanged: dict[str, tuple[str, tuple[int, int]]] = {}  # files read or opened: path and stamp
+        self.only_opened: dict[str, bool] = {}  # by name, whether each change left the old content in place
         self._asked: dict[str, tuple[int, int]] = {}  # by question: the place of its latest asking
         self._latest: dict[str, tuple[int, ...]] = {}  # by question: what tells its answer from another
         self._has_folders = False
@@ -53,6 +55,9 @@ class Findings:
         self.folders = folders.of_run(scope.session, self.ledger.names.path(os.curdir), with_code=True)
         if self.ledger.overlay and self.ledger.has_inputs:
             self.ledger.overlay.aliases |= self.folders.aliases(scope.session)
+            if all(folders.CODE in each for each in (self.folders.present, self.folders.recorded)):
+                pair = self.folders.present[folders.CODE], self.folders.recorded[folders.CODE]
+                supplied(scope.session).replaced.add(pair)
         self.recorded = Recorded(scope.session) if scope.session.replaying else None
         self.is_on, self.begun = self.ledger.has_inputs, True
 
@@ -97,12 +102,18 @@ class Findings:
             self.store(scope, answers.FULL, b"")
 
     def outputs(self) -> tuple[()]:
-        """Say which of the files that the run has read were changed before it ended, by anyone."""
-        changed = [name for name, (path, then) in list(self.unchanged.items()) if stamp(path) != then]
+        """Say which of the files that the run has read or opened were changed by anyone, and which not."""
+        opened = {name for name, is_kept in list(self.only_opened.items()) if is_kept}
+        for name in opened & self.unchanged.keys():
+            if written := self.ledger.files.get(self.unchanged[name][0]):
+                written.flush()
+        changed = {name for name, (path, then) in list(self.unchanged.items()) if stamp(path) != then}
+        intact = opened - changed
         if self.begun and self.recorded:
-            changed = sorted(self.recorded.changed)
-        if changed:
-            self.store(Scope(self.ledger.session), answers.CHANGED, json.dumps(changed).encode())
+            changed, intact = self.recorded.changed, self.recorded.intact - self.recorded.departed
+        for what, names in ((answers.CHANGED, changed), (answers.INTACT, intact)):
+            if names:
+                self.store(Scope(self.ledger.session), what, json.dumps(sorted(names)).encode())
         return ()
 
 
@@ -209,7 +220,7 @@ def look(
         return None
     findings = findings_of(scope)
     ledger, recorded = findings.ledger, findings.recorded
-    if not findings.is_on:
+    if not findings.is_on or is_excluded():
         return None
     path = ledger.absolute(os.curdir, given) if isinstance(given, int) else ledger.absolute(given, folder)
     if not path:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 from otel_replay._boundary import Session, callsite
@@ -17,6 +18,9 @@ from otel_replay._instrumentors.machine import folders as machine
 
 WORKING, CODE = "", "$CODE/"
 _MARKS_A_PROJECT = (".git", "pyproject.toml")
+
+# Each tells whether a path is the work of a test's fixtures, which counts as part of the project.
+made_by_fixtures: list[Callable[[str], bool]] = []
 
 
 def of_run(session: Session, working: str, with_code: bool = False) -> Folders:
@@ -118,7 +122,8 @@ class Folders:
         if self._projects is None:
             roots = [self.present[prefix] for prefix in (WORKING, CODE) if prefix in self.present]
             self._projects = [self._checkout(root) for root in roots]
-        return any(inside(path, folder) for folder in self._projects) and not scratch.holds(path)
+        is_inside = any(inside(path, folder) for folder in self._projects)
+        return (is_inside or any(tell(path) for tell in made_by_fixtures)) and not scratch.holds(path)
 
     def is_near_project(self, path: str) -> bool:
         """Tell whether a path is in the project, or on the way to one of this machine's folders."""

@@ -9,9 +9,12 @@ from contextlib import suppress
 
 from otel_replay._boundary import Session
 from otel_replay._data.system import native_os
+from otel_replay._instrumentors.files.findings import stamp
 from otel_replay._instrumentors.files.ledger import Ledger
 
 _FOLDERS = {"~": "_home", "$TMPDIR": "_temporary", "": "_root"}  # for what lies outside the working folder
+
+_kept: dict[str, tuple[int, int]] = {}  # by path, each copy's stamp. A later run may write that file again.
 
 
 def keep_files(session: Session) -> None:
@@ -31,7 +34,7 @@ def keep_files(session: Session) -> None:
 
 
 def _copy(source: str, folder: str, parts: list[str]) -> None:
-    """Copy a file to a path beneath `folder`, without writing through any link that lies there."""
+    """Copy a file to a path beneath `folder`, through no link. It replaces only its own earlier copy."""
     os.makedirs(folder, exist_ok=True)
     for part in parts[:-1]:
         folder = os.path.join(folder, part)
@@ -40,8 +43,8 @@ def _copy(source: str, folder: str, parts: list[str]) -> None:
         if not stat.S_ISDIR(native_os.lstat(folder).st_mode):
             raise NotADirectoryError(0, "a link or a file is in the way")
     target = os.path.join(folder, parts[-1])
-    with open(source, "rb") as old:
-        with suppress(FileNotFoundError):
-            native_os.unlink(target)
-        with open(target, "xb") as new:
-            shutil.copyfileobj(old, new)
+    if _kept.get(target) == stamp(target):
+        native_os.unlink(target)
+    with open(source, "rb") as old, open(target, "xb") as new:
+        shutil.copyfileobj(old, new)
+    _kept[target] = stamp(target)

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 
-from otel_replay._boundary import Scope, Session, callsite, untracked
+from otel_replay._boundary import Scope, Session, callsite, patching, untracked
 from otel_replay._data.signals import from_signal_handler
 from otel_replay._data.system import native_os
 from otel_replay._guard import scratch
@@ -52,7 +52,8 @@ class Ledger:
         self.session = session = scope.session
         self.overlay = overlay = overlay_of(scope) if session.replaying else None
         self.names = authors.Names(self.absolute(os.curdir))
-        self.has_inputs = session.has_inputs("files") and not (session.replaying and overlay is None)
+        is_possible = not (is_excluded() or (session.replaying and overlay is None))
+        self.has_inputs = is_possible and session.has_inputs("files")
         self.history = History(session, repeats_removals=not self.has_inputs)
         if overlay is not None and session.format > 2:
             with untracked():
@@ -250,7 +251,11 @@ class Ledger:
         if not self.begun:
             return
         found = [] if self._overflowed else sorted(self._changes())
-        self.ended = True
+        self.ended, tape = True, self.session.tape
+        if tape and (is_excluded() or "files" in tape.excluded):  # it has those from before the exclusion
+            taped = {output.name for output in tape.outputs if output.kind is OutputKind.FILE}
+            yield from (Output(OutputKind.FILE, *change) for change in found if change[0] in taped)
+            return
         if self._overflowed:
             yield Output(OutputKind.FILE, f"more than {MOST_FILES:,} files", "changed")
         for name, content, site in found[:MOST_OUTPUTS]:
@@ -284,6 +289,11 @@ class Ledger:
         """Tell whether a file that a replay keeps open to append to was opened before the recorded run."""
         is_kept = self.session.replaying and not written.state and written.is_open
         return is_kept and written.name not in self.history.names[Fact.ADDED]
+
+
+def is_excluded() -> bool:
+    """Tell whether the user keeps files off the tape. The patches are then only there for the overlay."""
+    return "files" in patching.excluded
 
 
 def ledger_of(scope: Scope) -> Ledger:

@@ -1,8 +1,8 @@
 """The program's own files, such as its prompts, which a replay reads as they are now.
 
 A file is the program's own if it lies in the project and is nothing that the program works on. It works on
-a file that changed while the run lasted, that the model names, that lies in a subfolder which the run both
-listed and changed, or that a later run in the store has changed.
+a file whose content changed while the run lasted, that the model named before it was read, that lies in a
+subfolder which the run both listed and changed, or that a later run in the store has changed.
 """
 
 from __future__ import annotations
@@ -10,14 +10,16 @@ from __future__ import annotations
 import os
 import re
 import stat
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from otel_replay._boundary import callsite, untracked
 from otel_replay._data.surroundings import Files
 from otel_replay._data.system import native_os
 from otel_replay._guard import scratch
 from otel_replay._instrumentors.files import contents, live, other_runs
-from otel_replay._instrumentors.files.answers import Answer, Held, Question
+from otel_replay._instrumentors.files.answers import KIND, Answer, Held, Question
 from otel_replay._instrumentors.files.findings import Look
 from otel_replay._instrumentors.files.housekeeping import Caller
 from otel_replay._instrumentors.files.recorded import Recorded
@@ -27,6 +29,9 @@ from otel_replay.tape import Tape
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 # What lies between two pieces of a tool call's arguments, where a model streams them.
 _BETWEEN_PIECES = re.compile(rb'"\}[^\n]*\n.{0,2000}?"(?:arguments|partial_json)": ?"', re.DOTALL)
+
+# Each is told, in a clause, of a file of the project that differs here and is read from the tape.
+on_overruled: list[Callable[[str], None]] = []
 
 
 def is_same_here(path: str, answer: Answer) -> bool | None:
@@ -53,7 +58,7 @@ def is_same_here(path: str, answer: Answer) -> bool | None:
 def is_edited(seen: Look) -> bool:
     """Tell whether this is one of the program's own files, and not as it was. The report then names it."""
     recorded = seen.findings.recorded
-    if recorded is None or seen.writes or seen.name in recorded.changed:
+    if recorded is None or (seen.name in recorded.changed and not on_overruled):
         return False
     if seen.name not in recorded.edited:
         with untracked():
@@ -65,18 +70,22 @@ def _is_edited(seen: Look) -> bool:
     session, recorded = seen.scope.session, seen.findings.recorded
     assert recorded is not None and session.tape is not None
     first = next(iter(recorded.series(Question.READ, seen.name)), None)
+    if first and seen.name in recorded.intact and first.own_from == first.size:  # the run added nothing
+        first = replace(first, own_from=-1, held=first.held or Held.COPY, content=first.content or b"")
     if first is None or first.held not in (Held.COPY, Held.FINGERPRINT):
         return False
     is_in_project = seen.findings.folders.is_in_project(seen.path) and "/.git/" not in f"/{seen.name}"
     if not is_in_project or (is_same := is_same_here(seen.path, first)):
         return False
     if is_same is None:
-        if first.held == Held.COPY:
+        if first.held == Held.COPY and seen.name not in recorded.changed:
             recorded.note_change(f"{seen.name} is not here, and was read from the tape")
         return False
-    if session.surroundings.files is Files.RECORDED:
+    if seen.name in recorded.changed:
+        why = "since it changed while the run lasted"
+    elif session.surroundings.files is Files.RECORDED:
         why = "as --files recorded asks"
-    elif _is_named_by_an_answer(session.tape, os.path.basename(seen.path)):
+    elif _was_named_before(session.tape, seen):
         why = "since the model named it"
     elif _is_in_a_workspace(recorded, seen.name):
         why = "since the run listed and changed its folder"
@@ -87,7 +96,11 @@ def _is_edited(seen: Look) -> bool:
             f"{seen.name} has changed, and was read as it is now (--files recorded reads the tape's copy)"
         )
         return True
-    recorded.note_change(f"{seen.name} has changed, and was read from the tape {why}")
+    clause = f"{seen.name} has changed, and was read from the tape {why}"
+    if seen.name not in recorded.changed:  # the run's own work is no news, and would crowd out what is
+        recorded.note_change(clause)
+    for listener in on_overruled:
+        listener(clause)
     return False
 
 
@@ -100,11 +113,13 @@ def _is_in_a_workspace(recorded: Recorded, name: str) -> bool:
     return False
 
 
-def _is_named_by_an_answer(tape: Tape, name: str) -> bool:
-    """Tell whether a file's name occurs in what a model said."""
+def _was_named_before(tape: Tape, seen: Look) -> bool:
+    """Tell whether a file's name occurs in what a model said before the run first read that file."""
+    name, key = os.path.basename(seen.path), (KIND, f"{Question.READ} {seen.name}")
+    last = next((found.after for found in tape.inputs if (found.kind, found.name) == key), 0)
     pattern = re.compile(rb"(?:(?<![\w.-])|(?<=\\n))%b(?![\w-]|\.\w)" % re.escape(os.fsencode(name)))
     for step in tape.steps:
-        if step.kind == "model":
+        if step.kind == "model" and step.number <= last:
             text = b"".join(step.parts)
             if pattern.search(text) or pattern.search(_BETWEEN_PIECES.sub(b"", text)):
                 return True

@@ -42,10 +42,12 @@ def read(
     return opened
 
 
-def keep(seen: Look, descriptor: int, status: os.stat_result) -> Answer:
-    """Put on the tape what an open file holds."""
+def keep(seen: Look, descriptor: int, status: os.stat_result, own_from: int | None = None) -> Answer:
+    """Put on the tape what an open file holds. One that is open to write needs its earlier `own_from`."""
     findings = seen.findings
-    answer = Answer(status=status_of(status), own_from=findings.ledger.own_from(seen.path, status))
+    if own_from is None:
+        own_from = findings.ledger.own_from(seen.path, status)
+    answer = Answer(status=status_of(status), own_from=own_from)
     answer.status[7] = answer.status[8]  # reading it changes the time of access, and makes it no other file
     if stat.S_ISREG(status.st_mode) and answer.own_from:
         size = status.st_size if answer.own_from < 0 else answer.own_from

@@ -32,6 +32,7 @@ class Recorded:
         self._names: set[str] = set()
         self.folders: set[str] = set()  # those that were there at some time
         self.changed: set[str] = set()  # the names of what was changed while the run lasted
+        self.intact: set[str] = set()  # and of what was only opened as if to change it
         self.is_full = self.has_lacked = False
         self.first_changes: dict[str, Answer] = {}  # by name
         self.additions: dict[tuple[str, str], Answer] = {}  # to open files, by name and place
@@ -56,12 +57,17 @@ class Recorded:
         elif question == answers.CHANGED:
             with suppress(ValueError, TypeError, RecursionError):
                 self.changed.update(map(str, json.loads(content)))
+        elif question == answers.INTACT:
+            with suppress(ValueError, TypeError, RecursionError):
+                self.intact.update(map(str, json.loads(content)))
+            self.changed -= self.intact
         elif question == answers.FULL:
             self.is_full = True
         elif question != answers.TEMPORARY and name and (answer := answers.loads(content)):
-            self._add_answer(self._answers[key], question.partition(":")[0], name, answer)
+            self._add_answer(self._answers[key], question, name, answer)
 
-    def _add_answer(self, series: list[Answer], question: str, name: str, answer: Answer) -> None:
+    def _add_answer(self, series: list[Answer], asked: str, name: str, answer: Answer) -> None:
+        question, _, detail = asked.partition(":")
         if question in (Question.READ, Question.MORE):
             answer.content = self._contents.pop(name, None)
         if question == Question.MORE:
@@ -69,7 +75,8 @@ class Recorded:
         elif question == Question.WRITE and not answer.writes:
             self.first_changes.setdefault(name, answer)
         is_rewritten = question == Question.READ and series and series[-1].content != answer.content
-        if is_rewritten or question == Question.MORE or (question == Question.WRITE and not answer.errno):
+        is_written = question == Question.WRITE and detail != answers.ALTER and not answer.errno
+        if is_rewritten or is_written or question == Question.MORE:
             self.changed.add(name)
         insort(series, answer, key=_place)
         self._names.add(name)

@@ -88,6 +88,8 @@ def _folder(given: Any, prefix: Any, suffix: Any, may_link: bool = True) -> Any:
     overlay, usual = guard.paths.overlay, tempfile.gettempdir()
     if given is not None and overlay.local(os.path.normpath(os.fsdecode(given))) != usual:
         return given
+    if os.path.dirname(os.fsdecode(prefix) + "_" + os.fsdecode(suffix)):  # it may lead to any other folder
+        return given
     folder = overlay.temporary_folder()
     asking = None if authors.inside_unnamed_file() else _asking()
     if asking and (name := _recorded(asking[0], asking[2])):
