@@ -20,7 +20,7 @@ from otel_replay.tape import Note, Tape
 
 def start(tape: Tape, options: Options) -> Replay:
     """Put on all that a replay needs, and return a new one of `tape`. Call it untracked."""
-    registry.install()
+    registry.install_for_replay()
     prepare_for_replay()
     guard.install()
     return Replay(tape, options, settings().rules, partial(_record, tape))

@@ -26,6 +26,7 @@ patchers: dict[str, Patcher] = {}  # by instrumentor, or part of one
 
 _lock = threading.RLock()
 _excluded: frozenset[str] | None = None  # None while nothing is installed
+_for_replays: set[str] = set()  # those that stay on though they are excluded, once there has been a replay
 
 
 class _Instrumentor(NamedTuple):
@@ -54,13 +55,23 @@ def install(excluded: frozenset[str] | None = None) -> None:
         finalisers.watch(True)
         excluded = checked(()) if excluded is None else excluded
         for name, instrumentor in _known().items():
-            if name in excluded:
+            if name in excluded - _for_replays:
                 _remove(name)
             elif name not in patchers:
                 _add(name, instrumentor)
         _excluded = excluded
         patching.excluded.clear()
         patching.excluded.update(excluded)
+
+
+def install_for_replay() -> None:
+    """Do as `install` does. "files" comes on though it is excluded, since it takes writes to the overlay."""
+    install()
+    with _lock, untracked():
+        _for_replays.add("files")
+        if "files" not in patchers:
+            with rebinding.one_pass():
+                _add("files", _known()["files"])
 
 
 def uninstall() -> None:
@@ -73,6 +84,7 @@ def uninstall() -> None:
             _remove(name)
         finalisers.watch(False)
         _excluded = None
+        _for_replays.clear()
 
 
 @functools.cache

@@ -82,7 +82,16 @@ def surroundings(
         isinstance(x, str) for x in (*variables, *variables.values())
     ):
         raise UsageError("env must map the names of variables to their values, all as text.")
+    if keep_files and os.path.lexists(keep_files) and not _is_empty_folder(keep_files):
+        raise UsageError(f"Kept files need a new or empty folder, and {os.fspath(keep_files)!r} is neither.")
     return Surroundings(dict(variables), Files(files), os.path.abspath(keep_files) if keep_files else "")
+
+
+def _is_empty_folder(path: str | os.PathLike[str]) -> bool:
+    try:
+        return not os.listdir(path)
+    except OSError:
+        return False
 
 
 def _tools_around(tape: Tape, numbers: list[int]) -> set[int]:

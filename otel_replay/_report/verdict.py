@@ -82,7 +82,8 @@ def compared(tape: Tape, now: Outcome, stdout: bool) -> list[str]:
         ending = "result" if tape.outcome.result is not None and now.result is not None else "exception"
     if tape.format == 1:
         return ["steps", f"{ending} (a tape of format 1 holds no output, files or handled exceptions)"]
-    return ["steps", ending, *(["standard output"] if stdout else []), "files written", "handled exceptions"]
+    files = [] if "files" in tape.excluded else ["files written"]
+    return ["steps", ending, *(["standard output"] if stdout else []), *files, "handled exceptions"]
 
 
 def tape_ended(tape: Tape) -> TapeEnded:

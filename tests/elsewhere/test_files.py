@@ -303,6 +303,15 @@ def test_a_file_that_a_later_run_changed_comes_from_the_tape(tmp_path):
     assert done.stdout == "first\n" and "exactly" in done.stderr and "another run changed it" in done.stderr
 
 
+def test_keep_files_refuses_a_folder_that_is_not_empty(tmp_path):
+    project = Project(tmp_path / "project")
+    project.write("agent.py", "import pathlib\nprint('started'), pathlib.Path('report').write_text('new')")
+    project.cli("run", "--", "python", "agent.py")
+    precious = project.write("report", "precious")
+    done = project.cli("replay", "last", "--keep-files", ".", status=2)
+    assert "new or empty folder" in done.stderr and not done.stdout and precious.read_text() == "precious"
+
+
 def test_keep_files_replaces_nothing_that_turns_up_later_and_writes_through_no_link(tmp_path):
     kept, project = Project(tmp_path / "kept").folder, Project(tmp_path / "project")
     project.write("out/old", "")
@@ -323,6 +332,23 @@ def test_keep_files_replaces_nothing_that_turns_up_later_and_writes_through_no_l
     said = project.python(project.write("agent.py", source)).stderr
     assert "could not keep out/log" in said and "could not keep report" in said
     assert (kept / "report").is_symlink() and precious.read_text() == "precious"
+
+
+@pytest.mark.parametrize("how", ["a variable", "a variable, also on replay", "the program's call"])
+def test_a_run_with_files_excluded_replays_exactly_on_the_overlay(tmp_path, how):
+    call = "otel_replay.instrument(exclude=['files'])" * ("call" in how)
+    project = Project(tmp_path / "project")
+    project.write(
+        "agent.py",
+        f"from pathlib import Path\nimport otel_replay\n{call}\n"
+        "Path('out').write_text('written'), print(Path('out').read_text())",
+    )
+    variable = {"OTEL_REPLAY_EXCLUDE": "files"} if "variable" in how else {}
+    project.cli("run", "--", "python", "agent.py", **variable)
+    (project.folder / "out").unlink()
+    done = project.cli("replay", "last", **variable if "replay" in how else {})
+    assert done.stdout == "written\n" and "exactly" in done.stderr and "files written" not in done.stderr
+    assert not (project.folder / "out").exists()
 
 
 def test_an_excluded_instrumentor_records_no_read_and_its_replay_writes_nothing(tmp_path):

@@ -244,17 +244,14 @@ AROUND = {
     "a new file": ("io.FileIO('data/new', 'x')", "create"),
     "the temporary folder": ("posix.unlink('tmp/there-before')", "delete"),
     "a descriptor": ("os.fchmod(os.open('data/old.txt', os.O_RDONLY), 0)", "change"),
-    "the instrumentor excluded": ("logging.FileHandler('data/old.txt', 'w')", "write to"),
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "call", "verb"), [(name, *each) for name, each in AROUND.items()], ids=AROUND
-)
-def test_a_write_that_goes_around_the_overlay_is_refused(project, name, call, verb):
+@pytest.mark.parametrize(("call", "verb"), AROUND.values(), ids=AROUND)
+def test_a_write_that_goes_around_the_overlay_is_refused(project, call, verb):
     code = f"""
-        import io, logging, os, posix
-        otel_replay.instrument(exclude={["files"] if "excluded" in name else []})
+        import io, os, posix
+        otel_replay.instrument()
         try:
             with replay():
                 {call}
