@@ -16,7 +16,7 @@ from otel_replay import _codec as codec
 from otel_replay._boundary import Scope, callsite
 from otel_replay._boundary.memory.trails import Trail
 from otel_replay._codec.classes import is_users
-from otel_replay._instrumentors.warm.runs import ABSENT
+from otel_replay._instrumentors.warm import keys
 
 KIND = "cache"
 
@@ -47,9 +47,9 @@ class Cached:
         self.title = function.__qualname__
         self.name = f"{callsite.module_name(function.__globals__)}:{self.title}"
         self.code = function.__code__
-        # By the hash of their key and the id of their result.
+        # By the outline of their key and the id of their result.
         self.entries: dict[tuple[int, int], Entry] = {}
-        self.under_way: dict[int, Entry] = {}  # by the hash of their key: others may wait, and share them
+        self.under_way: dict[int, Entry] = {}  # by the outline of their key: others may wait, and share them
         self.is_pure = True  # so far it has only computed, and the program has changed none of its results
         self.has_rested = False
         self.is_watched = True
@@ -113,7 +113,8 @@ def users_function(function: Any) -> Any:
 class Lookup:
     """One call of a cached function. A subclass knows the cache.
 
-    `key` is the cache's own key for the call. `body` is what the cache calls after a miss.
+    `key` is the cache's own key for the call, which only a replay may hash. `body` is what the cache calls
+    after a miss. A recording does not look into the cache, since that would call the program's functions.
     """
 
     __slots__ = ("args", "body", "cached", "key", "kwargs")
@@ -122,12 +123,12 @@ class Lookup:
         self.cached, self.key, self.body, self.args, self.kwargs = cached, key, body, args, kwargs
 
     def peek(self) -> Any:
-        """Return the result that the real cache holds, or `ABSENT`."""
+        """On replay, return the result that the real cache holds, or `ABSENT`. That is no use of it."""
         raise NotImplementedError
 
-    def is_there(self) -> bool:
-        """Tell whether the real cache has an entry, without counting as a use of it."""
-        return self.peek() is not ABSENT
+    def was_hit(self) -> bool | None:
+        """Tell whether the real call, which has just ended, left the body alone. None if that is unknown."""
+        raise NotImplementedError
 
     def arguments(self) -> int:
         """Return a checksum of the arguments, too short to give a secret away."""
@@ -145,6 +146,7 @@ class Place:
     """One key of one function, as one task calls it. Its `name` is the same on a replay.
 
     Keys are numbered in the order of their first use, since arguments may be secret or have no stable form.
+    Keys with the same outline share a place.
     """
 
     name: str
@@ -175,7 +177,7 @@ def place_of(scope: Scope, lookup: Lookup) -> Place | None:
     """Count a call, and return its place. A run that has had too many has none for a new key."""
     places, outer, cached = scope.session.state(Places), within.get(), lookup.cached
     caller = outer[1] if outer and outer[0] is places else ""
-    key = caller, scope.task, cached, hash(lookup.key)
+    key = caller, scope.task, cached, keys.outline(lookup.key)
     place = places.found.get(key)
     if place is None:
         if len(places.found) > _MOST_PLACES:

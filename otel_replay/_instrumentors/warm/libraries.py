@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import copy
 import functools
-import sys
 import weakref
 from collections import OrderedDict
-from contextlib import nullcontext
 from typing import Any
 
-from otel_replay._boundary import Patcher, Scope, current, failsafe, require, untracked
+from otel_replay._boundary import Patcher, Scope, current, failsafe, require
+from otel_replay._instrumentors.warm import keys
 from otel_replay._instrumentors.warm.entries import Cached, Lookup, users_function
-from otel_replay._instrumentors.warm.lookups import WHAT, as_recorded, look_up, replays_entries, scope_for
+from otel_replay._instrumentors.warm.lookups import (
+    WHAT,
+    as_recorded,
+    is_hashable,
+    look_up,
+    replays_entries,
+    scope_for,
+)
+from otel_replay._instrumentors.warm.mappings import held_in
 from otel_replay._instrumentors.warm.recording import RecordedCall
 from otel_replay._instrumentors.warm.replaying import ReplayedCall, shadows
 from otel_replay._instrumentors.warm.runs import ABSENT
@@ -26,6 +33,8 @@ _cached: weakref.WeakKeyDictionary[Any, Cached | None] = weakref.WeakKeyDictiona
 def _cached_of(wrapper: Any) -> Cached | None:
     """Return the program's function behind a wrapper, or None if that is a library's."""
     body = wrapper.__wrapped__
+    if not keys.is_plain(body):
+        return None
     try:
         return _cached[body]
     except KeyError:
@@ -35,17 +44,24 @@ def _cached_of(wrapper: Any) -> Cached | None:
         return None
 
 
-class _InMapping(Lookup):
-    __slots__ = ("wrapper",)
-    wrapper: Any
+class _Observed(Lookup):
+    """A call whose wrapper is given `run` in place of the body."""
 
-    def is_there(self) -> bool:
-        with untracked(), self.wrapper.cache_lock or nullcontext():
-            return self.key[1] in self.wrapper.cache  # type: ignore[index]
+    has_run = False
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        self.has_run = True
+        return self.body(*args, **kwargs)
+
+    def was_hit(self) -> bool:
+        return not self.has_run
+
+
+class _InMapping(_Observed):
+    cache: Any
 
     def peek(self) -> Any:
-        with untracked(), self.wrapper.cache_lock or nullcontext():
-            return self.wrapper.cache.get(self.key[1], ABSENT)  # type: ignore[index]
+        return held_in(self.cache, self.key[1])  # type: ignore[index]
 
 
 def install_cachetools(module: Any, patch: Patcher) -> None:
@@ -60,15 +76,13 @@ def install_cachetools(module: Any, patch: Patcher) -> None:
 def _patch_mixin(mixin: type, body: str, patch: Patcher) -> None:
     original = vars(mixin)["__call__"]
 
-    def describe(cached: Cached, wrapper: Any, args: Any, kwargs: Any) -> Lookup | None:
-        try:
-            key = id(wrapper.cache), wrapper.cache_key(*args, **kwargs)
-            hash(key)
-        except Exception:  # the wrapper raises it
-            return None
-        lookup = _InMapping(cached, key, getattr(wrapper, body), args, kwargs)
-        lookup.wrapper = wrapper
-        return lookup
+    class Once:
+        """Stands for a wrapper in one call, whose cache and key are known. It shares all else."""
+
+        __slots__ = ("__dict__", "_wrapper", "cache", "cache_key", body)
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._wrapper, name)
 
     @functools.wraps(original)
     def call(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -78,8 +92,19 @@ def _patch_mixin(mixin: type, body: str, patch: Patcher) -> None:
                 cached = _cached_of(wrapper)
         if cached is None or not cached.is_watched:
             return original(wrapper, *args, **kwargs)
-        described, real = functools.partial(describe, cached, wrapper), functools.partial(original, wrapper)
-        return look_up(cached, described, real, args, kwargs)
+        once: Any = Once()
+        once.__dict__, once._wrapper, once.cache = vars(wrapper), wrapper, wrapper.cache
+        key = wrapper.cache_key(*args, **kwargs)
+        once.cache_key = lambda *_args, **_kwargs: key
+        setattr(once, body, getattr(wrapper, body))
+
+        def describe(args: Any, kwargs: Any) -> Lookup:
+            lookup = _InMapping(cached, (id(once.cache), key), getattr(wrapper, body), args, kwargs)
+            lookup.cache = once.cache
+            setattr(once, body, lookup.run)
+            return lookup
+
+        return look_up(cached, describe, functools.partial(original, once), args, kwargs)
 
     patch.set(mixin, "__call__", call)
     patch.wrap(mixin, "cache_clear", _clear, outside_runs=False)
@@ -98,31 +123,52 @@ def _clear(wrapped: Any, wrapper: Any, args: Any, kwargs: Any) -> Any:
     return wrapped(*args, **kwargs)
 
 
-class _InTask(Lookup):
-    __slots__ = ("table",)
-    table: Any
-
-    def is_there(self) -> bool:
-        return self.key in self.table
+class _InTask(_Observed):
+    wrapper: Any
 
     def peek(self) -> Any:
-        item = self.table.get(self.key)
+        key, wrapper = self.key, self.wrapper
+        if _own_key(wrapper) is None:
+            key = functools._make_key(self.args, self.kwargs, getattr(wrapper, f"{_PRIVATE}typed"))
+        item = getattr(wrapper, f"{_PRIVATE}cache").get(key)
         task = item and (getattr(item, "task", None) or item.fut)  # as older releases call it
         return (
             task.result() if task and task.done() and not (task.cancelled() or task.exception()) else ABSENT
         )
 
 
-def _describe(cached: Cached, wrapper: Any, args: Any, kwargs: Any) -> Lookup | None:
-    make_key = sys.modules["async_lru"]._make_key
-    custom, typed = getattr(wrapper, f"{_PRIVATE}key", None), getattr(wrapper, f"{_PRIVATE}typed")
-    try:
-        key = custom(*args, **kwargs) if custom else make_key(args, kwargs, typed)
-        hash(key)
-    except Exception:  # the wrapper raises it
-        return None
+class _Once:
+    """Stands for a wrapper of async-lru in one call, whose key is known. It passes on all else."""
+
+    def __init__(self, wrapper: Any, key: Any) -> None:
+        vars(self)["_wrapper"] = wrapper
+        if _own_key(wrapper) is not None:
+            vars(self)[f"{_PRIVATE}key"] = lambda *_args, **_kwargs: key
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._wrapper, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._wrapper, name, value)
+
+
+def _own_key(wrapper: Any) -> Any:
+    """Return the program's function that makes a wrapper's keys, or None."""
+    return getattr(wrapper, f"{_PRIVATE}key", None)
+
+
+def _key(wrapper: Any, args: Any, kwargs: Any) -> Any:
+    """Return the key of a call, or for the default one its parts, since making that hashes them."""
+    if (custom := _own_key(wrapper)) is not None:
+        return custom(*args, **kwargs)
+    types = map(type, (*args, *kwargs.values())) if getattr(wrapper, f"{_PRIVATE}typed") else ()
+    # A lone int or str is its own key, and so differs from an equal value of another type.
+    return args, (*kwargs.items(),), (*types,), len(args) == 1 and not kwargs and type(args[0]) in (int, str)
+
+
+def _describe(cached: Cached, wrapper: Any, key: Any, args: Any, kwargs: Any) -> _InTask:
     lookup = _InTask(cached, key, wrapper.__wrapped__, args, kwargs)
-    lookup.table = getattr(wrapper, f"{_PRIVATE}cache")
+    lookup.wrapper = wrapper
     return lookup
 
 
@@ -152,7 +198,7 @@ def install_async_lru(module: Any, patch: Patcher) -> None:
         twin = under_way[key]
         try:
             with call.running():
-                result = await original(twin, *lookup.args, **lookup.kwargs)
+                result = await original(_Once(twin, lookup.key), *lookup.args, **lookup.kwargs)
         finally:
             is_idle = result is not ABSENT or not getattr(twin, f"{_PRIVATE}cache")
             if is_idle and under_way.get(key) is twin:
@@ -161,21 +207,27 @@ def install_async_lru(module: Any, patch: Patcher) -> None:
 
     @functools.wraps(original)
     async def call(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
-        recorded, lookup, result = None, None, ABSENT
+        recorded, scope, result = None, None, ABSENT
         with failsafe(WHAT):
             cached = _cached_of(wrapper) if current() else None
-            if cached and (scope := scope_for(cached)):
-                cached.is_pure = False  # each miss starts a task
-                lookup = _describe(cached, wrapper, args, kwargs)
-                if lookup and not scope.session.replaying:
-                    recorded = RecordedCall(scope, lookup, waits=True)
-        if recorded is None:
-            if lookup and scope and scope.session.replaying:
-                return await replay(scope, lookup, wrapper)
+            scope = scope_for(cached) if cached and not getattr(wrapper, f"{_PRIVATE}closed") else None
+        if not (scope and cached):
             return await original(wrapper, *args, **kwargs)
+        cached.is_pure = False  # each miss starts a task
+        key = _key(wrapper, args, kwargs)
+        if scope.session.replaying and is_hashable(key):
+            return await replay(scope, _describe(cached, wrapper, key, args, kwargs), wrapper)
+        given = _Once(wrapper, key)
+        if not scope.session.replaying:
+            with failsafe(WHAT):
+                lookup = _describe(cached, wrapper, key, args, kwargs)
+                vars(given)["__wrapped__"] = lookup.run
+                recorded = RecordedCall(scope, lookup, waits=True)
+        if recorded is None:
+            return await original(given, *args, **kwargs)
         cut_short = False
         try:
-            result = await original(wrapper, *args, **kwargs)
+            result = await original(given, *args, **kwargs)
             return result
         except BaseException as error:
             cut_short = not isinstance(error, Exception)
@@ -186,9 +238,10 @@ def install_async_lru(module: Any, patch: Patcher) -> None:
 
     def invalidate(wrapped: Any, wrapper: Any, args: Any, kwargs: Any) -> Any:
         cached, entries = _cached_of(wrapper), replays_entries()
-        if not (cached and entries and (lookup := _describe(cached, wrapper, args, kwargs))):
+        if not (cached and entries):
             return wrapped(*args, **kwargs)
-        return entries.held.get(cached, {}).pop(lookup.key, None) is not None or lookup.is_there()
+        lookup = _describe(cached, wrapper, _key(wrapper, args, kwargs), args, kwargs)
+        return entries.held.get(cached, {}).pop(lookup.key, None) is not None or lookup.peek() is not ABSENT
 
     patch.set(module._LRUCacheWrapper, "__call__", call)
     patch.wrap(module._LRUCacheWrapper, "cache_info", _info, outside_runs=False)

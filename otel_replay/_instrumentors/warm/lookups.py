@@ -47,17 +47,27 @@ def as_recorded(info: Any) -> Any:
     return info
 
 
-def look_up(
-    cached: Cached, describe: Callable[..., Lookup | None], real: Callable[..., Any], args: Any, kwargs: Any
-) -> Any:
-    """Return what `real(*args, **kwargs)` gives, or on replay what it gave. While recording it fails open.
+def is_hashable(key: object) -> bool:
+    """Tell whether a cache will take a key. Only a replay may ask, since this calls `__hash__`."""
+    try:
+        hash(key)
+    except Exception:  # the cache raises it
+        return False
+    return True
 
-    `describe(args, kwargs)` gives None for arguments that the cache will refuse.
-    """
+
+def look_up(
+    cached: Cached, describe: Callable[..., Lookup], real: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    """Return what `real(*args, **kwargs)` gives, or on replay what it gave. While recording it fails open."""
     call: RecordedCall | ReplayedCall | None = None
     try:
-        if (scope := scope_for(cached)) and (lookup := describe(args, kwargs)):
-            call = ReplayedCall(scope, lookup) if scope.session.replaying else RecordedCall(scope, lookup)
+        if scope := scope_for(cached):
+            lookup = describe(args, kwargs)
+            if not scope.session.replaying:
+                call = RecordedCall(scope, lookup)
+            elif is_hashable(lookup.key):
+                call = ReplayedCall(scope, lookup)
     except Exception as error:
         fault(error, WHAT)
     if call is None:
@@ -66,7 +76,6 @@ def look_up(
     if isinstance(call, ReplayedCall):
         if call.result is not ABSENT:
             return call.result
-        assert lookup
         with call.running():
             result = lookup.body(*args, **kwargs)
         return call.end(result)

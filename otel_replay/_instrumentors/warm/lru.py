@@ -22,17 +22,23 @@ _set_state: Any = functools.partial.__setstate__  # type: ignore[attr-defined]
 
 
 class _Lookup(Lookup):
-    __slots__ = ("cache",)
+    __slots__ = ("cache", "misses")
     cache: _Cache
+    misses: int  # of the cache, before the call
 
-    def is_there(self) -> bool:
-        return self.key in self.cache.table
+    def was_hit(self) -> bool | None:
+        # Otherwise the miss may be another thread's.
+        return True if self.cache.native.cache_info().misses == self.misses else None
 
     def peek(self) -> Any:
         found = self.cache.table.get(self.key, ABSENT)
         if found is ABSENT or self.cache.maxsize is None:
             return found
-        return self.cache.native(*self.args, **self.kwargs)  # the table holds a link of its list
+        # The table holds a link of a list. The collector is shown each link's key, result and type.
+        key = next((key for key, link in list(self.cache.table.items()) if link is found), ABSENT)
+        shown = gc.get_referents(self.cache.native)
+        links = zip(shown[1::3], shown[2::3], shown[3::3], strict=False)
+        return next((result for its, result, cls in links if its is key and cls is type(found)), ABSENT)
 
 
 class _Cache:
@@ -50,19 +56,15 @@ class _Cache:
             on: (self.call if on else native, (), {}, vars(native)) for on in (False, True)
         }
 
-    def describe(self, args: Any, kwargs: dict[str, Any]) -> Lookup | None:
+    def describe(self, args: Any, kwargs: dict[str, Any]) -> Lookup:
         """Describe a call, with the key that the wrapper makes of its arguments."""
         key = (*args, self._marker, *(each for pair in kwargs.items() for each in pair)) if kwargs else args
         if self._typed:
             key += tuple(map(type, (*args, *kwargs.values())))
         elif len(key) == 1 and type(key[0]) in (int, str):
             key = key[0]
-        try:
-            hash(key)
-        except Exception:
-            return None
         lookup = _Lookup(self.cached, key, self.native.__wrapped__, args, kwargs)
-        lookup.cache = self
+        lookup.cache, lookup.misses = self, self.native.cache_info().misses
         return lookup
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -156,11 +158,11 @@ def _stand_in(native: Any, made: weakref.WeakSet[_StandIn]) -> Any:
 def _check_keys() -> None:
     """Raise `Moved` unless this Python's wrapper keeps its table and makes its keys as we expect."""
     for typed in (False, True):
-        probe = functools.lru_cache(2, typed)(lambda *args, **kwargs: None)
+        probe = functools.lru_cache(2, typed)(lambda *args, **kwargs: [args])
         for args, kwargs in (((1,), {}), ((1.5,), {"b": 2})):
-            probe(*args, **kwargs)
+            result = probe(*args, **kwargs)
             lookup = _Cache(probe, Cached(probe.__wrapped__)).describe(args, kwargs)
-            if not (lookup and lookup.is_there()):
+            if lookup.peek() is not result:
                 raise Moved("lru_cache keeps its entries in another way")
 
 

@@ -30,8 +30,12 @@ def _serial(instance: Any) -> int:
 
 
 class _Lookup(Lookup):
-    __slots__ = ("name",)
+    __slots__ = ("name", "was_there")
     name: str
+    was_there: bool
+
+    def was_hit(self) -> bool:
+        return self.was_there
 
     def peek(self) -> Any:
         return vars(self.args[0]).get(self.name, ABSENT)
@@ -76,7 +80,7 @@ class _Watched(cached_property[Any]):
 
     def _describe(self, args: Any, kwargs: Any) -> Lookup:
         lookup = _Lookup(_cached[self], _serial(args[0]), self.func, args, kwargs)
-        lookup.name = self.attrname
+        lookup.name, lookup.was_there = self.attrname, self.attrname in vars(args[0])
         return lookup
 
     def _follow_program(self, replay: Shadows, instance: Any) -> None:

@@ -17,7 +17,7 @@ import orjson
 from otel_replay._boundary import Scope, callsite, enter, failsafe, leave
 from otel_replay._boundary.memory.trails import Trail, following, trail_of
 from otel_replay._codec.writer import SECRET
-from otel_replay._instrumentors.warm import entries, playback, results
+from otel_replay._instrumentors.warm import entries, keys, playback, results
 from otel_replay._instrumentors.warm.entries import KIND, Entry, Lookup, Places, within
 from otel_replay._instrumentors.warm.runs import ABSENT, may_hold_a_secret
 from otel_replay.tape import Input, RunKind
@@ -42,9 +42,8 @@ class RecordedCall:
 
     def __init__(self, scope: Scope, lookup: Lookup, waits: bool = False) -> None:
         self._scope, self._lookup, self._cached = scope, lookup, lookup.cached
-        self._key = hash(lookup.key)
+        self._key = keys.detailed(lookup.key)
         self._place = entries.place_of(scope, lookup)
-        self._was_there = lookup.is_there()
         self._under_way = self._cached.under_way.get(self._key)
         self._trail = Trail(scope.session.states, scope.root)
         self._waits = waits
@@ -54,15 +53,15 @@ class RecordedCall:
         self._name = self._place.call if self._place else ""
         if self._under_way and not waits:
             self._own.has_rival = self._under_way.has_rival = True
-        elif not (self._was_there or self._under_way):
+        elif not self._under_way:
             self._cached.under_way[self._key] = self._own
-            self._cached.tire()
         places = scope.session.state(Places)
         self._tokens = following.set(self._trail), within.set((places, self._name))
 
     def end(self, result: Any = ABSENT, cut_short: bool = False) -> None:
         """Note how the call ended: with `result`, with an exception, or by being cancelled."""
         trail, cached = self._trail, self._cached
+        was_hit = self._lookup.was_hit()
         trail.close()
         if cached.under_way.get(self._key) is self._own:
             del cached.under_way[self._key]
@@ -73,12 +72,13 @@ class RecordedCall:
             return
         token = enter(None)
         try:
-            if trail.is_empty and (self._was_there or (self._under_way and not self._waits)):
+            known = self._known(result) if trail.is_empty else None
+            if was_hit is None:
+                was_hit = bool(known and known.trail and not known.trail.is_empty)
+            if trail.is_empty and was_hit:
                 if cut_short:
                     return
-                used = (
-                    cached.entries.get((self._key, id(result))) or self._under_way or self._first_seen(result)
-                )
+                used = known or self._first_seen(result)
                 self._hit(used, result)
             else:
                 used = self._own
@@ -89,9 +89,23 @@ class RecordedCall:
         finally:
             leave(token)
 
+    def _known(self, result: Any) -> Entry | None:
+        """Return the entry that a hit with this result has used, if a recording has seen it."""
+        noted, shared = self._cached.entries, self._under_way
+        if found := noted.get((self._key, id(result))):
+            return found
+        if shared and shared.trail and not shared.trail.is_empty:
+            return shared
+        return noted.get((keys.outline(self._lookup.key), id(result)))
+
+    def _note(self, entry: Entry, result: Any) -> None:
+        # An equal key may have other fields.
+        for key in {self._key, keys.outline(self._lookup.key)}:
+            self._cached.note((key, id(result)), entry)
+
     def _first_seen(self, result: Any) -> Entry:
         entry = Entry(None, checksum=None if results.is_frozen(result) else results.checksum(result))
-        self._cached.note((self._key, id(result)), entry)
+        self._note(entry, result)
         return entry
 
     def _missed(self, result: Any, cut_short: bool) -> None:
@@ -101,10 +115,11 @@ class RecordedCall:
             trail.give_up()
         can_change = result is not ABSENT and not results.is_frozen(result)
         entry.checksum = results.checksum(result) if can_change else None
-        self._cached.note((self._key, id(result)), entry)
+        self._note(entry, result)
         if self._cached.is_pure and not trail.is_empty:
             self._cached.is_pure = False
             self._cached.watch(True)
+        self._cached.tire()
         if place:
             place.entry = entry
             if not trail.is_empty or place.calls > 1 or (can_change and entry.checksum is None):

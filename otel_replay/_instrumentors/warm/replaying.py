@@ -12,7 +12,7 @@ import orjson
 from otel_replay import _codec as codec
 from otel_replay._boundary import Scope, Session, enter, leave, untracked
 from otel_replay._instrumentors.files import foreign
-from otel_replay._instrumentors.warm import entries, results
+from otel_replay._instrumentors.warm import entries, keys, results
 from otel_replay._instrumentors.warm.entries import KIND, Cached, Lookup, Places, within
 from otel_replay._instrumentors.warm.playback import NotOnTheTrail, Playback
 from otel_replay._instrumentors.warm.runs import (
@@ -110,7 +110,7 @@ class ReplayedCall:
         """Return the real cache's result, unless it is data that one of this process's runs has left."""
         if self._cached in self._shadows.cleared or (real := self._lookup.peek()) is ABSENT:
             return ABSENT
-        entry = self._cached.entries.get((hash(self._lookup.key), id(real)))
+        entry = self._cached.entries.get((keys.detailed(self._lookup.key), id(real)))
         if entry is None:
             return real
         if entry.in_a_run:

@@ -164,7 +164,7 @@ class ReplayedRows(Rows):
                         self._put(scope, rows, path, listing, orjson.dumps(record.get("found")))
                 except (OtelReplayError, TypeError, ValueError, AttributeError) as error:
                     session.abort(Unstorable(f"What a {self.title} held can't be replayed. {error}"))
-        if not listing and rows.get(path[-1]) is _UNREAD:
+        if not (listing or self.table.is_cache) and rows.get(path[-1]) is _UNREAD:
             del rows[path[-1]]
             session.mark_inexact(f"the tape lacks something that a {self.title} held")
 
