@@ -14,6 +14,7 @@ pytestmark = pytest.mark.full
         "test_datetime",
         "test_random",
         "test_uuid",
+        "test_functools",
         "test_builtin",
         "test_getpass",
         "test_bdb",

@@ -157,6 +157,28 @@ FUNCTOOLS = """
     def prompted(turn):
         return Path("net.py").read_text()[:9], fetch(prompt())
 
+    class Name:
+        def __init__(self, text):
+            self.text = text
+
+        def __hash__(self):
+            return hash(self.text.lower())
+
+        def __eq__(self, other):
+            return self.text.lower() == other.text.lower()
+
+    @cache
+    def greet(name):
+        return fetch(name.text.lower())
+
+    @cache
+    def is_known(name):
+        return bool(fetch(name.text))
+
+    def own_keys(turn):
+        names = [Name(text) for text in ("ann", "bob", "Ann", "bob", str(turn))]
+        return [greet(name) for name in names[turn:]], [is_known(Name(text)) for text in "abab"[turn:]]
+
     def defined_later(turn):
         if "late" not in globals():
             globals()["late"] = functools.cache(lambda: fetch("late"))
@@ -175,17 +197,17 @@ FUNCTOOLS = """
     KEYS = {look}
     CASES = [hit, eviction, clearing, unstorable, only_built, changed, nested, raising, methods]
     CASES += [deleted_property, threads, filled_in_a_tool, filled_before_instrument, prompted]
-    CASES += [defined_later, looks_the_same]
+    CASES += [own_keys, defined_later, looks_the_same]
 
     def state():
         if "REPLAYING" in os.environ:
             return None
-        held = [each.cache_info().currsize for each in (look, narrow, cleared, client, history, inner, outer)]
+        held = [each.cache_info() for each in (look, narrow, client, inner, outer)]
         return repr((held, history("ann"), cleared(), [vars(shop)["motto"] for shop in shops]))
     """
 
 LIBRARIES = """
-    import asyncio, os, threading, time
+    import asyncio, copy, dataclasses, os, threading, time
     import cachetools, cachetools.func
     from async_lru import alru_cache
     import otel_replay
@@ -259,14 +281,31 @@ LIBRARIES = """
             clients["one"] = threading.Lock()
         return notes["tea"], notes.get(turn), len(notes), clients["one"].locked()
 
+    @dataclasses.dataclass(frozen=True)
+    class Topic:
+        name: str
+
+    topics = cachetools.LRUCache(9)
+
+    @alru_cache(key=lambda topic, turn: topic)
+    async def summary(topic, turn):
+        return await ask(topic.name)
+
+    def own_keys(turn):
+        for name in "aba":
+            if Topic(name) not in topics:
+                topics[Topic(name)] = fetch(name)
+        return topics[Topic("a")], price(Topic("b")), loop.run_until_complete(summary(Topic("c"), turn))
+
     def counted(turn):
         return brief.cache_info(), profile.cache_info()
 
-    CASES = [cached, expiry, cachedmethod, awaited, invalidated, as_a_dict, counted]
+    CASES = [cached, expiry, cachedmethod, awaited, invalidated, as_a_dict, own_keys, counted]
 
     def state():
-        held = [dict(each) for each in (prices, notes, *(shop.cache for shop in shops))]
-        return repr((held, profile.cache_info().currsize))
+        order = list(prices._LRUCache__order)
+        held = [dict(copy.copy(each)) for each in (prices, notes, *(shop.cache for shop in shops))]
+        return repr((held, order, profile.cache_info().currsize))
     """
 
 IN_FLIGHT = """
@@ -385,3 +424,73 @@ def test_an_entry_from_the_start_up_is_the_same_object_and_its_body_runs_once(tm
     project.write("app.py", STARTED)
     project.python("-c", "import app; app.handle()")
     assert "exactly" in project.cli("replay", "last", "--entry", "app:handle").stderr
+
+
+COUNTED = """
+    import asyncio, contextlib, functools
+    import cachetools, otel_replay
+    from async_lru import alru_cache
+
+    def noted(name, function):
+        return lambda *args: calls.append(name) or function(*args)
+
+    class Key:
+        def __init__(self, number):
+            self.number = number
+
+        __hash__ = noted("hash", lambda self: self.number)
+        __eq__ = noted("eq", lambda self, other: self.number == other.number)
+
+    class Lock:
+        __enter__, __exit__ = noted("lock", id), noted("unlock", lambda *_: None)
+
+    class Filling(cachetools.LRUCache):
+        __missing__ = noted("missing", lambda self, key: 0)
+
+    def timed():
+        return cachetools.TTLCache(2, 9, noted("timer", calls.__len__), noted("size", bool))
+
+    async def main(recorded):
+        @alru_cache(2, key=noted("key", lambda key: key))
+        async def keyed(key):
+            return 1
+
+        @alru_cache(2)
+        async def plain(key):
+            return 1
+
+        class Shop:
+            cache, lock = timed(), Lock()
+
+            @cachetools.cachedmethod(noted("cache", lambda s: s.cache), lock=noted("its", lambda s: s.lock))
+            def price(self, key):
+                return 1
+
+        cached = cachetools.cached(timed(), noted("key", lambda key: key), Lock(), info=True)(lambda key: 1)
+        filled = cachetools.cached(Filling(2))(lambda key: 1)
+        native, table, shop = functools.lru_cache(2)(lambda key: [1]), timed(), Shop()
+        for _ in range(2):
+            with otel_replay.record() if recorded else contextlib.nullcontext():
+                for key in map(Key, (1, 1, 2, 1, 3, 2)):
+                    cached(key), filled(key), native(key), shop.price(key), await keyed(key), await plain(key)
+                    for each in (key, Key(9)):
+                        calls.append((table.get(each), table.setdefault(each, 1), each in table))
+                        calls.append(table.pop(each, 0))
+                        table[each] = 2
+        print(calls, [each.cache_info() for each in (cached, native, keyed, plain)])
+
+    calls = []
+    asyncio.run(main(False))
+    otel_replay.instrument()
+    calls = []
+    asyncio.run(main(True))
+    """
+
+
+@pytest.mark.full
+def test_a_recording_calls_the_programs_functions_as_often_and_in_the_same_order(tmp_path):
+    project = Project(tmp_path, "caches")
+    project.write("counted.py", COUNTED)
+    done = project.python("counted.py")
+    bare, recorded = done.stdout.splitlines()
+    assert (recorded, done.stderr) == (bare, "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
@@ -12,6 +13,7 @@ from otel_replay._data.tasks import root_of
 from otel_replay.tape import Input, Step
 
 _MOST_BYTES = 1 << 20
+_MOST_SECRETS = 100
 # Inputs of these kinds mean the same in any run. Variables need no trail, since every run carries them.
 _PORTABLE = ("download",)
 
@@ -21,9 +23,23 @@ class Trail:
 
     `run` stands for the recording, and `root` is the tool's body that the call lies in, or "". The steps
     are redacted. A trail that is not `whole` holds nothing, since it was too long or had a gap.
+    It still has its `secrets`: a redactor for each step that held any, which has learned them.
     """
 
-    __slots__ = ("_inner", "inputs", "open", "root", "run", "size", "steps", "values", "waits", "whole")
+    __slots__ = (
+        "_inner",
+        "inputs",
+        "open",
+        "root",
+        "run",
+        "secrets",
+        "size",
+        "steps",
+        "values",
+        "waits",
+        "whole",
+        "wrote",
+    )
 
     def __init__(self, run: object, root: str) -> None:
         self.run, self.root = run, root
@@ -31,9 +47,11 @@ class Trail:
         self.waits = False  # the body had sync points or tasks
         self.size = 0
         self._inner: set[Trail] = set()
+        self.secrets: list[Any] = []
         self.steps: list[Step] = []
         self.values: list[tuple[str, str, Any]] = []  # each with its kind and reader
         self.inputs: list[Callable[[Scope], None]] = []  # each puts one on the tape of another run
+        self.wrote: list[str] = []  # the tape's name of a file or folder, each time that it changed one
 
     @property
     def is_empty(self) -> bool:
@@ -43,6 +61,9 @@ class Trail:
     def add_step(self, step: Step) -> None:
         if self._has_room(len(step.body) + sum(map(len, step.parts))):
             self.steps.append(step)
+
+    def add_secrets(self, *redactors: Any) -> None:
+        self.secrets = [*self.secrets, *redactors][-_MOST_SECRETS:]
 
     def add_value(self, kind: str, reader: str, value: Any) -> None:
         # cachetools reads the clock for a hit too.
@@ -60,18 +81,26 @@ class Trail:
         if self._has_room(size):
             self.inputs.append(keep_again)
 
+    def add_write(self, names: tuple[str, ...], count_again: Callable[[Scope], None]) -> None:
+        """Add a change of files, which `count_again` counts in another run."""
+        self.add_finding(count_again, 0)
+        if self.whole:
+            self.wrote += names
+
     def extend(self, inner: Trail) -> None:
         """Add the trail of a cached function that this body has called."""
         if inner.is_empty or inner in self._inner:
             return
         self._inner.add(inner)
         self.waits |= inner.waits
+        self.add_secrets(*inner.secrets)
         if not inner.whole:
             self.give_up()
         elif inner.size and self._has_room(inner.size):
             self.steps += inner.steps
             self.values += inner.values
             self.inputs += inner.inputs
+            self.wrote += inner.wrote
 
     def close(self) -> None:
         """Say that the body has ended."""
@@ -81,7 +110,7 @@ class Trail:
     def give_up(self) -> None:
         """Say that the body can't be run against this trail."""
         self.whole, self.size = False, 0
-        self.steps, self.values, self.inputs = [], [], []
+        self.steps, self.values, self.inputs, self.wrote = [], [], [], []
 
     def _has_room(self, size: int) -> bool:
         if self.whole:
@@ -91,6 +120,12 @@ class Trail:
         return self.whole
 
 
+class Inherited(deque[Any]):
+    """The `secrets` of the trails that a recording's hits have used, until its redactor has learned them."""
+
+
+# On replay, whether the calling code is a body that the recorded run did not run, since it had a hit.
+retracing: ContextVar[bool] = ContextVar("otel_replay.retracing", default=False)
 following: ContextVar[Trail | None] = ContextVar("otel_replay.trail", default=None)
 
 

@@ -24,6 +24,7 @@ PATIENCE = 50  # calls that only computed, after which a function is left alone 
 _MOST_ENTRIES, _MOST_BYTES = 4096, 16 << 20  # that are remembered of one function
 _MOST_PLACES = 20_000  # in one run
 
+followed: weakref.WeakSet[Cached] = weakref.WeakSet()
 resting: weakref.WeakSet[Cached] = weakref.WeakSet()
 
 
@@ -56,6 +57,7 @@ class Cached:
         self._switch = watch
         self._calls = self._size = 0
         self._lock = threading.RLock()
+        followed.add(self)
 
     def note(self, key: tuple[int, int], entry: Entry) -> None:
         """Remember an entry as the latest, and forget the oldest where there are too many."""

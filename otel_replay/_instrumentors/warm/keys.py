@@ -1,15 +1,24 @@
-"""Tells the keys of caches apart without calling a `__hash__` or `__eq__` that is written in Python."""
+"""Tells the keys of caches apart without calling a `__hash__` or `__eq__` of the program's."""
 
 from __future__ import annotations
 
 import gc
-from enum import Enum
+import weakref
+from contextlib import suppress
 from types import MethodType, WrapperDescriptorType
 from typing import Any
 
 _SCALARS = (str, int, bytes, float, bool, type(None))
 _DEEPEST = 8
-_MOST_FIELDS = 100
+_MOST_FIELDS = 32
+_TRUSTED = (
+    "enum",
+    "fractions",
+    "ipaddress",
+    "pathlib",
+    "pathlib._local",
+    "uuid",
+)  # their keys hold no others
 
 
 def is_plain(key: Any, depth: int = _DEEPEST) -> bool:
@@ -17,15 +26,15 @@ def is_plain(key: Any, depth: int = _DEEPEST) -> bool:
     cls: Any = type(key)
     if cls in _SCALARS or cls is MethodType:
         return True
-    if issubclass(cls, Enum) and cls.__hash__ is Enum.__hash__:
-        return type(cls.__eq__) is WrapperDescriptorType
-    if issubclass(cls, type):
-        return cls.__hash__ is object.__hash__ and cls.__eq__ is object.__eq__
-    if not (type(cls.__hash__) is type(cls.__eq__) is WrapperDescriptorType):
+    if not (_is_trusted(cls.__hash__) and _is_trusted(cls.__eq__)):
         return False
     if issubclass(cls, tuple | frozenset):
         return depth > 0 and all(is_plain(each, depth - 1) for each in _items(key))
-    return cls.__module__ != "weakref"  # a reference has the hash of its object
+    return not issubclass(cls, weakref.ref)  # which has the hash of its object
+
+
+def _is_trusted(method: Any) -> bool:
+    return type(method) is WrapperDescriptorType or getattr(method, "__module__", "") in _TRUSTED
 
 
 def _items(key: Any) -> Any:
@@ -40,7 +49,8 @@ def outline(key: Any, fields: int = 0, depth: int = _DEEPEST) -> int:
     """
     cls = type(key)
     if is_plain(key):
-        return hash(key)
+        with suppress(TypeError, ValueError):
+            return hash(key)
     if depth and issubclass(cls, tuple | frozenset):
         parts = [outline(each, fields, depth - 1) for each in _items(key)]
         return hash(tuple(parts) if issubclass(cls, tuple) else frozenset(parts))

@@ -65,7 +65,7 @@ def _contained(cache: Any, key: Any) -> Any:
 
 
 def _record(scope: Scope, rows: Rows, name: str, args: Any, kwargs: Any, result: Any) -> None:
-    """Tell a table what a method has found and left, going by its `result`, which is `ABSENT` after an error."""
+    """Tell a table what a method has found and left. Its `result` is `ABSENT` after a `KeyError`."""
     path = _path(args[0])
     if name in _READS:
         default = (

@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 
 from otel_replay._boundary import Scope, callsite, enter, failsafe, leave
-from otel_replay._boundary.memory.trails import Trail, following, trail_of
+from otel_replay._boundary.memory.trails import Inherited, Trail, following, trail_of
 from otel_replay._codec.writer import SECRET
 from otel_replay._instrumentors.warm import entries, keys, playback, results
 from otel_replay._instrumentors.warm.entries import KIND, Entry, Lookup, Places, within
@@ -72,13 +72,13 @@ class RecordedCall:
             return
         token = enter(None)
         try:
-            known = self._known(result) if trail.is_empty else None
             if was_hit is None:
-                was_hit = bool(known and known.trail and not known.trail.is_empty)
+                same = cached.entries.get((self._key, id(result))) if result is not ABSENT else None
+                was_hit = bool(same and same.trail and not same.trail.is_empty)
             if trail.is_empty and was_hit:
                 if cut_short:
                     return
-                used = known or self._first_seen(result)
+                used = self._known(result) or self._first_seen(result)
                 self._hit(used, result)
             else:
                 used = self._own
@@ -130,6 +130,14 @@ class RecordedCall:
         # A result that can change has to be looked at in each run, so only one run's many hits count.
         if cached.is_pure and (results.is_frozen(result) or (place and place.calls > entries.PATIENCE)):
             cached.tire()
+        if (
+            trail
+            and trail.secrets
+            and trail.run is not self._trail.run
+            and not (place and place.entry is entry)
+        ):
+            inherited = self._scope.session.state(Inherited)
+            inherited.extend([each for each in trail.secrets if each not in list(inherited)])
         if place is None or place.entry is entry:
             return
         is_replaced, place.entry = place.entry is not None, entry
@@ -186,6 +194,8 @@ class RecordedCall:
             is_news = "miss" not in record and entry not in kept.carried and not scope.root
             if is_news:
                 kept.carried.add(entry)
+        if is_news and not is_runs_own and entry.trail and entry.trail.wrote:
+            record["wrote"] = entry.trail.wrote
         found = Input(KIND, self._name, orjson.dumps({"entry": entry.number, **record}))
         token = following.set(None)
         try:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import traceback
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +14,9 @@ import orjson
 
 from otel_replay import _codec as codec
 from otel_replay._boundary import Scope, Session, enter, leave, untracked
+from otel_replay._boundary.memory.trails import retracing
 from otel_replay._instrumentors.files import foreign
+from otel_replay._instrumentors.files.findings import findings_of
 from otel_replay._instrumentors.warm import entries, keys, results
 from otel_replay._instrumentors.warm.entries import KIND, Cached, Lookup, Places, within
 from otel_replay._instrumentors.warm.playback import NotOnTheTrail, Playback
@@ -25,7 +30,10 @@ from otel_replay._instrumentors.warm.runs import (
 from otel_replay.errors import OtelReplayError, Unstorable
 from otel_replay.tape import Input
 
-_FIELDS = {"entry": int, "miss": bool, "trail": bool, "use": str, "for": list, "result": dict}
+_FIELDS = {"entry": int, "miss": bool, "trail": bool, "use": str, "for": list, "result": dict, "wrote": list}
+
+# The function whose body is running, if the tape has what that body read.
+_on_the_tape: ContextVar[Cached | None] = ContextVar("otel_replay.on_the_tape", default=None)
 
 
 @dataclass(slots=True)
@@ -57,6 +65,19 @@ def shadows(session: Session) -> Shadows:
     return whole_replay(session).state(Shadows)
 
 
+def unseen_miss() -> str:
+    """Return a clause for a replay that fails in a cached function of whose body the tape has nothing."""
+    by_code = {id(cached.code): cached for cached in list(entries.followed)}
+    codes = (id(frame.f_code) for frame, _ in traceback.walk_stack(None))
+    cached = next(filter(None, map(by_code.get, codes)), None)
+    if cached is None or ((known := _on_the_tape.get()) and known.code is cached.code):
+        return ""
+    return (
+        f"{cached.title}() ran here, but the recorded run may have had its result from the cache, "
+        "which was filled while it was not followed"
+    )
+
+
 class ReplayedCall:
     """One call of a cached function. If it has no `result`, run the body in `running`, and `end` it."""
 
@@ -77,6 +98,9 @@ class ReplayedCall:
         self.is_hit = bool(self._record) and not self.is_miss
         self._playback: Playback | None = None
         self._old = ABSENT  # an entry from before the run, which serves if the body gives the same again
+        # How often each file counts as changed after this call, whether or not its body runs here.
+        wrote = Counter(map(str, self._record.get("wrote", ())))
+        self._writes = {name: findings_of(scope).writes[name] + count for name, count in wrote.items()}
         with untracked():
             self._use = self._record.get("use", "") if self._fits() else ""
             self.result = ABSENT if self.is_miss else self._find()
@@ -125,6 +149,11 @@ class ReplayedCall:
             self._playback = Playback(scope, self._cached.title, self._number, has_result)
             scope = self._playback.scope()
         tokens = enter(scope), within.set((self._run, self._name))
+        is_known = self.is_miss or self._record.get("trail")
+        marks = (
+            retracing.set(self.is_hit or retracing.get()),
+            _on_the_tape.set(self._cached if is_known else None),
+        )
         try:
             yield
         except (Exception, NotOnTheTrail):
@@ -134,6 +163,8 @@ class ReplayedCall:
             leave(tokens[0])
             with suppress(ValueError):  # the garbage collector is closing a coroutine, in some other context
                 within.reset(tokens[1])
+                retracing.reset(marks[0])
+                _on_the_tape.reset(marks[1])
 
     @property
     def _has_only_result(self) -> bool:
@@ -176,6 +207,8 @@ class ReplayedCall:
         return result
 
     def _kept(self, result: Any) -> Any:
+        for name, count in self._writes.items():
+            findings_of(self._scope).writes[name] = count
         held = Held(result, self._run, self._number)
         if self._number:
             self._run.results[self._number, self._lookup.key] = result
