@@ -54,6 +54,8 @@ class OpenStep(Protocol):
 # Each is called with a recording's first task, untracked, just before the first event is written. It may
 # add the inputs that every run of the process carries.
 before_first_event: list[Callable[[Scope], None]] = []
+# Each is asked where a replay fails, and gives a clause that may explain it, or "".
+failure_notes: list[Callable[[], str]] = []
 
 
 class Session:

@@ -55,6 +55,7 @@ class Emitter:
         self.notes: Callable[[Redactor, bool], dict[str, bytes]] | None = None
         # Gives the further parts of the process's start-up, and teaches the redactor their secrets.
         self.startup: Callable[[Redactor], list[tuple[str, bytes]]] | None = None
+        self.inherited: list[Redactor] = []  # the next event's redactor learns their secrets
         self.links: tuple[tuple[str, str], ...] = ()
         self._delivery = delivery
         self._writing: tuple[Scrubber, wire.Writer] | None = None
@@ -135,6 +136,13 @@ class Emitter:
         scrubber.result(clean, call)
         return clean
 
+    def secrets_of(self, step: Step, call: Call) -> Redactor:
+        """Return a redactor that has learned the secrets of one finished step, for other runs to inherit."""
+        scrubber, copy = Scrubber(Redactor(self.settings.rules)), dataclasses.replace(step)
+        scrubber.request(copy, call)
+        scrubber.result(copy, call)
+        return scrubber.redactor
+
     def forget(self) -> None:
         """Drop all that is held back, and what is kept for writing more."""
         self._writing = None
@@ -167,6 +175,8 @@ class Emitter:
             if names := _secret_variables(_variable_names()):
                 event.notes[Note.SECRET_VARIABLES.value] = names
             self._writing = Scrubber(redactor), wire.Writer(self.header, redactor.data)
+        while self.inherited:
+            self._writing[0].redactor.inherit(self.inherited.pop())
         return self._writing
 
     def _add_startup(self, event: wire.Event, redactor: Redactor) -> None:
@@ -178,7 +188,7 @@ class Emitter:
 
     def _write(self, event: wire.Event, call: Call | None) -> list[str]:
         """Redact an event and return its pieces. After a fault they hold a gap in place of its content."""
-        scrubber, writer = self._writing or self._start(event)
+        scrubber, writer = self._start(event)
         if self._gaps:
             event.gaps += self._gaps
             self._gaps = []

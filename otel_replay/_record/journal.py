@@ -24,12 +24,13 @@ from otel_replay._boundary import (
 )
 from otel_replay._boundary.callsite import Origin
 from otel_replay._boundary.gaps import Gap
-from otel_replay._boundary.memory.trails import following, trail_of
+from otel_replay._boundary.memory.trails import Inherited, following, trail_of
 from otel_replay._boundary.session import before_first_event
 from otel_replay._data.tasks import end_of, start_of
 from otel_replay._record.callbacks import CallbackCount, CountedCallback
 from otel_replay._record.emitter import Emitter
 from otel_replay._record.startup.carried import Carried
+from otel_replay._redaction import has_placeholder
 from otel_replay._wire import Event
 from otel_replay.tape import CALLBACKS, Input, Reads, Step
 
@@ -190,7 +191,9 @@ class Journal(Session):
             self._drawn.pop(step.inner, None)
         if following.get() and (trail := trail_of(self.states, step.task)):
             with self._lock, untracked(), failsafe(_CACHED, self):
-                trail.add_step(self.emitter.redacted_copy(step, call))
+                trail.add_step(clean := self.emitter.redacted_copy(step, call))
+                if any(map(has_placeholder, clean.parts)):
+                    trail.add_secrets(self.emitter.secrets_of(step, call))
         self._flush((step, call))
 
     def _flush(self, finished: tuple[Step, Call] | tuple[None, None]) -> None:
@@ -225,6 +228,8 @@ class Journal(Session):
             for add in before_first_event:
                 with failsafe("what the run shares with its process", self):
                     add(self.root)
+        if inherited := self.states.get(Inherited):
+            self.emitter.inherited += _take(inherited)
         if not (self._values or self._sync_points or self._notes or self._gaps or self._inputs):
             return Event(None, [], {}, {}, [])
         reads: dict[tuple[str, str, str], Reads] = {}

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from otel_replay._boundary import untracked
 from otel_replay._boundary.gaps import same_site
+from otel_replay._boundary.session import failure_notes
 from otel_replay._report import changes, divergence
 from otel_replay._report.divergence import Reason
 from otel_replay._report.report import Report
@@ -68,6 +69,8 @@ class Status:
                 return False
             self.error = error
         changes.add_to_report(self.report, self.tape)
+        for clause in filter(None, (note() for note in failure_notes)):
+            self.note_change(clause)
         if self.tape.startup and any(part.job for part in self.tape.startup.parts):
             self.note_change("a background task refreshed during the run, which may have raced with it")
         if isinstance(error, Diverged) and error.divergence is not None:

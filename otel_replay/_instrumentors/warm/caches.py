@@ -8,10 +8,10 @@ from types import ModuleType
 from otel_replay._boundary import Patcher, Role, Scope, Session, classify, rebinding
 from otel_replay._boundary.outcomes import before_outputs
 from otel_replay._boundary.scope import block_listeners
-from otel_replay._boundary.session import before_first_event
+from otel_replay._boundary.session import before_first_event, failure_notes
 from otel_replay._boundary.supplied import lasting
 from otel_replay._instrumentors.warm import entries, libraries, lookups, lru, mappings, parts, properties
-from otel_replay._instrumentors.warm.replaying import Shadows
+from otel_replay._instrumentors.warm.replaying import Shadows, unseen_miss
 
 
 def install(_functools: ModuleType, patch: Patcher) -> None:
@@ -19,6 +19,7 @@ def install(_functools: ModuleType, patch: Patcher) -> None:
     patch.listen(block_listeners, _block_changed)
     patch.listen(before_first_event, lambda _scope: entries.wake())
     patch.listen(before_outputs, _run_ends)
+    patch.listen(failure_notes, unseen_miss)
     patch.for_replay(lambda _helper: entries.wake())
     classify(Role.QUIET, lookups.__name__)  # a cache's own clock reads are not its caller's
     with rebinding.one_pass() as memory:
