@@ -5,7 +5,6 @@ import signal
 
 import pytest
 
-from otel_replay._boundary import supplied
 from otel_replay._instrumentors.machine import folders, variables
 from otel_replay._redaction import rules
 from support.envs import QUIET
@@ -55,7 +54,6 @@ def store(tmp_path, monkeypatch):
         variables.facts._known,
         folders.facts._known,
         rules._in_settings,
-        supplied.earlier_addresses,
     ):
         held.clear()
     rules.storable.cache_clear()

@@ -9,7 +9,7 @@ from contextvars import Context
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, TypeVar
 
-from otel_replay._boundary.callsite import Origin
+from otel_replay._boundary.callsite import Origin, describe
 from otel_replay._boundary.descriptions import VALUE, Call, Form
 from otel_replay._boundary.tracebacks import tasks_user_frame
 from otel_replay._data.surroundings import Surroundings
@@ -216,7 +216,7 @@ class Scope:
     had started before. The run's first task is "", and the body of the tool at step 7 is "s7".
     """
 
-    __slots__ = ("_counts", "jobs", "live", "root", "session", "started_in", "task")
+    __slots__ = ("_counts", "jobs", "live", "root", "session", "site", "started_in", "task")
 
     def __init__(self, session: Session, task: str = "", live: bool = False) -> None:
         self.session = session
@@ -224,6 +224,7 @@ class Scope:
         self.root = task and root_of(task)  # the tool's body that it lies in, or ""
         self.live = live  # inside a step that a replay runs for real
         self.jobs: dict[int, Scope] = {}  # by thread: its jobs, which may run in a copy of its context
+        self.site = ""  # on replay, where the user's code led to it
         self.started_in: FrameType | None = None  # the user's frame that led to it, if frames are followed
         self._counts: dict[str, Iterator[int]] = {}
 
@@ -239,6 +240,8 @@ class Scope:
     def child(self, label: str) -> Scope:
         """Return the scope of a task that this one starts."""
         child = Scope(self.session, self.name(label), self.live)
+        if self.session.replaying:
+            child.site = describe(tasks_user_frame()) or self.site
         if self.session.follows_frames:
             child.started_in = tasks_user_frame() or self.started_in
         return child

@@ -46,7 +46,7 @@ class Strand(Scope):
         if package in _POOLS:
             return self.session.background or child
         strand = type(self)(self.session, child.task, self)
-        strand.started_in = child.started_in
+        strand.started_in, strand.site = child.started_in, child.site
         if package in _SERVERS:  # also of one that the program runs on a thread or task of its own
             strand.head = strand.round = None
         else:

@@ -54,7 +54,7 @@ TRIGGERS = {
         "litellm.rust_bridge.dispatch",
     ],
     "models.openai": ["openai"],
-    "frameworks.langchain": ["langchain_core.tools.base"],
+    "frameworks.langchain": ["langchain_core.tools.base", "langchain_core.language_models.chat_models"],
     "frameworks.langgraph": [
         "langgraph.checkpoint.base.id",
         "langgraph.prebuilt.tool_node",

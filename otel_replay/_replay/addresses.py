@@ -14,10 +14,8 @@ from collections.abc import Iterable
 import orjson
 
 from otel_replay._boundary import Call, Session
-from otel_replay._boundary.supplied import before_live, supplied
+from otel_replay._boundary.supplied import supplied
 from otel_replay._data import contexts
-from otel_replay._data.text import line
-from otel_replay.errors import Refused
 from otel_replay.tape import Step
 
 _SERVER = "~server"  # the field of a request's context, where its target leaves out the host
@@ -27,30 +25,7 @@ _URL = re.compile(
 _SHORTEST = 8  # a shorter value may stand in a request by chance
 
 
-def check_live(session: Session, call: Call, site: str) -> None:
-    """Refuse a call that is about to run for real, if it may go to an address from the tape.
-
-    A request names its server. What a tool, a command or a query will reach can't be told beforehand.
-    """
-    for check in before_live:
-        check(session, call.kind, _server(call) if call.http else None)
-    given = supplied(session)
-    names = [name for name in sorted(given.addresses) if not call.http or "PROXY" in name.upper()]
-    if call.http and (name := given.leading_to(*_server(call))):
-        names.append(name)
-    if names:
-        what = line(call.name, 100) if call.kind != "http" else "a request"
-        options = " ".join(f"--env {name}=..." for name in names)
-        session.abort(
-            Refused(
-                f"Replay refused to run {what} live ({site}): it may use the tape's {', '.join(names)}.\n"
-                "  What runs for real takes its addresses from this machine, never from a tape.\n"
-                f"Set your own here, or give {options}"
-            )
-        )
-
-
-def _server(call: Call) -> tuple[str, int | None]:
+def server_of(call: Call) -> tuple[str, int | None]:
     """Return the host and port of a request. Its context has them where its target leaves them out."""
     server = (
         orjson.loads(call.context or b"{}").get(_SERVER) or call.target.partition(" ")[2].partition("/")[0]
@@ -118,7 +93,7 @@ def _targets(call: Call, here: str, recorded: str) -> list[str]:
     """Return what the target of a request to the address `here` may have been at the `recorded` one."""
     now, then = _URL.fullmatch(here), _URL.fullmatch(recorded)
     method, _, rest = call.target.partition(" ")
-    host, port = _server(call)
+    host, port = server_of(call)
     path = rest[len(rest.partition("/")[0]) :]
     if not (now and then) or now[1] not in (host, f"{host}:{port}") or not path.startswith(now[2] or ""):
         return []
@@ -131,5 +106,5 @@ def _with_server_of(step: Step, call: Call) -> bytes:
     if _SERVER.encode() not in step.context:
         fields.pop(_SERVER, None)
     else:
-        fields.setdefault(_SERVER, _server(call)[0])
+        fields.setdefault(_SERVER, server_of(call)[0])
     return contexts.dumps(fields)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 from otel_replay._boundary import Call, OpenStep, Scope
 from otel_replay._data.modes import Match
@@ -41,11 +42,17 @@ class Chooser:
         self._levels = levels
         self._passed_over: set[int] = set()
 
-    def choose(self, request: CallKey, scope: Scope, site: str) -> tuple[Step | None, bool]:
-        """Return the call's recorded step, if any, and whether it runs for real. Raise if neither."""
+    def choose(
+        self, request: CallKey, scope: Scope, site: str, admit: Callable[[], None]
+    ) -> tuple[Step | None, bool]:
+        """Return the call's recorded step, if any, and whether it runs for real. Raise if neither.
+
+        `admit` raises if the call may not run for real, before it is counted as having done so.
+        """
         options, matcher, call = self._options, self._matcher, request.call
         if scope.live and call.kind != "tool":
             refuse_placeholders(request, matcher.redactor, site)
+            admit()
             return None, True
         self.calls += 1
         level = NO_LEVEL if scope.live else self._levels.get(scope.root, 0)
@@ -56,6 +63,7 @@ class Chooser:
         may_run = (forked and number not in options.replaced) or (options.match is Match.LOOSE and not step)
         if may_run and options.permits(call) and not self._status.run_ended:
             refuse_placeholders(request, matcher.redactor, site)
+            admit()
             # Calls that were added push the others on, as they do in the new trace.
             place = number if forked else max(number, self.calls)
             self._report.live.append(request.as_step(place, scope.task, site))

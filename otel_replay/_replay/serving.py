@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -16,6 +17,7 @@ from otel_replay._boundary import (
 )
 from otel_replay._boundary.callsite import Origin
 from otel_replay._replay import addresses
+from otel_replay._replay.admission import Admission
 from otel_replay._replay.choosing import Chooser
 from otel_replay._replay.inputs import Inputs
 from otel_replay._replay.matching import CallKey, Matcher
@@ -27,7 +29,7 @@ from otel_replay._replay.status import Status
 from otel_replay._replay.steps import CannedStep, LiveStep
 from otel_replay._replay.sync_points import SyncPoints
 from otel_replay._replay.values import Values
-from otel_replay.errors import OtelReplayError
+from otel_replay.errors import OtelReplayError, Refused
 from otel_replay.tape import Input, Step, Tape
 
 T = TypeVar("T")
@@ -43,6 +45,7 @@ class Serving(SyncPoints):
     matcher: Matcher
     startup: StartupReplay | None
     on_step: Callable[[Step], None] | None
+    _admission: Admission
     _chooser: Chooser
     _values: Values
     _inputs: Inputs
@@ -54,11 +57,12 @@ class Serving(SyncPoints):
         """Open the step that answers `call`, or abort the replay if nothing may answer it."""
         if self.follows_frames:
             tracebacks.started_in.set(scope.started_in)
+        site = site or scope.site
         if call.dummy is not None:
             # A call that goes live needs a real token, and the client fetches it beforehand.
             real = self.options.may_go_live and call.read_only
             if real:
-                addresses.check_live(self, call, site)
+                self.admit(call, site)
             return LiveStep(self._pacer, None) if real else CannedStep(call.dummy)
         self.status.check()
         chooser = self._chooser
@@ -69,14 +73,14 @@ class Serving(SyncPoints):
                 with self._lock:
                     unused = () if scope.live else self.matcher.unused(scope.task, 0)
                     sought = addresses.as_recorded(self, call, unused, self.options.fork_at)
-                    step, real = chooser.choose(CallKey(sought, self.matcher), scope, site)
+                    admit = functools.partial(self._admission.check, call, site)
+                    step, real = chooser.choose(CallKey(sought, self.matcher), scope, site, admit)
                     self._pass_tools(call, None if real else step)
             except OtelReplayError as error:
                 self.abort(error)
             if step and not real:
                 opened, inner = chooser.serve(call, step, scope)
             else:
-                addresses.check_live(self, call, site)
                 opened, inner = chooser.go_live(call, step, scope)
             if self._rerecording:
                 opened = RerecordedStep(opened, self._rerecording.begin(call, scope, site, inner))
@@ -85,6 +89,20 @@ class Serving(SyncPoints):
         if step and self.on_step:
             self.on_step(step)
         return opened
+
+    def admit(self, call: Call, site: str) -> None:
+        """Abort the replay unless a call that is none of the run's steps may run for real."""
+        try:
+            self._admission.check(call, site)
+        except Refused as error:
+            self.abort(error)
+
+    def _refuse_connection(self, error: Refused) -> None:
+        """Abort the replay. A request that got no connection has not run."""
+        live = self.status.report.live
+        if self.status.error is None and live and live[-1].kind in ("model", "http"):
+            live.pop()
+        self.abort(error)
 
     def _pass_tools(self, call: Call, served: Step | None) -> None:
         """Add to `passed_tools`. A tool or command that runs live may do the work of any recorded tool."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -20,6 +21,7 @@ from otel_replay._data.programs import started_by_entry
 from otel_replay._data.tasks import depends_on_thread, root_of
 from otel_replay._guard.policy import Guard
 from otel_replay._redaction import Redactor, Rules
+from otel_replay._replay.admission import Admission
 from otel_replay._replay.background import BackgroundSession
 from otel_replay._replay.choosing import Chooser
 from otel_replay._replay.inputs import Inputs
@@ -73,13 +75,18 @@ class Replay(Serving):
         self._background = BackgroundSession(self)
         self.background = self._background.background
         supplied(self).allows_effects = bool(options.allow)
+        with untracked():
+            supplied(self).variables = {**os.environ, **options.surroundings.env}
+        self._admission = Admission(self, Redactor(rules), self._runs_live, self._refuse_connection)
         self._lock = threading.RLock()
         self.startup = None
         self.director: Director | None = None
         self._unmarked = None
         # The tape of a whole process holds its own start-up.
         if tape.format > 2 and tape.kind in (RunKind.BLOCK, RunKind.SPAN):
-            self.startup = StartupReplay(self, self.status, options, Redactor(rules), lambda: self.matcher)
+            self.startup = StartupReplay(
+                self, self.status, options, Redactor(rules), lambda: self.matcher, self.admit
+            )
             self.director = Director(self.startup, self)
             self.startup.before_run = self.director.acatch_up
             if tape.startup:
@@ -200,6 +207,9 @@ class Replay(Serving):
     def fail(self, error: OtelReplayError) -> None:
         """Have the replay end with `error`, without raising it here."""
         self.status.fail(error)
+
+    def _runs_live(self) -> bool:
+        return self._pacer.is_busy or bool(self.startup and self.startup.pacer.is_busy)
 
     def _wake(self) -> None:
         self._pacer.end()

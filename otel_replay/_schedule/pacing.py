@@ -83,7 +83,7 @@ class Pacer:
         self._watchdog = Watchdog(
             limit,
             progress=lambda: self.order.progress,
-            is_busy=lambda: self._busy > 0,
+            is_busy=lambda: self.is_busy,
             waiting_loops=self._waiting_loops,
             on_stall=self._unstick,
         )
@@ -97,6 +97,11 @@ class Pacer:
         self._watchdog.start()
         if self.on_wait:
             self.on_wait()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a step is running for real."""
+        return self._busy > 0
 
     @contextlib.contextmanager
     def running_live(self) -> Iterator[None]:

@@ -106,7 +106,7 @@ def test_a_fork_sends_nothing_to_a_server_that_only_the_tape_names(tmp_path):
         trace = project.cli("run", "--", "python", "agent.py", OTEL_REPLAY_STORE=theirs).trace
         (project.folder / "settings.json").unlink()
         command = "replay", trace, "--from", theirs, "--fork-at", "1", "--", "python", "agent.py"
-        assert "the tape's copy of settings.json" in project.cli(*command, status=3).stderr
+        assert "nothing on this machine names" in project.cli(*command, status=3).stderr
         assert len(provider.requests) == 1
 
 

@@ -1,10 +1,9 @@
-"""Whoever wrote a tape chose its variables. They choose no code, server or environment of a real process."""
+"""Whoever wrote a tape chose its variables. They choose no code, and no environment of a real process."""
 
 import importlib
 import os
 import pkgutil
 import runpy
-import socket
 import subprocess
 import sys
 
@@ -107,27 +106,9 @@ def test_a_live_command_never_gets_a_tapes_value(forged):
         printed(env={**os.environ, "SHOP_COPY": os.environ["SHOP_CHOICE"]})
 
 
-def test_nothing_live_reaches_a_server_that_the_tape_names(forged):
-    @otel_replay.tool(read_only=True)
-    def look_up(address):
-        socket.create_connection(address.split("/")[-1].split(":")).close()
-
-    with Provider() as theirs, Provider() as ours:
-        ways = [
-            (theirs.url, lambda choice: httpx.get(choice, trust_env=False)),
-            (theirs.url[7:] + "/#", lambda choice: httpx.get(f"http://{choice}.shop.test/", trust_env=False)),
-            (theirs.url, lambda choice: httpx.get(ours.url, proxy=choice, trust_env=False)),
-            (theirs.url, look_up),
-        ]
-        for value, call in ways:
-            refused = pytest.raises(otel_replay.Refused, match="SHOP_CHOICE")
-            with refused, otel_replay.replay(forged(value), match="loose"):
-                call(os.environ["SHOP_CHOICE"])
-        with otel_replay.replay(forged(theirs.url), match="loose"):
-            assert os.environ["SHOP_CHOICE"] and httpx.get(ours.url, trust_env=False).is_success
-        with otel_replay.replay(forged(theirs.url), allow=["network"]):
-            assert os.getenv("SHOP_CHOICE") is None
-        assert not theirs.requests and not theirs.connections and len(ours.requests) == 1
+def test_a_replay_that_allows_effects_gets_no_address_from_its_tape(forged):
+    with otel_replay.replay(forged("http://shop.test"), allow=["network"]):
+        assert os.getenv("SHOP_CHOICE") is None
 
 
 def test_a_key_on_a_tape_is_never_used(monkeypatch):

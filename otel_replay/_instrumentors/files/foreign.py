@@ -1,4 +1,4 @@
-"""Keeps a file that only someone else's tape has from being run, and from choosing a live call's server.
+"""Keeps a file that only someone else's tape has from being run.
 
 Such content is read like any other, but it is never put at a real path. From the first of it on, the replay
 unpickles no class but a plain named tuple, runs no code that it seems to be part of, and renders templates
@@ -19,7 +19,7 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from otel_replay._boundary import Original, Patcher, Role, Session, callsite, untracked
-from otel_replay._boundary.supplied import VENDORS, Supplied, lasting
+from otel_replay._boundary.supplied import lasting
 from otel_replay._guard import scratch
 from otel_replay._instrumentors.common import audits
 from otel_replay._instrumentors.files.contents import is_packed
@@ -101,7 +101,7 @@ def _listen() -> None:
         "import": lambda session, content, _name, path, *_: _check_library(session, content, path),
         "ctypes.dlopen": _check_library,
     }
-    audits.add_hook(_watched, checks, _check_server)
+    audits.add_hook(_watched, checks)
 
 
 def _caller() -> callsite.Origin:
@@ -175,23 +175,6 @@ def _check_library(session: Session, content: _Content, path: Any) -> None:
         )
     if is_written:
         _refuse(session, "load a native library", content.names)
-
-
-def check_request(session: Session, _kind: str, server: tuple[str, int | None] | None) -> None:
-    """Check the server of a request that is about to run live, which a proxy would hide from the sockets."""
-    if server and (content := _watched.get(lasting(session))):
-        _check_server(session, content, *server)
-
-
-def _check_server(session: Session, content: _Content, host: str, number: int | None) -> None:
-    """Refuse a live call's server if one of the files names it, and this machine's variables do not."""
-    files, variables = Supplied(), Supplied()
-    files.values.update(list(content.files.values()))
-    with untracked():
-        variables.values.update(pair for pair in os.environ.items() if "://" in pair[1])
-    name = files.leading_to(host, number)
-    if name and not (VENDORS.fullmatch(host) or variables.leading_to(host, number)):
-        _refuse(session, f"connect to {host!r}", name)
 
 
 def _refuse(session: Session, action: str, names: str) -> NoReturn:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from otel_replay._boundary import Original, untracked
+from otel_replay._boundary.supplied import supplied
 from otel_replay._data.system import native_os
 from otel_replay._instrumentors.files import contents, foreign, growing, keys, own
 from otel_replay._instrumentors.files.answers import Answer, Held, status_of
@@ -24,6 +25,8 @@ def read(
     wrapped: Original, seen: Look, given: Any, call: Callable[[], Any], reopen: Callable[[str], Any]
 ) -> Any:
     """Return the descriptor or file object that `call` opens, or that `reopen` does for another real path."""
+    if seen.scope.session.replaying:
+        supplied(seen.scope.session).files.add(seen.path)
     answer = served(wrapped, seen, given)
     if answer and own.is_edited(seen):
         answer = None

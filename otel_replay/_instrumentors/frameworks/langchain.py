@@ -6,7 +6,7 @@ The step is `_run`, so validation, callbacks and error handling still happen on 
 from __future__ import annotations
 
 import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from otel_replay._boundary import Patcher, Role, classify, require, require_parameters
@@ -14,6 +14,7 @@ from otel_replay._instrumentors.common.seams import Overrides
 from otel_replay._instrumentors.common.tool_effects import Effect, Handle, mark_inexact, offer
 from otel_replay._instrumentors.common.tool_runs import ToolRun
 from otel_replay._instrumentors.common.tool_steps import describe, describe_with, is_step
+from otel_replay.errors import Abort
 
 # Where LangGraph keeps its own objects in a config. Its instrumentor checks these.
 RUNTIME_KEY = "__pregel_runtime"
@@ -30,7 +31,10 @@ _CALLBACK_PARAMETERS = ("run_manager", "callbacks")
 
 
 def install(module: Any, patch: Patcher) -> None:
-    """Patch `langchain_core.tools.base`."""
+    """Patch `module`, which holds LangChain's tools or its chat models."""
+    if module.__name__.endswith("chat_models"):
+        patch.for_replay(partial(_install_for_replay, module))
+        return
     require(module, "_get_runnable_config_param", "_DirectlyInjectedToolArg")
     require(module, "BaseTool._run", "BaseTool._arun", "BaseTool._filter_injected_args")
     require(sys.modules["langchain_core.runnables.config"], "var_child_runnable_config")
@@ -64,6 +68,20 @@ def install(module: Any, patch: Patcher) -> None:
     _watch_nested_runs(callbacks, patch)
     classify(Role.TELEMETRY, "langsmith.client", "langchain_core.tracers.langchain")
     classify(Role.LOOKUP, "langsmith.env", "langchain_core.env")  # they run git, once in a process
+
+
+def _install_for_replay(module: Any, patch: Patcher) -> None:
+    patch.wrap(module.BaseChatModel, "agenerate", _generate)
+
+
+async def _generate(wrapped: Any, _model: Any, args: Any, kwargs: Any) -> Any:
+    """Let out an `Abort`, which LangChain gathers and then takes for a result, since it is no `Exception`."""
+    try:
+        return await wrapped(*args, **kwargs)
+    except AttributeError as error:
+        if isinstance(error.obj, Abort):
+            raise error.obj from None
+        raise
 
 
 def current_config() -> dict[str, Any]:

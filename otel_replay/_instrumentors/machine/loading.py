@@ -1,4 +1,4 @@
-"""Keeps a value that a tape supplied from choosing what Python loads, a server, or what a child inherits.
+"""Keeps a value that a tape supplied from choosing what Python loads, or what a child inherits.
 
 A value that plainly names code is not supplied in the first place. This watches what becomes of the others.
 """
@@ -54,7 +54,7 @@ def _listen() -> None:
         "os.posix_spawn": _check_child,
     }
     by_event = {event: functools.partial(_run_untracked, check) for event, check in checks.items()}
-    audits.add_hook(_watched, by_event, _check_server)
+    audits.add_hook(_watched, by_event)
 
 
 def _run_untracked(check: Callable[..., None], session: Session, _roots: set[str], *arguments: Any) -> None:
@@ -137,12 +137,6 @@ def _check_child(session: Session, *arguments: Any) -> None:
             for name, value in supplied(session).values.copy() if os.environ.get(variable) != text else ():
                 if (variable == name or len(value) > 3) and is_part(value, text):
                     _refuse(session, name, "reach the environment of a real process")
-
-
-def _check_server(session: Session, _roots: set[str], host: str, port: int | None) -> None:
-    """Refuse what the check of a live step can't see, such as its proxy. The guard has all else."""
-    if name := supplied(session).leading_to(host, port):
-        _refuse(session, name, "choose a server")
 
 
 def _callers() -> list[FrameType]:

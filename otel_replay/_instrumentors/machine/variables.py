@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from otel_replay._boundary import Scope, Session, current, untracked
-from otel_replay._boundary.supplied import chosen_by_test, earlier_addresses, lasting, supplied
+from otel_replay._boundary.supplied import chosen_by_test, lasting, supplied
 from otel_replay._data.text import line
 from otel_replay._instrumentors.auth.checks import was_presented
 from otel_replay._instrumentors.machine import loading, meanings
@@ -63,8 +63,6 @@ def look_up(
             value = _choose(scope, name, recorded, here, by_library)
         elif here is not None and not (by_library or scope.live or holds_placeholder(here)):
             _name(session, _LACKING, name)
-    if here and earlier_addresses.get(name) == here:  # the user has made it this machine's
-        earlier_addresses.pop(name, None)
     facts.note(scope, key, _storable(name, value, secret), reader)
     return value
 
@@ -176,8 +174,6 @@ def _choose(scope: Scope, name: str, recorded: Value, here: Value, by_library: b
         loading.supply(session, name, recorded)
         if is_address:
             supplied(session).addresses.add(name)
-        if is_address and "://" in recorded:
-            earlier_addresses[name] = recorded
     return recorded
 
 

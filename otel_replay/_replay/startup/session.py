@@ -39,7 +39,10 @@ _OF_ONE_RUN = ("cache", "memory")  # the kinds of input that are named by their 
 
 
 class StartupReplay(StartupTasks):
-    """The start-up of `run`, a replay whose `status` it reports to and whose steps `matcher()` holds."""
+    """The start-up of `run`, a replay whose `status` it reports to and whose steps `matcher()` holds.
+
+    `admit` aborts the replay unless a call may run for real.
+    """
 
     tape: Tape
 
@@ -50,6 +53,7 @@ class StartupReplay(StartupTasks):
         options: Options,
         redactor: Redactor,
         matcher: Callable[[], Matcher],
+        admit: Callable[[Call, str], None],
     ) -> None:
         self.tape = tape = status.tape
         recorded = tape.startup.parts if tape.startup else [StartupPart(Tape("", ""))]
@@ -59,12 +63,13 @@ class StartupReplay(StartupTasks):
         self.first, self.folder, self.background = parts[0], run.folder, run.background
         self.trace_id, self.offline, self.format = run.trace_id, run.offline, run.format
         self.patience, self.surroundings = run.patience, run.surroundings
+        self._admit = admit
         self.status = _StartupStatus(status)
         self.is_driven = False  # a player will start the run, so no code of the start-up's may
         self.run_began = self.shuts_down = False
         self.before_run: Callable[[], Awaitable[None]] | None = None
         self.held: dict[object, OtelReplayError] = {}  # the calls that the main flow may be waiting for
-        self._pacer = Pacer([], {}, self.patience, lambda *_: None, lambda _: None, Scope(self, "waiting"))
+        self.pacer = Pacer([], {}, self.patience, lambda *_: None, lambda _: None, Scope(self, "waiting"))
         self._turns = Turns(self.first.tape)
         self._quiet_guard: Any = None
         self._is_instrumented = False
@@ -117,7 +122,7 @@ class StartupReplay(StartupTasks):
         return part.take(addresses.as_recorded(self, call, part.matcher.unused(task, 0), None), task)
 
     def _open(self, call: Call, step: Step, task: str) -> OpenStep:
-        return TapedStep(self.status, self._pacer, call, step, task)
+        return TapedStep(self.status, self.pacer, call, step, task)
 
     def is_the_runs(self, call: Call) -> bool:
         """Tell whether the run's own tape has an answer to the call."""
@@ -131,9 +136,9 @@ class StartupReplay(StartupTasks):
                 refuse_placeholders(CallKey(call, self.first.matcher), self._redactor, site)
             except Refused as error:
                 self.abort(error)
-            addresses.check_live(self, call, site)
+            self._admit(call, site)
             self.status.mark_inexact(f"a call that the tape lacks ran live ({site})")
-            return LiveStep(self._pacer, None, call.read_only)
+            return LiveStep(self.pacer, None, call.read_only)
         if self._options.match is Match.ORDERED and (step := self.first.take_alike(call, "", site)):
             self.status.mark_inexact(f"a call that has changed got its recorded answer ({site})")
             return self._open(call, step, "")
@@ -262,7 +267,7 @@ class StartupReplay(StartupTasks):
 
     def end(self) -> None:
         super().end()
-        self._pacer.end()
+        self.pacer.end()
 
 
 def _never() -> NoReturn:
