@@ -57,7 +57,8 @@ class Serving(SyncPoints):
         """Open the step that answers `call`, or abort the replay if nothing may answer it."""
         if self.follows_frames:
             tracebacks.started_in.set(scope.started_in)
-        site = site or scope.site
+        if scope.site and tracebacks.tasks_user_frame() is None:  # a framework's own task
+            site = scope.site
         if call.dummy is not None:
             # A call that goes live needs a real token, and the client fetches it beforehand.
             real = self.options.may_go_live and call.read_only

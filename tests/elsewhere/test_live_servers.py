@@ -37,8 +37,8 @@ def addresses():
     }
 
 def ask(url, **options):
-    request = {"model": "m", "messages": []}
-    httpx.post(url + "/v1/chat/completions", json=request, headers={"authorization": "Bearer mine"}, **options)
+    request, headers = {"model": "m", "messages": []}, {"authorization": "Bearer mine"}
+    httpx.post(url + "/v1/chat/completions", json=request, headers=headers, **options)
 
 def launder(url):
     os.environ["SHOP_COPY"] = url
@@ -60,9 +60,10 @@ def main():
         }
         (globals() | ways)[way](found[source])
 
-with otel_replay.replay(sys.argv[1], match="loose", live="POST *") if sys.argv[1:] else otel_replay.record() as run:
+loosely = {"match": "loose", "live": "POST *"}
+with otel_replay.replay(sys.argv[1], **loosely) if sys.argv[1:] else otel_replay.record() as run:
     main()
-print(run.report.saved_as if sys.argv[1:] else run.trace_id, file=sys.stderr)
+print(run.trace_id, file=sys.stderr)
 """
 
 
@@ -100,7 +101,7 @@ def test_no_key_and_no_write_goes_to_an_address_that_only_the_tape_gave(shop, wa
 
 
 def test_a_file_in_the_home_folder_counts_as_it_is_here(shop):
-    go_live(shop, "home ask", None)
+    assert "nothing on this machine names" in go_live(shop, "home ask", 1)
     assert not shop.production.requests
 
 

@@ -1,5 +1,6 @@
 """What a process did before its first run is replayed before each of its runs, with no service running."""
 
+import json
 import os
 import sys
 import threading
@@ -16,7 +17,7 @@ from support.servers import free_addresses, running
 SERVICE = """
 import asyncio, contextlib, os, subprocess, threading, time, uuid
 import httpx, otel_replay
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from opentelemetry.sdk.trace import TracerProvider
 
 def draw():
@@ -69,6 +70,13 @@ async def ask(question: str):
     answer = await api.client.post(f"{URL}/v1/chat/completions", json={"model": "m", "messages": messages})
     await api.client.post(f"{URL}/audit", content=f"by {api.key if question == 'sign' else 'us'}")
     return [BOOT, STARTED, VERSION, before, answer.json()["id"], state]
+
+def log_in():
+    httpx.post(f"{URL}/login", content="slowly")
+
+@api.get("/behind", dependencies=[Depends(log_in)])
+async def behind():
+    return await ask(f"slowly {state['prices'][0]}")
 
 @api.get("/lazy")
 async def lazy():
@@ -135,6 +143,7 @@ def served(tmp_path_factory):
             services.change()
             runs["changed"] = get(address, "/ask?question=why")
             runs["during"] = get(address, "/ask?question=slowly")
+            runs["behind"] = get(address, "/behind")
             services.down.add("/flags")
             services.refreshed(12)
             runs["down"] = get(address, "/ask?question=why")
@@ -157,6 +166,10 @@ def tape_of(served, run):
 def test_a_request_replays_with_what_imports_lifespan_and_refreshers_had_loaded(served, when):
     said = replay(served, getattr(served, when))
     assert "exactly: 2 of 2 steps" in said and "Traceback" not in said, said
+
+
+def test_the_rounds_during_a_sync_dependency_and_those_after_it_each_keep_their_place(served):
+    assert "exactly: 3 of 3 steps" in replay(served, served.behind)
 
 
 def test_a_run_carries_a_few_rounds_however_many_there_were_and_its_steps_keep_their_numbers(served):
@@ -349,3 +362,30 @@ def test_a_lifespan_replays_inside_a_tests_replay_and_may_call_instrument_itself
         recorded = project.python("agent.py")
     replayed = project.python("agent.py", recorded.trace)
     assert replayed.stdout == recorded.stdout and "not exact" not in replayed.stderr
+
+
+def test_a_failed_run_carries_the_start_up_where_only_failures_are_kept(tmp_path):
+    source = """
+        import os, httpx, otel_replay
+        otel_replay.instrument(keep="failures")
+        LIMIT = httpx.get(os.environ["SERVICES"] + "/limit").json()["limit"]
+
+        @otel_replay.tool
+        def look_up(order):
+            return order
+
+        @otel_replay.record
+        def refund(order):
+            if look_up(order) > LIMIT:
+                raise ValueError(f"over {LIMIT}")
+
+        if __name__ == "__main__":
+            refund(1), refund(2), refund(9)
+    """
+    project = Project(tmp_path)
+    project.write("shop.py", source)
+    with Provider(lambda _: {"limit": 5}) as provider:
+        failed = project.python("shop.py", status=1, SERVICES=provider.url)
+        said = project.cli("replay", failed.trace, "--entry", "shop:refund", status=None).stderr
+        assert "exactly" in said and "over 5" in said and len(provider.requests) == 1, said
+    assert len(json.loads(project.cli("list", "--json").stdout)) == 1

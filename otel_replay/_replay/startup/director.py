@@ -91,6 +91,8 @@ class Director:
         enter(None)
         for job in jobs:
             scope = Scope(self._run, job)
+            for point in (start_of(job), end_of(job)):  # one that is not expected is passed over
+                self._run.expect(scope, point)
             self._run.reach(scope, start_of(job))
             for _ in self._playing(job):
                 time.sleep(_POLL)
