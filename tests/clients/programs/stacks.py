@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import http.client
 import io
+import os
 import socket
 import urllib.error
 import urllib.request
@@ -55,7 +56,7 @@ def _unused_port():
         return f"127.0.0.1:{bound.getsockname()[1]}"
 
 
-DEAD = _unused_port()
+DEAD = os.environ["DEAD_SERVER"] = _unused_port()  # a fork sends cookies only to a server that is named
 
 
 def _seen(response):
