@@ -157,6 +157,20 @@ FUNCTOOLS = """
     def prompted(turn):
         return Path("net.py").read_text()[:9], fetch(prompt())
 
+    @cache
+    def saved():
+        Path("saved").mkdir(exist_ok=True)
+        Path("saved/answer.txt").write_text(fetch("saved"))
+        with open("saved/history.txt", "a") as history:
+            history.write("miss")
+        return Client(Path("saved/answer.txt").read_text())
+
+    def writing(turn):
+        greeting = saved().greeting
+        with open("saved/history.txt", "a") as history:
+            history.write("run")
+        return greeting, Path("saved/answer.txt").read_text(), sorted(os.listdir("saved"))
+
     class Name:
         def __init__(self, text):
             self.text = text
@@ -197,7 +211,7 @@ FUNCTOOLS = """
     KEYS = {look}
     CASES = [hit, eviction, clearing, unstorable, only_built, changed, nested, raising, methods]
     CASES += [deleted_property, threads, filled_in_a_tool, filled_before_instrument, prompted]
-    CASES += [own_keys, defined_later, looks_the_same]
+    CASES += [writing, own_keys, defined_later, looks_the_same]
 
     def state():
         if "REPLAYING" in os.environ:

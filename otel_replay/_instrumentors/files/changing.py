@@ -66,7 +66,7 @@ def change(
             if kind is _ALTER and found.own_from >= 0 and written and written.sealed:
                 written.seal(findings.ledger.real(seen.path))
             elif not errno and kind is not _ALTER:
-                findings.writes.update((seen.name, f"{parent_of(seen.name)}/"))
+                seen.count_write()
             if not errno and findings.recorded is None:
                 _note_content(seen, kind, found)
 

@@ -172,11 +172,18 @@ class Look:
         answer.writes, answer.asked = self.writes, self.asked
         self.findings.keep(self.scope, self.key, answer, caption)
         trail = trail_of(self.scope.session.states, self.scope.task)
-        if trail and not self.writes and self.question is not Question.WRITE:
+        if trail and (not self.writes or self.question is Question.WRITE):
             again = partial(
                 _keep_again, self.question, self.key, self.name, answer, caption() if caption else ""
             )
             trail.add_finding(again, len(answer.content or b"") + sum(map(len, answer.names)))
+
+    def count_write(self) -> None:
+        """Note that the path has been changed. A later run's hit on a cached function counts that too."""
+        names = self.name, f"{folders.parent_of(self.name)}/"
+        self.findings.writes.update(names)
+        if trail := trail_of(self.scope.session.states, self.scope.task):
+            trail.add_write(names, lambda scope: findings_of(scope).writes.update(names))
 
     def attempt(self, call: Callable[[], Any]) -> Any:
         """Return what `call` does, which asks the disk. If it fails, that is the answer."""

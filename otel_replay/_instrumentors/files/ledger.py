@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from otel_replay._boundary import Scope, Session, callsite, patching, untracked
+from otel_replay._boundary.memory.trails import retracing
 from otel_replay._data.signals import from_signal_handler
 from otel_replay._data.system import native_os
 from otel_replay._guard import scratch
@@ -124,6 +125,8 @@ class Ledger:
 
     def entry(self, path: str, author: Author, existed: bool) -> Written:
         """Return the record of a file that `author` has just changed."""
+        if retracing.get():  # the change was an earlier run's
+            return Written(path, self.name(path, author), existed, False)
         written = self.files.get(path)
         if written is None:
             name = self.name(path, author)
