@@ -192,7 +192,7 @@ def test_a_large_file_is_checked_by_its_fingerprint(tmp_path):
 def test_no_key_file_is_stored_and_a_missing_one_reads_as_a_placeholder(tmp_path):
     secret, token = "hunter" + secrets.token_hex(3), "sk-proj-" + secrets.token_hex(24)
     plain = [".ssh/id_ed25519", ".aws/config", ".kube/config", ".netrc", "tls.pem", "run/secrets/db"]
-    files = {name: secret.encode() for name in [*plain, "openai_key.txt"]} | {
+    files = {name: secret.encode() for name in [*plain, "openai_key.txt", ".vault_pass"]} | {
         "account.json": json.dumps({"type": "service_account", "note": secret}).encode(),
         "blob": f"-----BEGIN RSA PRIVATE KEY-----\n{secret}".encode(),
         ".env": f"ANYTHING={secret}".encode(),

@@ -20,7 +20,8 @@ _PLACES = re.compile(
             |\.dockercfg|kubeconfig[^/]*|id_(?:rsa|dsa|ecdsa|ed25519)[^/.]*|auth\.json)$
         | (?:client_secret|service[-_]?account)[^/]*\.json$ )
     | (?<=\.) (?:pem|key|p8|p12|pfx|jks|keystore|keytab|kdbx|ppk|gpg|crt|cer|der|secret|token|tfvars|tfstate)$
-    | (?:keys?|api_?keys?|token|secrets?|credentials?|creds|passwords?|passwd|service[-_]?account)
+    | (?:keys?|api_?keys?|token|secrets?|credentials?|creds|passwords?|passwd|service[-_]?account
+        |passphrase|(?:vault|become|db|ssh|sudo|admin|root|smtp)[-_]?pass|(?<=\.)pass)
         (?:\.(?:txt|json|ya?ml|toml|ini|cfg|conf|pickle))?$ )
     """
 )
