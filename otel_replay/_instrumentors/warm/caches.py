@@ -10,12 +10,26 @@ from otel_replay._boundary.outcomes import before_outputs
 from otel_replay._boundary.scope import block_listeners
 from otel_replay._boundary.session import before_first_event, failure_notes
 from otel_replay._boundary.supplied import lasting
+<<<<<<< ours
 from otel_replay._instrumentors.warm import entries, libraries, lookups, lru, mappings, parts, properties
 from otel_replay._instrumentors.warm.replaying import Shadows, unseen_miss
+=======
+from otel_replay._instrumentors.warm import (
+    django_cache,
+    entries,
+    libraries,
+    lookups,
+    lru,
+    mappings,
+    parts,
+    properties,
+)
+from otel_replay._instrumentors.warm.replaying import Shadows
+>>>>>>> theirs
 
 
 def install(_functools: ModuleType, patch: Patcher) -> None:
-    """Follow the caches of functools, cachetools and async-lru."""
+    """Follow the caches of functools, cachetools, async-lru and Django."""
     patch.listen(block_listeners, _block_changed)
     patch.listen(before_first_event, lambda _scope: entries.wake())
     patch.listen(before_outputs, _run_ends)
@@ -29,6 +43,7 @@ def install(_functools: ModuleType, patch: Patcher) -> None:
     parts.later(patch, "cachetools._decorator", libraries.install_cachetools)
     parts.later(patch, "cachetools", mappings.install)
     parts.later(patch, "async_lru", libraries.install_async_lru)
+    parts.later(patch, "django.core.cache.backends.locmem", django_cache.install)
 
 
 def _block_changed(scope: Scope, opens: bool) -> None:
