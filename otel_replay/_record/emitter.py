@@ -204,6 +204,8 @@ class Emitter:
                 scrubber.request(step, call)
             if event.inputs:
                 event.inputs = [redacted_input(found, scrubber.redactor) for found in event.inputs]
+                if event.outcome is not None:  # a response may repeat a secret that only an input has named
+                    event.notes = {name: scrubber.redactor.data(note) for name, note in event.notes.items()}
             if event.outputs:
                 event.outputs = outcomes.redacted_outputs(event.outputs, scrubber.redactor)
             if step and call:
