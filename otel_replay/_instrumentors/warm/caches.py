@@ -10,10 +10,6 @@ from otel_replay._boundary.outcomes import before_outputs
 from otel_replay._boundary.scope import block_listeners
 from otel_replay._boundary.session import before_first_event, failure_notes
 from otel_replay._boundary.supplied import lasting
-<<<<<<< ours
-from otel_replay._instrumentors.warm import entries, libraries, lookups, lru, mappings, parts, properties
-from otel_replay._instrumentors.warm.replaying import Shadows, unseen_miss
-=======
 from otel_replay._instrumentors.warm import (
     django_cache,
     entries,
@@ -24,8 +20,7 @@ from otel_replay._instrumentors.warm import (
     parts,
     properties,
 )
-from otel_replay._instrumentors.warm.replaying import Shadows
->>>>>>> theirs
+from otel_replay._instrumentors.warm.replaying import Shadows, unseen_miss
 
 
 def install(_functools: ModuleType, patch: Patcher) -> None:
