@@ -36,7 +36,8 @@ _WORD_START = rb"(?:(?<![\w-])|(?<=\\n))"
 _SESSION_IN_TEXT = re.compile(rb"%b%b[\w-]*+%b[\w-]{27,86}+(?![\w-])" % (_WORD_START, _STARTS, _TIME))
 _STRIPPED_SESSION = re.compile(rb"(?<![\w+-])%b%b" % (_SESSION, _OURS.pattern))
 _KEYED_DIGEST = re.compile(rb'(?<="_auth_user_hash":")\w+')  # Django's, of the user's password
-_LONGEST_DATA = 16 << 20
+_ANY_TOKEN = b"__REDACTED_JWT__"
+_LONGEST_DATA = 2 << 20
 _MOST_REMEMBERED = 4 << 20  # bytes of tokens
 
 
@@ -113,8 +114,8 @@ def without_claims(data: bytes) -> bytes:
     """
     if b"__REDACTED_JWT_" not in data:
         return data
-    data = _WITHOUT_SIGNATURE.sub(b"__REDACTED_JWT__", data)
-    return _STRIPPED_SESSION.sub(lambda found: _contents(found) + found["time"], data)
+    data = _WITHOUT_SIGNATURE.sub(_ANY_TOKEN, data)
+    return _STRIPPED_SESSION.sub(lambda found: _contents(found) + found["time"] + _ANY_TOKEN, data)
 
 
 def session_in(cookie: bytes) -> bytes | None:

@@ -112,6 +112,10 @@ def _missed(step: Step, result: bytes) -> list[str]:
     result = csrf.left_out(result)
     if step.kind != "sql":
         return placeholders(result)
-    # A row that was looked up by the request's credential only gives that back, as the program has it.
-    asked_by = {name for name in placeholders(step.body) if name.encode().startswith(PRESENTED)}
+    # A row that was looked up by the request's credential, or by a new session's key, only gives that back.
+    asked_by = {
+        name
+        for name in placeholders(step.body)
+        if name.encode().startswith(PRESENTED) or f'"session_key":"{name}"'.encode() in result
+    }
     return [name for name in placeholders(_USERS_PASSWORD.sub(b"", result)) if name not in asked_by]

@@ -68,6 +68,7 @@ def browser(tmp_path_factory):
         client = httpx.Client(base_url=f"http://{addresses[0]}", trust_env=False, timeout=120)
         found = Browser(project, client)
         with running([project.interpreter, SITES], folder, addresses, env), client:
+            found.visit("django start")
             found.visit("django login first")
             for name in ("nested", "password", "cached cold", "cached warm"):
                 found.visit(f"django {name}")

@@ -65,6 +65,8 @@ def view(request, what):
     answer = ask()
     if what == "login":
         auth.login(request, User.objects.get())
+    elif what == "start":
+        request.session["history"] = [answer]
     elif not request.user.is_authenticated:
         return HttpResponse(status=401)
     elif what == "form":
@@ -83,6 +85,7 @@ def view(request, what):
     elif what == "cached":
         cache.add("visits", 0)
         answer = f"{cache.get_or_set('greeting', lambda: {'text': ask()})} {cache.incr('visits')}"
+        answer += repr(cache.get_or_set("a pickle, which stays bytes", b"cos\ngetcwd\n(tR."))
     return HttpResponse(answer, headers={"Allow": "GET, POST" if EDIT else "POST, GET"})
 
 
