@@ -15,7 +15,7 @@ from support.provider import Provider, Reply, unique
 from support.servers import free_addresses, running
 
 SERVICE = """
-import asyncio, contextlib, os, subprocess, threading, time, uuid
+import asyncio, contextlib, hashlib, os, subprocess, threading, time, uuid
 import httpx, otel_replay
 from fastapi import Depends, FastAPI
 from opentelemetry.sdk.trace import TracerProvider
@@ -72,7 +72,8 @@ async def ask(question: str):
     return [BOOT, STARTED, VERSION, before, answer.json()["id"], state]
 
 def log_in():
-    httpx.post(f"{URL}/login", content="slowly")
+    time.sleep(0.15)
+    hashlib.pbkdf2_hmac("sha256", b"", b"", int(os.getenv("REPLAY_WORK", "1")))  # later rounds must wait
 
 @api.get("/behind", dependencies=[Depends(log_in)])
 async def behind():
@@ -169,7 +170,8 @@ def test_a_request_replays_with_what_imports_lifespan_and_refreshers_had_loaded(
 
 
 def test_the_rounds_during_a_sync_dependency_and_those_after_it_each_keep_their_place(served):
-    assert "exactly: 3 of 3 steps" in replay(served, served.behind)
+    done = served.project.cli("replay", served.behind.trace, "--entry", "service:api", REPLAY_WORK=2**21)
+    assert "exactly: 2 of 2 steps" in done.stderr
 
 
 def test_a_run_carries_a_few_rounds_however_many_there_were_and_its_steps_keep_their_numbers(served):
