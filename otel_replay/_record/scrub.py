@@ -62,6 +62,8 @@ class Scrubber:
         redactor = self.redactor
         if step.http and step.parts:
             self._response(step, call)
+        elif len(step.parts) == 1 and call.kind == "tool":
+            step.parts = [redactor.result(step.parts[0], call.name, call.body)]
         elif len(step.parts) == 1:
             step.parts = [redactor.data(step.parts[0])]
         elif step.parts:

@@ -8,7 +8,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from otel_replay._redaction.names import credential, is_random, is_secret_variable, is_stand_in
+from otel_replay._redaction import places
+from otel_replay._redaction.names import (
+    credential,
+    is_about_a_secret,
+    is_password,
+    is_random,
+    is_secret_variable,
+    is_stand_in,
+)
 from otel_replay._redaction.placeholder_text import PREFIX
 from otel_replay._redaction.syntax import Found
 
@@ -28,7 +36,11 @@ _SETTING = re.compile(
     rb"""(?:name: ["']?(?=\w+["']?\s+value:))?["']?(?P<name>[\w.-]{1,80}+)["']?(?:\s++value(?=:))?"""
     rb"""[ \t]*+(?:=|:(?=\s))[ \t]*+(?:&\w+ +|!!str +)?"""
 )
-_TELLING = re.compile(r"(?i)pass|pwd|secret|key|token|salt|pepper")
+_TELLING = re.compile(r"(?i)pass|pwd|secret|key|token|salt|pepper|cred")
+_SECTION = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*+\[++([\w .:\"'-]{1,200}+)\]++[ \t\r]*+(?:[#;].*)?$")
+_OF_SECRETS = re.compile(
+    rb"(?i)(?<![a-z])(?:(passwords)|(?:api)?keys|secrets|tokens|credentials|creds|auth)(?![\w-])"
+)
 _VALUE = re.compile(
     rb'''"""\s*+((?s:.){1,8000}?)\s*"""'''
     rb"""|'''\s*+((?s:.){1,8000}?)\s*'''"""
@@ -53,10 +65,12 @@ def find(data: bytes) -> list[Found]:
     if not (_MAY_START.match(data) and _is_config(data[:_HEAD])):
         return []
     found: list[Found] = []
+    sections, group = list(_SECTION.finditer(data))[::-1], None
     for setting in _SETTING.finditer(data):
-        name = setting["name"].decode()
-        if _TELLING.search(name) and not (found and setting.start() < found[-1][1]):
-            found += _secrets(data, setting, name)
+        while sections and sections[-1].start() < setting.start():
+            group = _OF_SECRETS.search(sections.pop()[1])
+        if not (found and setting.start() < found[-1][1]):
+            found += _secrets(data, setting, group)
     return found
 
 
@@ -67,8 +81,12 @@ def _is_config(head: bytes) -> bool:
     return is_mostly and b"\0" not in head and not any(map(_CODE_LINE.match, lines))
 
 
-def _secrets(data: bytes, setting: re.Match[bytes], name: str) -> Iterator[Found]:
-    """Yield the secrets in the value of one setting, which may go on over further lines."""
+def _secrets(data: bytes, setting: re.Match[bytes], group: re.Match[bytes] | None) -> Iterator[Found]:
+    """Yield the secrets in the value of one setting, which may go on over further lines.
+
+    `group` is the word that says so, if its section is one of secrets, as `[api_keys]` is.
+    """
+    name = setting["name"].decode()
     value = _VALUE.match(data, setting.end())
     assert value is not None and value.lastindex
     start, end = value.span(value.lastindex)
@@ -76,14 +94,25 @@ def _secrets(data: bytes, setting: re.Match[bytes], name: str) -> Iterator[Found
     kind = named.kind if named else "key"
     if is_bare and (start == end or data[start] in b"[{#" or _BLOCK.fullmatch(value[0])):
         is_text = _BLOCK.fullmatch(value[0]) and named and named.sure
-        if is_text or name.lower().endswith(("keys", "secrets", "passwords", "tokens")):
+        if (
+            is_text
+            or group
+            or name.lower().endswith(("keys", "secrets", "passwords", "tokens", "credentials"))
+        ):
             yield from _inside(data, setting, kind, bool(is_text))
-    elif _is_secret(name, data[start:end]):
+    elif _is_secret(name, data[start:end], group):
         yield start, end, kind
+    else:
+        for low, high, inner in places.in_setting(name, data[start:end]):
+            yield start + low, start + high, inner
 
 
-def _is_secret(name: str, value: bytes) -> bool:
+def _is_secret(name: str, value: bytes, group: re.Match[bytes] | None) -> bool:
     if value.startswith(PREFIX) or is_stand_in(value) or _NO_VALUE.match(value) or b"://" in value:
+        return False
+    if group and not is_about_a_secret(name) and (group[1] or is_random(value) or is_password(value)):
+        return True
+    if not _TELLING.search(name):
         return False
     named = credential(name)
     if named and (named.sure or (named.kind == "password" and len(name) > 4 and b"/" not in value)):
@@ -107,11 +136,18 @@ def _inside(data: bytes, setting: re.Match[bytes], kind: str, is_text: bool) -> 
         spans.append((line.start("text"), line.start("text") + len(line["text"].rstrip())))
         end = line.end()
     named = credential(setting["name"].decode())
+    is_of_passwords = not setting["name"].lower().endswith((b"keys", b"tokens"))
     for start, end in spans:
         if is_text:
             yield start, end, kind
             continue
         is_plain_list = named is not None and named.sure and not re.search(rb"[:=#]", data[start:end])
+        label = data[start:end].partition(b":")[0].decode("latin-1")[:80] if b":" in data[start:end] else ""
         for word in _WORD.finditer(data, start, end):
-            if is_random(word[0]) or (is_plain_list and not is_stand_in(word[0]) and word[0][0] not in b"$"):
+            is_chosen = is_of_passwords and is_password(word[0]) and not is_about_a_secret(label)
+            if (
+                is_random(word[0])
+                or is_chosen
+                or (is_plain_list and not is_stand_in(word[0]) and word[0][0] not in b"$")
+            ):
                 yield *word.span(), kind

@@ -12,7 +12,9 @@ from collections.abc import Iterable, Iterator
 from otel_replay._redaction.names import (
     Credential,
     credential,
+    is_about_a_secret,
     is_distinctive,
+    is_password,
     is_random,
     is_secret_variable,
     is_stand_in,
@@ -26,7 +28,8 @@ STEMS = [
     *(b"key ", b"token ", b"pwd ", b"_pass ", b"auth ", b"authorization ", b"cookie "),
     *(b"sig ", b"signature ", b"?code ", b"&code "),
 ]
-PLURALS = [b"api_key", b"apikey", b"passw"]  # the stems of names under which `in_mapping` looks
+# The stems of names under which `in_mapping` looks.
+PLURALS = [b"api_key", b"apikey", b"passw", b"secret", b"credential"]
 # What a structured secret says about where it is used. Programs parse these, so they stay.
 ADDRESS_FIELDS = frozenset({"host", "port", "engine", "dbname", "database", "region", "type"})
 
@@ -69,7 +72,7 @@ _CODE_NAME = re.compile(
 )
 _MIXED = re.compile(rb"(?=.*\d)(?=.*[A-Z])(?=.*[a-z])\S{8,200}")
 _FLAT_MAPPING = re.compile(rb"""s\\*+["']? ?[:=] ?\{([^{}\[\]]{1,16000}+)\}""")
-_QUOTED_WORD = re.compile(rb"""["']([^\s"'\\]{16,500}+)\\*+["']""")
+_QUOTED_WORD = re.compile(rb"""(?:["']([\w.-]{1,64}+)\\*+["']: ?\\*+)?["']([^\s"'\\]{7,500}+)\\*+["'](:)?""")
 _CHANNEL_VERSION = re.compile(
     rb"0{24}\d{8}\.[\d.e-]+"
 )  # LangGraph files it under the name of a state's field
@@ -119,13 +122,21 @@ def find(data: bytes, at: int) -> Iterable[Found]:
 
 
 def in_mapping(data: bytes, at: int) -> Iterable[Found]:
-    """The generated keys and values of a mapping such as `"api_keys": {...}`, whose name is around `at`."""
+    """The keys and passwords in a mapping such as `"api_keys": {...}`, whose name is around `at`."""
     start, end = name_around(data, at)
     mapping = _FLAT_MAPPING.match(data, end - 1)
-    if mapping is None or not (named := credential(data[start:end].decode("latin-1"))):
+    if mapping is None or not (named := credential(data[start : end - 1].decode("latin-1"))):
         return ()
-    words = _QUOTED_WORD.finditer(data, *mapping.span(1))
-    return [(*word.span(1), named.kind) for word in words if is_random(word[1])]
+    found = []
+    for word in _QUOTED_WORD.finditer(data, *mapping.span(1)):
+        name, text, is_key = word.groups(b"")
+        if is_random(name):
+            found.append((*word.span(1), named.kind))
+        elif is_about_a_secret(name.decode()) or b":/" in text:
+            continue
+        if is_random(text) or (not is_key and not is_random(name) and is_password(text)):
+            found.append((*word.span(2), (credential(name.decode()) or named).kind))
+    return found
 
 
 def _spells_name(value: bytes, named: Credential) -> bool:

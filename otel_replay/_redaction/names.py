@@ -123,6 +123,12 @@ _SYMBOL = re.compile(rb"[!#$%&*+=?@^~].")
 _CASE_CHANGE = re.compile(rb"[a-z][A-Z]")
 _OPAQUE = re.compile(rb"(?!0x)[\w.~+/=%:|\\-]{16,}")
 _RUN = re.compile(rb"[A-Za-z0-9]{8,}")
+_PASS_NAME = re.compile(r"(?i)(?:^|[_.-]|ssh|require|db|pg|sql|user|admin|root|smtp|mail|ftp|key|store)pass$")
+_PASSWORD = re.compile(
+    rb"(?![$%{/.~-]|__REDACTED_|.*(?:://|@[\w-]+\.[a-z]|\.[a-z]{2,4}\Z)|\d{4}-\d\d-)(?=.*[A-Za-z])"
+    rb"(?:(?=.*\d)(?:(?=.*[A-Z])(?=.*[a-z])|(?=.*[!#$%&*+?@^~])|(?=[a-z\d]+\Z))|(?=.*\w[!#$%&*@^]\w))"
+    rb"[^\s()\[\]{}]{7,200}"
+)
 _STAND_IN = re.compile(
     rb"(?i:true|false|null|none|nil|undefined|\[?(?:redacted|filtered|hidden)\]?)|[*xX.\s-]*"
     rb"|<[\w -]+>|\$?\{+ ?[\w.:\[\]-]* ?\}+|\$[A-Z_]+|%[sr]|%\(\w+\)s"
@@ -157,6 +163,22 @@ def is_random(value: bytes) -> bool:
     )
 
 
+def is_password(value: bytes) -> bool:
+    """Whether `value` looks like a password that a person chose: no word, path, address or identifier."""
+    return _PASSWORD.fullmatch(value) is not None and not is_stand_in(value)
+
+
+def is_pass_name(name: str) -> bool:
+    """Whether a name ends in a `pass` that may be short for password, as `SSHPASS` does."""
+    return _PASS_NAME.search(name) is not None
+
+
+def is_about_a_secret(name: str) -> bool:
+    """Whether a field beside secrets holds something else, such as an id, a host or a user."""
+    last = (_WORDS.findall(name) or [""])[-1].lower()
+    return last in _ABOUT_A_SECRET or last in _IDENTIFIERS or last in ("port", "at", "email", "database")
+
+
 def holds_secret(name: str, value: bytes) -> bool:
     """Whether the whole value of a variable is to be kept off a tape.
 
@@ -168,7 +190,9 @@ def holds_secret(name: str, value: bytes) -> bool:
     if is_secret_variable(name):
         is_about = credential(name) is None and words[-1] not in ("key", "keys", "token", "pat", *_SEASONING)
         return not (is_about and len(value) < 7 and value.isdigit())
-    return words[-1] in _SEASONING
+    if words[-1] in ("secrets", "creds", "tokens"):  # MAX_TOKENS is a number
+        return any(is_random(word) or is_password(word) for word in re.split(rb'[\s,:"]', value))
+    return words[-1] in _SEASONING or is_pass_name(name)
 
 
 def may_be_secret(name: str, value: bytes) -> bool:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from otel_replay._data.aws_events import is_framed
-from otel_replay._redaction import configs, eventstream, fields, managers, scrubbers, streams
+from otel_replay._redaction import configs, eventstream, fields, managers, places, scrubbers, streams
 from otel_replay._redaction.compare import differing_secrets
 from otel_replay._redaction.known import Known
 from otel_replay._redaction.names import Credential, header, is_random, option
@@ -69,6 +69,13 @@ class Redactor:
     def content(self, data: bytes) -> bytes:
         """Redact what a run has read, such as a file, which may be configuration."""
         if (found := configs.find(data)) and (edits := self._edits(data, found, [])):
+            data = apply([data], edits)[0]
+        return self.data(data)
+
+    def result(self, data: bytes, tool: str, arguments: bytes) -> bytes:
+        """Redact what a tool returned, which its name or its arguments may show to be a secret."""
+        found = places.in_result(tool, arguments, data) if self._tokens else []
+        if found and (edits := self._edits(data, found, [])):
             data = apply([data], edits)[0]
         return self.data(data)
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from otel_replay._redaction import scrubbers
+from otel_replay._redaction import places, scrubbers
 from otel_replay._redaction.known import Known
 from otel_replay._redaction.names import (
     holds_secret,
@@ -122,5 +122,5 @@ def _inside(name: str, value: bytes) -> list[Edit]:
     """Find the secrets in a value: DATABASE_URL holds a password, and OTEL_EXPORTER_OTLP_HEADERS a key."""
     return [
         (start, end, placeholder(name if end - start == len(value) else f"{name}_{kind}").encode())
-        for start, end, kind in scan(value)
+        for start, end, kind in dict.fromkeys([*scan(value), *places.in_setting(name, value)])
     ]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from otel_replay._redaction import fields, shapes, tables
-from otel_replay._redaction.literals import searcher
+from functools import cache
+
+from otel_replay._redaction import fields, places, shapes, tables
+from otel_replay._redaction.literals import Search, searcher
 from otel_replay._redaction.syntax import Found
 
 # Case, `-` against `_`, and the characters that can end a name are folded away, so that one literal
@@ -13,14 +15,20 @@ _FOLD = bytes.maketrans(b"-" + _NAME_ENDINGS, b"_" + b" " * len(_NAME_ENDINGS)).
 
 _OLDER = shapes.FINDERS | dict.fromkeys(fields.STEMS, fields.find)
 # Tapes of formats 1 and 2 were written without these, and a replay has to redact as their recording did.
-_NEWER: dict[bytes, shapes.Finder] = shapes.NEWER_FINDERS | dict.fromkeys(fields.PLURALS, fields.in_mapping)
-_NEWER_FINDERS = frozenset(_NEWER.values())
+_NEWER: list[tuple[bytes, shapes.Finder]] = [
+    *shapes.NEWER_FINDERS.items(),
+    *((stem, fields.in_mapping) for stem in fields.PLURALS),
+    *places.FINDERS.items(),
+]
 
-_FINDERS: dict[bytes, list[shapes.Finder]] = {}
-for _literal, _finder in [*_OLDER.items(), *_NEWER.items()]:
-    _FINDERS.setdefault(_literal.translate(_FOLD), []).append(_finder)
-_BY_INDEX = list(_FINDERS.values())
-_hits = searcher(list(_FINDERS))
+
+@cache
+def _prefilter(older: bool) -> tuple[Search, list[list[shapes.Finder]]]:
+    """Return the search for the literals, and the finders of each."""
+    finders: dict[bytes, list[shapes.Finder]] = {}
+    for literal, finder in [*_OLDER.items(), *(() if older else _NEWER)]:
+        finders.setdefault(literal.translate(_FOLD), []).append(finder)
+    return searcher(list(finders)), list(finders.values())
 
 
 def scan(data: bytes, *, older: bool = False) -> list[Found]:
@@ -30,13 +38,12 @@ def scan(data: bytes, *, older: bool = False) -> list[Found]:
     """
     found: list[Found] = []
     skip_from = skip_to = next_table = 0
-    for index, at, _ in _hits(data.translate(_FOLD)):
+    hits, finders = _prefilter(older)
+    for index, at, _ in hits(data.translate(_FOLD)):
         # Going over the same stretch from each hit inside it would take quadratic time.
         if skip_from <= at < skip_to:
             continue
-        for finder in _BY_INDEX[index]:
-            if older and finder in _NEWER_FINDERS:
-                continue
+        for finder in finders[index]:
             if secrets := list(finder(data, at)):
                 found += secrets
                 skip_from, skip_to = secrets[0][0], secrets[-1][1]

@@ -8,7 +8,7 @@ import secrets
 import pytest
 
 import otel_replay
-from otel_replay._redaction import Redactor, Rules, has_placeholder, placeholders
+from otel_replay._redaction import Redactor, Rules, has_placeholder, placeholders, rules
 
 RANDOM = "q7Zr2LmX9vB4nT6yK1pW8dF3hJ5sC0aG"
 
@@ -106,6 +106,21 @@ CONTENTS = [
     f'{{"api_keys": {{"«{RANDOM}»": "acme"}}}}',
     f'{{\n  "webhook_key": "«{RANDOM}»",\n  "cache_key": "{RANDOM[::-1]}"\n}}',
     f"git clone https://«{RANDOM}»@host.test/a.git",
+    f'[api_keys]\nserp = "«{RANDOM}»"\n[passwords]\nann = "«sunshine»"\n[app]\nbuild = "{RANDOM[::-1]}"\n',
+    f"[credentials]\nazure = «{RANDOM}»\nregion = westeurope2\nclient_id = {RANDOM[::-1]}\n",
+    "smtp:\n  pass: «Summer24!x»\npasswords:\n  ann: «Winter25!x»\n",
+    '{"db": {"pass": "«Summer24!x»"}, "secrets": {"bank": "«Winter25!x»", "host": "Db01Main"}}',
+    "port 6379\nrequirepass «sunshine»\npassword «Summer24!x»\n",
+    "run sshpass -p «Summer24!x» ssh db",
+    "Use app:«sunshine»@tcp(db:3306)/shop or jdbc:oracle:thin:scott/«tiger»@db:1521/x",
+    "db:\n  dsn: scott/«tiger»@db:1521/x\n  db_image: postgres:16@sha256:ab12\n",
+    "oracle://scott:«tiger»@db/x",
+    f'[{{"name": "sid", "value": "«{RANDOM}»", "httpOnly": true}}]',
+    f"# Netscape HTTP Cookie File\nshop.test\tFALSE\t/\tTRUE\t0\tsid\t«{RANDOM}»\n",
+    f"POST chat.test/hooks/«{RANDOM}» https://hooks.zapier.test/catch/12/«{RANDOM[::-1]}»/",
+    f"GET bots.test/bot123456789:«AAH{RANDOM}»/getMe?appid=«{RANDOM[::-1]}»",
+    '{"pass": "test_login_works", "bypass": "Summer24!x"} see site.test/hooks/use-effect-and-friends',
+    "[keys]\nquit = ctrl+q\n[auth]\nmethod = oauth2\n[secrets]\npath = /run/Secrets1\n",
     "token: ${{ secrets.TOKEN }}\npassword: !vault x\nsecret: no\napi_key:\n  type: string\n",
     "login:\n  password: Password\n  new_password: Choose a password\n  secret: It stays with you.\n",
     "import os\npassword = sunshine\napi_key = other\n",
@@ -118,6 +133,52 @@ def test_a_file_loses_its_secrets_and_nothing_else(marked):
     kept = redactor().content(re.sub("[«»]", "", marked).encode())
     assert re.sub(r"__REDACTED_\w+?__", "«»", kept.decode()) == re.sub(r"«.*?»", "«»", marked)
     assert redactor().content(kept) == kept
+
+
+@pytest.mark.parametrize(
+    ("name", "marked"),
+    [
+        ("SSHPASS", "«sunshine»"),
+        ("ORACLE_CONN", "scott/«tiger»@db:1521/x"),
+        ("BASIC_AUTH_USERS", '{"ann":"«Summer24!x»"}'),
+        ("BANK_LOGIN", "ann:«Summer25!x»"),
+        ("ALERT_WEBHOOK", f"https://chat.test/in/«{RANDOM}»"),
+        ("MAX_TOKENS", "4096"),
+        ("CACHE_BYPASS", "sometimes"),
+        ("ADMIN_URL", "mailto:ann@shop.test"),
+    ],
+)
+def test_a_variable_loses_its_secrets_and_nothing_else(name, marked, monkeypatch):
+    monkeypatch.setattr(rules, "_in_settings", {})
+    kept = rules.storable(name, re.sub("[«»]", "", marked), False)
+    assert re.sub(r"__REDACTED_\w+?__", "«»", kept) == re.sub(r"«.*?»", "«»", marked)
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "result", "is_secret"),
+    [
+        ("get_api_key", "acme", RANDOM, True),
+        ("get_secret", "db", "sunshine", True),
+        ("get_setting", "db_password", "Summer24!x", True),
+        ("get_credentials", "db", ("ann", "Summer24!x"), True),
+        ("create_token_for_user", "ann", {"value": RANDOM}, True),
+        ("get_setting", "build", RANDOM, False),
+        ("next_page_token", "a", RANDOM, False),
+        ("reset_password", "ann", "email_was_sent_to_user", False),
+        ("revoke_api_key", "ann", {"id": RANDOM}, False),
+    ],
+)
+def test_a_tool_that_is_named_after_a_secret_loses_it(name, argument, result, is_secret):
+    def function(which):
+        return result
+
+    function.__name__ = function.__qualname__ = name
+    tool = otel_replay.tool(function)
+    with otel_replay.record() as run:
+        assert tool(argument) == result
+    with otel_replay.replay(run.trace_id):
+        again = tool(argument)
+    assert ("__REDACTED_" in str(again)) is is_secret and (again != result) is is_secret
 
 
 def test_a_result_with_a_token_is_exact_only_if_its_claims_are_the_same():

@@ -8,11 +8,14 @@ from support.provider import Provider
 
 pytestmark = pytest.mark.full
 
-SECRETS = ("s3cr3t-signing-0123456789abcdefghij", "hunter2", "plainword", "424242", "vaulted")
+SECRETS = ("s3cr3t-signing-0123456789abcdefghij", "hunter2", "plainword", "424242", "vaulted", "needless")
 DOTENV = f"""
     MODEL=large
     TONE=warm
     SHOP_RETRIES=7
+    SHOP_NOTE=needless
+    LATER=soon
+    ACME_SEAT=aisle
     SHOP_ORIGINS=["a", "b"]
     SHOP_JWT_SECRET={SECRETS[0]}
     SHOP_DATABASE=postgresql://shop:{SECRETS[1]}@db.internal:5432/shop
@@ -70,6 +73,7 @@ AGENT = """
         print(it.retries, it.origins, it.database.hosts()[0]["host"], it.cache.size, it.colour, it.size)
         print(it.jwt_secret, it.cache.phrase, it.bank, it.queue.get_secret_value().split("@")[1])
         print(config.values["TONE"], config.found, config.MODEL, config.also)
+        import late
 
     with otel_replay.record() as run:
         main()
@@ -90,6 +94,7 @@ def test_settings_replay_without_their_file_and_over_another(tmp_path, start):
         project.write("vault/shop_bank", SECRETS[4]),
     )
     project.write("agent.py", AGENT.format(STARTS[start]))
+    project.write("late.py", 'from config import values; print(values["LATER"], values["ACME" + "_SEAT"])')
     done = project.python("agent.py")
     assert "7 ['a', 'b'] db.internal 3 red given" in done.stdout and "warm (7, 'warm') large 3" in done.stdout
     stored = b"".join(found.content for found in otel_replay.load(done.trace).inputs).decode()

@@ -119,6 +119,17 @@ def test_a_variable_that_an_earlier_run_read_is_on_a_later_tape(monkeypatch):
     assert result == "large" and report.exact
 
 
+def test_a_default_that_the_program_sets_itself_is_no_difference(monkeypatch):
+    def agent():
+        return os.environ.setdefault("SHOP_SETTINGS_MODULE", "shop.settings")
+
+    monkeypatch.setenv("SHOP_SETTINGS_MODULE", "shop.settings")
+    trace, recorded = record(agent)
+    monkeypatch.delenv("SHOP_SETTINGS_MODULE")
+    result, report = replay(trace, agent)
+    assert result == recorded and report.exact and "SHOP_SETTINGS_MODULE" not in str(report)
+
+
 def test_writes_are_seen_by_later_reads_and_a_tapes_value_stays_out_of_the_real_environment(monkeypatch):
     @otel_replay.tool
     def advance():

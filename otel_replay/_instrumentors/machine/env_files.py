@@ -1,6 +1,6 @@
 """The readers of `.env` files: python-dotenv, starlette's `Config` and python-decouple.
 
-The file itself stays off the tape and is always this machine's. The variables that come from it are recorded.
+The file itself stays off the tape and is always this machine's. The variables that are used are recorded.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 
 from otel_replay._boundary import Patcher, current, require, untracked
 from otel_replay._boundary.scope import entered
-from otel_replay._instrumentors.machine import earlier, folders, variables
+from otel_replay._instrumentors.machine import earlier, folders, unused, variables
 
 _CONFIG = "config"  # the holder of what a `Config` finds, in its file or in the environment
 _FILE_NAME = re.compile(r"""["']([\w./-]*\.env[\w.-]*)["']""")
@@ -80,7 +80,7 @@ def _values(wrapped: Any, file: Any, args: Any, kwargs: Any) -> Any:
         return here
     holder = _holder(file.dotenv_path)
     names = dict.fromkeys([*variables.recorded_names(holder), *here])
-    told = {name: variables.look_up(name, here.get(name), "dotenv", holder=holder) for name in names}
+    told = {name: unused.look_up(name, here.get(name), "dotenv", holder) for name in names}
     told = {name: value for name, value in told.items() if value is not None or here.get(name, "") is None}
     return here if told == dict(here) else type(here)(told)
 
@@ -108,7 +108,7 @@ def _note_earlier_values(module: ModuleType) -> None:
             for path in {".env", *_FILE_NAME.findall(text)}:
                 if os.path.isfile(found := module.find_dotenv(path, usecwd=True)):
                     for name, value in module.dotenv_values(found).items():
-                        variables.note(name, value, _holder(path))
+                        unused.note(name, value, _holder(path))
         if re.search(r"(?:if|assert|not|=) load_dotenv\(\)", text):
             variables.recall_flag(f"{_LOADED} .env", bool(module.find_dotenv(usecwd=True)))
 

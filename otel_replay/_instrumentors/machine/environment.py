@@ -18,7 +18,7 @@ from otel_replay._boundary import Patcher, Role, Scope, callsite, current, fault
 from otel_replay._boundary.callsite import Origin, imports_under_way, origin, origins
 from otel_replay._boundary.scope import entered
 from otel_replay._boundary.supplied import lasting, supplied
-from otel_replay._instrumentors.machine import earlier, folders, meanings, variables
+from otel_replay._instrumentors.machine import earlier, folders, meanings, unused, variables
 from otel_replay._instrumentors.machine.facts import Value
 
 # These read or write one variable, which their caller has named.
@@ -96,6 +96,7 @@ def install(module: ModuleType, patch: Patcher) -> None:
     patch.set(cls, "__iter__", __iter__)
     patch.for_replay(_install_for_replay)
     variables.facts.install(patch)
+    patch.on_undo(unused.forget)
     patch.later("pydantic_settings", _install_settings)  # first, since its types tell what is a secret
     for library in ("starlette.config", "decouple", "dotenv.main"):
         patch.later(library, _install_files)
@@ -210,9 +211,10 @@ def _install_for_replay(patch: Patcher) -> None:
         return None
 
     def setdefault(self: Any, key: Any, value: Any) -> Any:
-        """Give this machine the default even where the tape has a value, since a live call may need it."""
+        """Give this machine the default if that is the tape's value, or if a live call may need it."""
         session = variables.replay_with_variables(current()) if patch.on else None
-        if session and not session.offline and type(value) is str:
+        recorded = variables.facts.recorded(session).get(key) if session and type(value) is str else None
+        if session and recorded is not None and (recorded == value or not session.offline):
             with untracked():
                 is_missing = key not in self or variables.holds_placeholder(self[key])
             if is_missing and supplied(session).source_of(value) is None:

@@ -9,7 +9,7 @@ function's second look.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import orjson
@@ -60,6 +60,7 @@ class Facts:
         self._kind = kind
         self._known: dict[str, Value] = {}
         self._stored: tuple[object, bytes] = (None, b"")
+        self.catch_up: Callable[[], None] = lambda: None  # may note more facts, just before a run takes them
 
     def install(self, patch: Patcher) -> None:
         """Have every recording carry the facts, until `patch` is undone."""
@@ -125,6 +126,7 @@ class Facts:
 
     def _begin(self, scope: Scope) -> None:
         """Put all that is known on a recording's first event. Most runs share the very same bytes."""
+        self.catch_up()
         run = self._run(scope.session)
         run.written = facts = self._known | run.first
         stored = self._stored
@@ -135,6 +137,7 @@ class Facts:
 
     def _end(self, session: Session) -> None:
         """Add what other runs have read meanwhile, since this one may have found it in a cache."""
+        self.catch_up()
         run, known = self._run(session), self._known.copy()
         if session.replaying:  # a fork's recording is another session, and has not seen the first looks
             late = known | run.first

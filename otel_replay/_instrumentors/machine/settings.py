@@ -18,7 +18,7 @@ from typing import Any, get_args
 
 from otel_replay._boundary import Patcher, Role, callsite, current, require, untracked
 from otel_replay._boundary.scope import entered
-from otel_replay._instrumentors.machine import earlier, folders, lenient, variables
+from otel_replay._instrumentors.machine import earlier, folders, lenient, unused, variables
 from otel_replay._instrumentors.machine.facts import Value
 from otel_replay._instrumentors.machine.variables import JSON
 
@@ -145,19 +145,23 @@ def _look_up(cls: Any, source: Any, results: list[dict[str, Any]]) -> dict[str, 
     """Return the values that the class is to be given, where its sources have found `results` here."""
     here, fields = _merged(results), _fields(cls, source)
     paths = {_name(path, fields, source): path for path in [*((key,) for key in fields), *here]}
-    holder, told = cls.__qualname__, {}
+    holder, told, takes_extras = cls.__qualname__, {}, cls.model_config.get("extra") == "allow"
     for name in variables.recorded_names(holder) + variables.recorded_names(holder + JSON):
         paths.setdefault(name, _path(name, fields, source))
     for name, path in paths.items():
         secret, by_library = _is_secret(fields.get(path[0]), path[1:]), _is_a_librarys(cls)
         is_json = not isinstance(here.get(path, ""), str) or name in variables.recorded_names(holder + JSON)
         text = _text(here, path, is_json)
-        value = variables.look_up(
-            name, text, "settings", holder=holder + JSON * is_json, secret=secret, by_library=by_library
-        )
+        kept_by, value = holder + JSON * is_json, text
+        if path[0] in fields:
+            value = variables.look_up(
+                name, text, "settings", holder=kept_by, secret=secret, by_library=by_library
+            )
+        elif takes_extras:
+            value = unused.look_up(name, text, "settings", kept_by)
         if value == text and path in here:
             told[path] = here[path]
-        elif value is not None and (path[0] in fields or cls.model_config.get("extra") == "allow"):
+        elif value is not None:
             told[path] = _parsed(value) if is_json else value
     return _nested(told)
 
@@ -183,11 +187,12 @@ def _note_earlier(settings: Any, kinds: list[Any], was_redirected: bool) -> None
         if was_redirected and key not in found and attribute in settings.model_fields_set:
             here |= dict(_leaves((key,), _plain(settings.__dict__.get(attribute))))
     for path in [*here, *((key,) for key in fields)]:
-        if path[0] in fields or cls.model_config.get("extra") == "allow":
-            is_json = not isinstance(here.get(path, ""), str)
-            secret = _is_secret(fields.get(path[0]), path[1:])
-            name = _name(path, fields, sources[0])
-            variables.note(name, _text(here, path, is_json), cls.__qualname__ + JSON * is_json, secret)
+        is_json = not isinstance(here.get(path, ""), str)
+        entry = _name(path, fields, sources[0]), _text(here, path, is_json), cls.__qualname__ + JSON * is_json
+        if path[0] in fields:
+            variables.note(*entry, _is_secret(fields[path[0]], path[1:]))
+        elif cls.model_config.get("extra") == "allow":
+            unused.note(*entry)
 
 
 def _plain(value: Any) -> Any:

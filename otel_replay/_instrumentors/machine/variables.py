@@ -63,21 +63,21 @@ def look_up(
             value = _choose(scope, name, recorded, here, by_library)
         elif here is not None and not (by_library or scope.live or holds_placeholder(here)):
             _name(session, _LACKING, name)
-    facts.note(scope, key, _storable(name, value, secret), reader)
+    facts.note(scope, key, storable(name, value, secret), reader)
     return value
 
 
 def told(scope: Scope, name: str, value: Value, reader: str) -> None:
     """Say that `reader` was told a value that the program itself has put in the environment."""
     if not meanings.is_the_machines(name):
-        facts.note(scope, name, _storable(name, value), reader)
+        facts.note(scope, name, storable(name, value), reader)
 
 
 def note(name: str, value: Value, holder: str = "", secret: bool = False) -> None:
     """Have later runs carry a variable that was read before there was a patch to see it."""
     key = key_of(name, holder)
     if not (meanings.is_the_machines(name) or facts.knows(key)):
-        facts.note(None, key, _storable(name, value, secret))
+        facts.note(None, key, storable(name, value, secret))
 
 
 def recall_flag(key: str, here: bool) -> bool:
@@ -111,7 +111,7 @@ def holds_placeholder(value: object) -> bool:
     return isinstance(value, str) and PLACEHOLDER_IN_TEXT.search(value) is not None
 
 
-def _storable(name: str, value: Value, secret: bool = False) -> Value:
+def storable(name: str, value: Value, secret: bool = False) -> Value:
     """Return a value without its secrets. What one reader has declared a secret is one for all."""
     if secret:
         _declared_secret.add(name)
@@ -120,7 +120,7 @@ def _storable(name: str, value: Value, secret: bool = False) -> Value:
 
 def _without_keys(name: str, recorded: Value) -> Value:
     """Return a tape's value without secrets. Only a forged one has any, such as the forger's own key."""
-    stored = _storable(name, recorded)
+    stored = storable(name, recorded)
     is_signed = stored is not None and stored.startswith("eyJ") and not holds_placeholder(stored)
     return placeholder(name) if is_signed and is_secret(name) else stored
 
@@ -156,7 +156,7 @@ def _choose(scope: Scope, name: str, recorded: Value, here: Value, by_library: b
     if by_library and any(meanings.steers_a_library(name, value) for value in (recorded, here)):
         return here
     is_address = meanings.is_address(name, recorded, here) or (by_library and meanings.is_account(name))
-    is_key = holds_placeholder(_storable(name, here))
+    is_key = holds_placeholder(storable(name, here))
     allows_effects = supplied(session).allows_effects
     # The program's own code may not start without an address. It gets the tape's, and can't go live with it.
     is_spared = here is not None or by_library or scope.live
