@@ -94,7 +94,7 @@ def is_secret_variable(name: str) -> bool:
 @lru_cache(maxsize=1024)
 def header(name: str) -> Credential | None:
     """In a header's name, `token` and `key` leave less doubt than in a field's."""
-    named = credential(name)
+    named = credential(name.replace("csrftoken", "token"))  # a server gives X-CSRFToken in lower case
     if "limit" in name.lower() or name.lower().startswith("access-control-"):
         return None
     if named is None:

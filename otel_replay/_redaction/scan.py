@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from otel_replay._redaction import fields, places, shapes, tables
+from otel_replay._redaction import fields, places, shapes, tables, tokens
 from otel_replay._redaction.literals import Search, searcher
 from otel_replay._redaction.syntax import Found
 
@@ -19,6 +19,7 @@ _NEWER: list[tuple[bytes, shapes.Finder]] = [
     *shapes.NEWER_FINDERS.items(),
     *((stem, fields.in_mapping) for stem in fields.PLURALS),
     *places.FINDERS.items(),
+    *tokens.FINDERS.items(),
 ]
 
 
