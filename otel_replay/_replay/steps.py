@@ -243,7 +243,8 @@ class SteppedIntoStep:
 
     def _compared(self, result: T, form: Form[T]) -> T:
         with untracked():
-            stored = self._redactor.data(form.store(result))
+            step, stored = self._step, form.store(result)
+            stored = self._redactor.result(stored, step.name if len(step.parts) == 1 else "", step.body)
         if [stored] != self._step.parts[self._pulled : self._pulled + 1]:
             self._differs()
         return result
