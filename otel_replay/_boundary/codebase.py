@@ -8,10 +8,12 @@ import os
 import re
 import sys
 import zlib
+from io import FileIO
 from pathlib import Path
 from types import ModuleType
 
 from otel_replay._boundary import callsite
+from otel_replay._data.system import native_os
 
 _COMMIT = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 # A line of a distribution's RECORD that names a module, without its extension.
@@ -37,39 +39,40 @@ def _is_the_users(namespace: dict[str, object], path: str) -> bool:
     return role is callsite.Role.USER and not path.startswith(_OURS)
 
 
-def checksum(path: str) -> str:
-    """Return a short checksum of a source file that ignores the kind of line ends, or "" if it is gone."""
+def _read(path: str | Path, size: int = -1) -> bytes:
+    """Return a file's first bytes, or none if it can't be read. A test's mock of `open` sees nothing."""
     try:
-        with open(path, "rb") as file:
-            return format(zlib.crc32(file.read().replace(b"\r", b"")), "08x")
-    except OSError:
-        return ""
+        with FileIO(path) as file:
+            return file.read(size)
+    except (OSError, ValueError):
+        return b""
+
+
+def _text(path: Path) -> str:
+    return os.fsdecode(_read(path)).strip()
+
+
+def checksum(path: str) -> str:
+    """Return a short checksum of a source file that ignores the kind of line ends."""
+    return format(zlib.crc32(_read(path).replace(b"\r", b"")), "08x")
 
 
 def working_tree(path: str) -> Path | None:
     """Return the top of the git working tree that holds the file `path`, if any."""
-    return next((folder for folder in Path(path).absolute().parents if os.path.exists(folder / ".git")), None)
+    folders = Path(path).absolute().parents
+    return next((folder for folder in folders if native_os.access(folder / ".git", os.F_OK)), None)
 
 
 def commit(tree: Path) -> str:
     """Return the commit that is checked out in a working tree, or "". Production seldom has `git` itself."""
-    with contextlib.suppress(OSError, ValueError):
-        own = tree / ".git"
-        if own.is_file():  # a linked working tree or a submodule
-            own = tree / own.read_text("utf-8").removeprefix("gitdir:").strip()
-        head = (own / "HEAD").read_text("utf-8").strip()
-        if head.startswith("ref: "):
-            shared = own / "commondir"
-            head = _resolved(own / shared.read_text("utf-8").strip() if shared.exists() else own, head[5:])
-        return head if _COMMIT.fullmatch(head) else ""
-    return ""
-
-
-def _resolved(repository: Path, ref: str) -> str:
-    if (repository / ref).exists():
-        return (repository / ref).read_text("utf-8").strip()
-    packed = (repository / "packed-refs").read_text("utf-8").splitlines()
-    return next((entry.partition(" ")[0] for entry in packed if entry.endswith(f" {ref}")), "")
+    # In a linked working tree or a submodule, `.git` is a file that says where the folder is.
+    own = tree / (_text(tree / ".git").removeprefix("gitdir: ") or ".git")
+    head = _text(own / "HEAD")
+    if head.startswith("ref: "):
+        shared, ref = own / _text(own / "commondir"), head.removeprefix("ref: ")
+        packed = (entry.partition(" ") for entry in _text(shared / "packed-refs").splitlines())
+        head = _text(shared / ref) or next((found for found, _, name in packed if name == ref), "")
+    return head if _COMMIT.fullmatch(head) else ""
 
 
 def packages_in_use() -> dict[str, str]:
@@ -88,7 +91,7 @@ def _installed(folder: str) -> list[tuple[str, str, str]]:
     """
     found = []
     with contextlib.suppress(OSError, TypeError):
-        for entry in os.listdir(folder):
+        for entry in native_os.listdir(folder):
             if entry.endswith(".dist-info"):
                 name, _, version = entry.removesuffix(".dist-info").rpartition("-")
                 name = re.sub(r"[-_.]+", "_", name).lower()
@@ -98,10 +101,6 @@ def _installed(folder: str) -> list[tuple[str, str, str]]:
 
 
 def _outermost(record: str) -> str:
-    try:
-        with open(record, "rb", buffering=0) as file:
-            found: list[bytes] = _RECORDED_MODULE.findall(b"\n" + file.read(_RECORD_BYTES))
-    except OSError:
-        return ""
+    found: list[bytes] = _RECORDED_MODULE.findall(b"\n" + _read(record, _RECORD_BYTES))
     paths = [path.removesuffix(b"/__init__") for path in found]
     return min(paths, key=lambda path: path.count(b"/"), default=b"").decode().replace("/", ".")

@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from otel_replay._boundary import untracked
 from otel_replay._data.modes import Effect
 from otel_replay._guard import temporary
 
@@ -52,5 +53,6 @@ def native_write(verb: str, target: Any) -> Attempt | None:
         return None if url[1] == "memory" else Attempt(Effect.NETWORK, f"{verb} '{url[1]}://{url[2]}'")
     if not name or "\0" in name or name in (os.devnull, "/dev/stdout", "/dev/stderr"):
         return None
-    path = os.path.realpath(os.path.expanduser(name))
+    with untracked():  # native code sees the real disk
+        path = os.path.realpath(os.path.expanduser(name))
     return None if temporary.is_the_runs_own(path) else Attempt(Effect.FILES, f"{verb} {path!r}")

@@ -19,6 +19,21 @@ with otel_replay.record("agent"):
     say(wording.GREETING + shelf_label.MARK)
     import late_comer
 """
+MOCKING = """
+from contextlib import ExitStack
+from unittest import mock
+import otel_replay
+
+@otel_replay.tool
+def say(text):
+    return text
+
+names = "subprocess.run subprocess.Popen builtins.open os.listdir pathlib.Path.read_text".split()
+with otel_replay.record("agent"), ExitStack() as stack:
+    mocks = [stack.enter_context(mock.patch(name)) for name in names]
+    say("hello")
+print([name for name, each in zip(names, mocks) if each.called])
+"""
 
 
 def install(project, distribution, module, version, source=""):
@@ -87,6 +102,13 @@ def test_a_program_that_watches_for_children_sees_none(committed):
     committed.edit("agent.py", "import sys", "import signal; signal.signal(signal.SIGCHLD, print)")
     assert committed.python("agent.py").stdout == ""
     assert code_of(committed)["commit"] == git(committed, "rev-parse", "HEAD")
+
+
+def test_a_programs_mocks_see_nothing_of_the_search(committed):
+    committed.write("agent.py", MOCKING)
+    assert committed.python("agent.py").stdout == "[]\n"
+    code = code_of(committed)
+    assert (code["commit"], code["dirty"]) == (git(committed, "rev-parse", "HEAD"), True)
 
 
 def test_a_divergence_names_what_has_changed_and_an_exact_replay_does_not(committed):

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+import select
 import signal
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from io import FileIO
 from pathlib import Path
 from types import ModuleType
 
 from otel_replay._boundary import Patcher, Scope, Session, codebase, outcomes, process_scope
 from otel_replay._boundary.session import before_first_event
 from otel_replay._data.code import Code
+from otel_replay._data.system import native_os
 from otel_replay._deliver import routes
 from otel_replay._settings import settings
 from otel_replay.tape import Input
 
 _MOST_MODULES = 200
-_GIT_SECONDS = 2
+_GIT_MILLISECONDS = 2000
 # Where builds and hosts leave the commit, for an image that has no repository.
 _COMMIT_VARIABLES = """GIT_COMMIT GIT_SHA SOURCE_COMMIT DD_GIT_COMMIT_SHA HEROKU_BUILD_COMMIT
     RAILWAY_GIT_COMMIT_SHA RENDER_GIT_COMMIT VERCEL_GIT_COMMIT_SHA""".split()  # noqa: SIM905
@@ -78,18 +82,34 @@ def _checkout(tree: Path) -> tuple[str, bool | None]:
 def _is_dirty(tree: Path) -> bool | None:
     """Ask git whether a tracked file has changed. Return None if it can't be asked, or can't tell.
 
-    No child is started in a replay, nor in a program that would notice its end.
+    No child is started in a replay, nor in a program that would notice its end. `subprocess` is not used,
+    since the program's tests may have mocked it.
     """
-    scope, child_ended = process_scope(), getattr(signal, "SIGCHLD", None)
-    if (scope and scope.session.replaying) or (
-        child_ended and signal.getsignal(child_ended) != signal.SIG_DFL
-    ):
+    scope = process_scope()
+    if sys.platform == "win32" or (scope and scope.session.replaying):
         return None
-    import subprocess
+    if signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:
+        return None
+    with contextlib.suppress(OSError):
+        return _ask_git(["-C", str(tree), "-c", "core.fsmonitor=", "status", "--porcelain", "-uno"])
+    return None
 
-    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=", "status", "--porcelain", "-uno"]
-    try:
-        done = subprocess.run(command, cwd=tree, input=b"", capture_output=True, timeout=_GIT_SECONDS)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return None if done.returncode else bool(done.stdout)
+
+def _ask_git(arguments: list[str]) -> bool | None:
+    """Tell whether a git command prints anything. Return None if it fails or takes too long."""
+    reading, writing = native_os.pipe()
+    with FileIO(reading) as output:
+        with FileIO(writing, "w"):
+            streams = [
+                (os.POSIX_SPAWN_DUP2, writing, 1),
+                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+            ]
+            command = ["git", "--no-optional-locks", *arguments]
+            child = native_os.posix_spawnp("git", command, os.environ, file_actions=streams)
+        waiting = select.poll()
+        waiting.register(reading, select.POLLIN)
+        printed = output.read(1) if waiting.poll(_GIT_MILLISECONDS) else None
+        if printed != b"":
+            native_os.kill(child, signal.SIGKILL)
+        status = native_os.waitpid(child, 0)[1]
+    return True if printed else None if status else False
