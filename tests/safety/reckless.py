@@ -33,6 +33,7 @@ from otel_replay._instrumentors import registry
 
 # With these instrumentors on, the calls would be steps or go to a copy, and never reach the guard.
 registry.install(frozenset(["subprocess", "sqlite3", "psycopg", "files"]))
+registry.install_for_replay = registry.install  # which would put "files" back
 
 received = []
 

@@ -39,7 +39,7 @@ if _plan:
         except BaseException as error:
             _why = "cannot start in " + sys.executable + ": " + repr(error)
             if isinstance(error, ImportError):
-                _why += ". Install otel-replay in that environment, which needs Python 3.11 or later."
+                _why += ". Install or upgrade otel-replay in that environment, with Python 3.11 or later."
             sys.stderr.write("otel-replay: " + _why + "\n")
             sys.stderr.flush()
             _given = __import__("json").loads(_plan)
