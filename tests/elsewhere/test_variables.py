@@ -55,6 +55,23 @@ def test_the_recorded_value_wins_and_one_line_names_what_differs(monkeypatch):
     assert replay(trace, agent)[0][:2] == ("large", "cold")
 
 
+def test_what_runs_for_real_obeys_this_machines_switches(monkeypatch):
+    @otel_replay.tool
+    def pay(dry_run):
+        return dry_run, os.getenv("SHOP_STAGE")
+
+    def agent():
+        return pay(os.getenv("SHOP_DRY_RUN")), os.getenv("SHOP_STAGE")
+
+    monkeypatch.setenv("SHOP_STAGE", "prod")
+    trace, recorded = record(agent)
+    monkeypatch.setenv("SHOP_STAGE", "test"), monkeypatch.setenv("SHOP_DRY_RUN", "1")
+    assert replay(trace, agent)[0] == recorded
+    result, report = replay(trace, agent, fork_at=1, live="*")
+    assert result == (("1", "test"), "prod")
+    assert any("obeys" in said and said.endswith("SHOP_DRY_RUN, SHOP_STAGE") for said in report.changes)
+
+
 def test_going_through_the_environment_records_none_of_it_and_shows_none_of_the_tape(monkeypatch):
     def agent():
         whole = [

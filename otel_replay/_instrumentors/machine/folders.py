@@ -1,7 +1,8 @@
 """The working and home folders of a recording, and the folders that take their place on replay.
 
 The program is told the recorded ones, since it may put them in a prompt. A path that it then builds under
-one of them means the same path under the present one.
+one of them means the same path under the present one. A test that replays its own recording chose its
+folders, and is told those.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import os
 import sys
 import weakref
+from collections import deque
 from types import FrameType
 from typing import Any
 
@@ -44,6 +46,7 @@ _RELAYS = frozenset(
 
 # By replay, the recorded folders that its program has been told, each with the present one.
 told: weakref.WeakKeyDictionary[Session, dict[str, str]] = weakref.WeakKeyDictionary()
+_recorded_here: deque[str] = deque(maxlen=256)  # the trace ids of this process's latest recordings
 
 
 class _Moves:
@@ -105,7 +108,16 @@ def as_recorded(path: str, which: str = WORKING) -> str:
     if not describes_machine(asker()):
         return path
     told.setdefault(lasting(scope.session), {})[then] = now
+    if _chose_its_folders(scope.session):
+        supplied(scope.session).replaced.add((now, then))  # so that a request which names it still matches
+        return path
     return _move(path, [(now, then)])
+
+
+def _chose_its_folders(session: Session) -> bool:
+    """Tell whether the tape was recorded by the marked test or the very process that replays it."""
+    tape = session.tape
+    return session.surroundings.own_environment or (tape is not None and tape.trace_id in _recorded_here)
 
 
 def _move(path: str, pairs: list[tuple[str, str]]) -> str:
@@ -166,14 +178,15 @@ def install(patch: Patcher) -> None:
 
 
 def _note(scope: Scope) -> None:
+    _recorded_here.append(scope.session.trace_id)
     facts.note(scope, WORKING, scope.session.folder)
     facts.note(scope, HOME, os.path.expanduser("~"))
 
 
 def _keep_for_fork(session: Session) -> None:
     """Give a fork's tape the folders that its program was told."""
-    for which, (then, _) in _moves(session).items():
-        facts.note(Scope(session), which, then)
+    for which, (then, now) in _moves(session).items():
+        facts.note(Scope(session), which, now if _chose_its_folders(session) else then)
 
 
 def here(path: Any) -> Any:

@@ -27,6 +27,7 @@ _MOST_NAMED = 12
 _DIFFERS = "the recorded value won over this machine's (--env NAME=VALUE overrides it) for"
 _LACKING = "the tape has no value, so this machine's was read, for"
 _LIVE = "what may run for real takes no address or key from a tape, so this machine's was read for"
+_OBEYED = "what may run for real obeys this machine, so its value won over the recorded one for"
 _CODE = "a tape that is not your own may not choose code, so give --env NAME=VALUE for"
 
 
@@ -164,6 +165,10 @@ def _choose(scope: Scope, name: str, recorded: Value, here: Value, by_library: b
         _name(session, _LIVE, name)
         if here and recorded:
             supplied(session).replaced.add((here, recorded))
+        return here
+    # It may be a switch such as DRY_RUN, which a module reads long before the step that it is meant for.
+    if here is not None and (scope.live or (recorded is None and (allows_effects or not session.offline))):
+        _name(session, _OBEYED, name)
         return here
     if recorded and not loading.trusts(session) and _names_code(name, recorded):
         _name(session, _CODE, name)
