@@ -144,3 +144,60 @@ def test_a_request_may_name_the_present_folder_for_the_recorded_one(tmp_path, pr
     laptop.write("agent.py", source.replace("/data/", "/other/"))
     assert "diverged" in laptop.cli("replay", trace, *COMMAND, status=3).stderr
     assert len(provider.requests) == asked
+
+
+def test_a_file_outside_the_project_is_read_as_it_is_only_where_it_was_recorded(tmp_path, provider):
+    files = {"agent.py": "import pathlib\nprint(pathlib.Path('../prompt').read_text())"}
+    project = project_with(tmp_path / "server", provider, files)
+    (tmp_path / "prompt").write_text("old")
+    trace = project.cli("run", *COMMAND).trace
+    (tmp_path / "prompt").write_text("new")
+    done = project.cli("replay", trace)
+    assert done.stdout == "new\n" and "prompt has changed, and was read as it is now" in done.stderr
+    done = project_with(tmp_path / "laptop", provider, files).cli("replay", trace, *COMMAND)
+    assert done.stdout == "old\n" and "prompt has changed, and was read from the tape" in done.stderr
+
+
+def test_an_added_file_is_seen_unless_a_recorded_run_made_it(tmp_path, provider):
+    source = """
+        import os, pathlib, subprocess, sys, model
+        paths = [pathlib.Path(name) for name in ("AGENTS.md", "made", "later")]
+        print([path.exists() and path.read_text() for path in paths], os.listdir("prompts"))
+        subprocess.run(["touch", "made", *sys.argv[1:]]), model.ask("go")
+    """
+    project = project_with(tmp_path, provider, {"agent.py": source, "prompts/a": ""})
+    trace = project.cli("run", *COMMAND).trace
+    assert "is new" not in project.cli("replay", trace).stderr
+    project.cli("run", *COMMAND, "later")
+    project.write("AGENTS.md", "rules"), project.write("prompts/b", "")
+    done = project.cli("replay", trace, "--fork-at", "2")
+    assert done.stdout == "['rules', False, False] ['a']\n"
+    assert "AGENTS.md is new" in done.stderr and "prompts/b is new" in done.stderr
+
+
+def test_a_live_command_is_refused_a_file_that_only_the_overlay_has(tmp_path, provider):
+    source = """
+        import pathlib, subprocess, otel_replay
+
+        @otel_replay.tool
+        def run(command):
+            return subprocess.run(command, shell=True, capture_output=True, text=True).stdout
+
+        pathlib.Path("made").write_text("old")
+        print(run("cat made")), subprocess.run(["wc", "made"], capture_output=True)
+    """
+    project = project_with(tmp_path, provider, {"agent.py": source})
+    fork = "replay", project.cli("run", *COMMAND).trace, "--fork-at", "1", "--live", "run"
+    fork += "--live", "wc"
+    assert project.cli(*fork).stdout == "old\n"
+    project.write("agent.py", source.replace("old", "new"))
+    assert "refused to start a command on made" in project.cli(*fork, status=3).stderr
+    project.write("agent.py", source.replace("old", "new").replace("cat made", "true"))
+    said = project.cli(*fork, status=3).stderr
+    assert "refused to start a command on made" in said and "in run)" not in said
+    project.write(
+        "agent.py", source.replace("old", "new").replace("cat made", "true").replace('"made"]', '"agent.py"]')
+    )
+    assert "did not see what the replay wrote to made" in project.cli(*fork).stderr
+    project.write("agent.py", source.replace("old", "new"))
+    assert project.cli(*fork, "--allow", "files").stdout == "new\n"

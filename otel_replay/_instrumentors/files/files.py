@@ -23,6 +23,7 @@ from otel_replay._guard import paths
 from otel_replay._instrumentors.files import (
     arrow,
     changing,
+    commands,
     databases,
     foreign,
     imports,
@@ -102,6 +103,7 @@ def _install_for_replay(patch: Patcher) -> None:
     layers.install(open_files.find_older(), patch)
     patch.listen(outcomes.before_outputs, keep_files)
     patch.listen(before_live, live.note_step)
+    patch.listen(before_live, commands.note_step)
     paths.on_begin.append(open_files.begin)
     paths.on_end.append(open_files.end)
     for undo in (paths.on_begin.clear, paths.on_end.clear, open_files.take_off):

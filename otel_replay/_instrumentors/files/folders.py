@@ -117,6 +117,10 @@ class Folders:
         stay = [*self.present.values(), scratch.folder(), sys.prefix, sys.base_prefix, *_installed()]
         return (moved and moved | {folder: folder for folder in stay}) | dict(machine.moved(session))
 
+    def are_as_recorded(self) -> bool:
+        """Tell whether the working and home folders are those of the recording."""
+        return all(self.recorded.get(prefix) == self.present.get(prefix) for prefix in (WORKING, HOME))
+
     def is_in_project(self, path: str) -> bool:
         """Tell whether a path is in the working folder, in that of the code, or in a checkout around one."""
         if self._projects is None:

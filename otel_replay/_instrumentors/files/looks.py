@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from otel_replay._boundary import Original, Scope, untracked
-from otel_replay._instrumentors.files import listed, own
+from otel_replay._instrumentors.files import added, listed, own
 from otel_replay._instrumentors.files.answers import Answer, Question, rebuild_status, status_of
 from otel_replay._instrumentors.files.findings import Findings, Look, look
 from otel_replay._instrumentors.files.folders import parent_of
@@ -37,6 +37,8 @@ def served(wrapped: Original, seen: Look, *given: Any) -> Answer | None:
     if answer is None:
         own.note_lacking(seen)
     elif answer.errno:
+        if added.is_added(seen):
+            return None
         seen.keep(answer)
         raise wrapped.raises(answer.error(*given))
     return answer
@@ -140,6 +142,7 @@ def _list(question: Question, wrapped: Original, scope: Scope, args: Any, kwargs
         return wrapped(*args, **kwargs)
     answer = served(wrapped, seen, folder)
     if answer:
+        added.note_new_entries(seen)
         _merge(seen, answer)
         result: Any = [listed.like(given, name) for name in answer.names]
         if question is Question.SCAN:

@@ -1,8 +1,9 @@
 """The program's own files, such as its prompts, which a replay reads as they are now.
 
-A file is the program's own if it lies in the project and is nothing that the program works on. It works on
-a file whose content changed while the run lasted, that the model named before it was read, that lies in a
-subfolder which the run both listed and changed, or that a later run in the store has changed.
+A file is the program's own if it lies in the project, or anywhere on the machine that recorded the run, and
+is nothing that the program works on. It works on a file whose content changed while the run lasted, that
+the model named before it was read, that lies in a subfolder which the run both listed and changed, or that
+a later run in the store has changed.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from otel_replay._boundary import callsite, untracked
 from otel_replay._data.surroundings import Files
 from otel_replay._data.system import native_os
 from otel_replay._guard import scratch
-from otel_replay._instrumentors.files import contents, live, other_runs
+from otel_replay._instrumentors.files import added, contents, live, other_runs
 from otel_replay._instrumentors.files.answers import KIND, Answer, Held, Question
 from otel_replay._instrumentors.files.findings import Look
 from otel_replay._instrumentors.files.housekeeping import Caller
@@ -30,7 +31,7 @@ _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 # What lies between two pieces of a tool call's arguments, where a model streams them.
 _BETWEEN_PIECES = re.compile(rb'"\}[^\n]*\n.{0,2000}?"(?:arguments|partial_json)": ?"', re.DOTALL)
 
-# Each is told, in a clause, of a file of the project that differs here and is read from the tape.
+# Each is told, in a clause, of a file that differs here and is read from the tape.
 on_overruled: list[Callable[[str], None]] = []
 
 
@@ -58,7 +59,7 @@ def is_same_here(path: str, answer: Answer) -> bool | None:
 def is_edited(seen: Look) -> bool:
     """Tell whether this is one of the program's own files, and not as it was. The report then names it."""
     recorded = seen.findings.recorded
-    if recorded is None or (seen.name in recorded.changed and not on_overruled):
+    if recorded is None:
         return False
     if seen.name not in recorded.edited:
         with untracked():
@@ -72,19 +73,25 @@ def _is_edited(seen: Look) -> bool:
     first = next(iter(recorded.series(Question.READ, seen.name)), None)
     if first and seen.name in recorded.intact and first.own_from == first.size:  # the run added nothing
         first = replace(first, own_from=-1, held=first.held or Held.COPY, content=first.content or b"")
-    if first is None or first.held not in (Held.COPY, Held.FINGERPRINT):
+    if first is None or first.errno:
+        return added.is_added(seen)
+    if first.held not in (Held.COPY, Held.FINGERPRINT) or scratch.holds(seen.path):
+        return False
+    if is_same := is_same_here(seen.path, first):
         return False
     is_in_project = seen.findings.folders.is_in_project(seen.path) and "/.git/" not in f"/{seen.name}"
-    if not is_in_project or (is_same := is_same_here(seen.path, first)):
+    if not is_in_project and first.held == Held.FINGERPRINT:  # reading it makes the replay not exact
         return False
     if is_same is None:
-        if first.held == Held.COPY and seen.name not in recorded.changed:
+        if is_in_project and first.held == Held.COPY and seen.name not in recorded.changed:
             recorded.note_change(f"{seen.name} is not here, and was read from the tape")
         return False
     if seen.name in recorded.changed:
         why = "since it changed while the run lasted"
     elif session.surroundings.files is Files.RECORDED:
         why = "as --files recorded asks"
+    elif not (is_in_project or _is_own_outside(session.tape, seen, first)):
+        why = "since it is not one of the project's files"
     elif _was_named_before(session.tape, seen):
         why = "since the model named it"
     elif _is_in_a_workspace(recorded, seen.name):
@@ -97,11 +104,20 @@ def _is_edited(seen: Look) -> bool:
         )
         return True
     clause = f"{seen.name} has changed, and was read from the tape {why}"
-    if seen.name not in recorded.changed:  # the run's own work is no news, and would crowd out what is
+    if seen.name not in recorded.changed:
         recorded.note_change(clause)
+    elif first.held == Held.COPY:
+        recorded.note_own_work(seen.name)
     for listener in on_overruled:
         listener(clause)
     return False
+
+
+def _is_own_outside(tape: Tape, seen: Look, first: Answer) -> bool:
+    """Tell whether the program's code reads, where it was recorded, a file that is older than its run."""
+    is_at_home = tape.own and seen.findings.folders.are_as_recorded()
+    is_by_the_run = bool(first.status) and tape.start_ns <= first.status[8] <= tape.end_ns
+    return is_at_home and not (is_by_the_run or seen.who is Caller.LIBRARY or "/.git/" in f"/{seen.name}")
 
 
 def _is_in_a_workspace(recorded: Recorded, name: str) -> bool:

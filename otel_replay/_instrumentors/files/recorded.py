@@ -29,6 +29,7 @@ class Recorded:
         self._contents: dict[str, bytes] = {}  # by name, until their answer comes
         self._taken: dict[int, Input] = {}
         self._changes: set[str] = set()
+        self._own_work: list[str] = []
         self._names: set[str] = set()
         self.folders: set[str] = set()  # those that were there at some time
         self.changed: set[str] = set()  # the names of what was changed while the run lasted
@@ -37,6 +38,8 @@ class Recorded:
         self.first_changes: dict[str, Answer] = {}  # by name
         self.additions: dict[tuple[str, str], Answer] = {}  # to open files, by name and place
         self.edited: dict[str, bool] = {}  # by name, whether it is an own file that is not as it was
+        self.added: dict[str, bool] = {}  # by name, whether it is an own file that the recording lacked
+        self.compared: set[str] = set()  # the listed folders that have been searched for new files
         self.departed: set[str] = set()  # the names that the replay has changed, and the recording did not
         self.copies: dict[str, bytes] = {}  # by name, the content that the replay has read last
         # By the device and inode of a file that the replay has opened: its size, and its recorded status.
@@ -90,6 +93,12 @@ class Recorded:
         self._session.note_change(
             what if len(self._changes) <= _MOST_CHANGES else "further files are not as they were"
         )
+
+    def note_own_work(self, name: str) -> None:
+        """Name a file that differs since the run changed it. One clause has all, and so crowds out none."""
+        self._own_work.append(name)
+        names = self._own_work[:_MOST_CHANGES] + ["and more"] * (len(self._own_work) > _MOST_CHANGES)
+        self._session.note_change(f"files that the run changed were read from the tape: {', '.join(names)}")
 
     def choose(self, names: list[str], question: str) -> str:
         """Return that one of a path's possible names which the tape has, or else the likeliest."""

@@ -15,6 +15,7 @@ from otel_replay._boundary import Call, OpenStep, aperform, begin, current, perf
 from otel_replay._data import contexts, places
 from otel_replay._instrumentors.common.context_fields import absolute, place, variables
 from otel_replay._instrumentors.common.uncaptured import refuse
+from otel_replay._instrumentors.files import commands
 from otel_replay._instrumentors.processes import temporary
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ class Child:
         self.args = [_word(word) for word in args] if isinstance(args, list | tuple) else _word(args)
         self._fields: dict[str, Any] = {}
         if scope := current():
+            commands.note_start(scope, args, options.get("cwd"))
             self.args, files = temporary.generalise(self.args, scope.session)
             self._fields = _context_fields(options) | files
         words = self.args if isinstance(self.args, list) else str(self.args).split()
