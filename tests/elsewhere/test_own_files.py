@@ -146,15 +146,13 @@ def test_a_request_may_name_the_present_folder_for_the_recorded_one(tmp_path, pr
     assert len(provider.requests) == asked
 
 
-def test_a_file_outside_the_project_is_read_as_it_is_only_where_it_was_recorded(tmp_path, provider):
+def test_a_file_outside_the_project_comes_from_the_tape_and_is_named_if_it_differs(tmp_path, provider):
     files = {"agent.py": "import pathlib\nprint(pathlib.Path('../prompt').read_text())"}
     project = project_with(tmp_path / "server", provider, files)
     (tmp_path / "prompt").write_text("old")
     trace = project.cli("run", *COMMAND).trace
     (tmp_path / "prompt").write_text("new")
     done = project.cli("replay", trace)
-    assert done.stdout == "new\n" and "prompt has changed, and was read as it is now" in done.stderr
-    done = project_with(tmp_path / "laptop", provider, files).cli("replay", trace, *COMMAND)
     assert done.stdout == "old\n" and "prompt has changed, and was read from the tape" in done.stderr
 
 

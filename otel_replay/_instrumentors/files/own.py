@@ -1,9 +1,8 @@
 """The program's own files, such as its prompts, which a replay reads as they are now.
 
-A file is the program's own if it lies in the project, or anywhere on the machine that recorded the run, and
-is nothing that the program works on. It works on a file whose content changed while the run lasted, that
-the model named before it was read, that lies in a subfolder which the run both listed and changed, or that
-a later run in the store has changed.
+A file is the program's own if it lies in the project and is nothing that the program works on. It works on
+a file whose content changed while the run lasted, that the model named before it was read, that lies in a
+subfolder which the run both listed and changed, or that a later run in the store has changed.
 """
 
 from __future__ import annotations
@@ -90,7 +89,7 @@ def _is_edited(seen: Look) -> bool:
         why = "since it changed while the run lasted"
     elif session.surroundings.files is Files.RECORDED:
         why = "as --files recorded asks"
-    elif not (is_in_project or _is_own_outside(session.tape, seen, first)):
+    elif not is_in_project:
         why = "since it is not one of the project's files"
     elif _was_named_before(session.tape, seen):
         why = "since the model named it"
@@ -111,13 +110,6 @@ def _is_edited(seen: Look) -> bool:
     for listener in on_overruled:
         listener(clause)
     return False
-
-
-def _is_own_outside(tape: Tape, seen: Look, first: Answer) -> bool:
-    """Tell whether the program's code reads, where it was recorded, a file that is older than its run."""
-    is_at_home = tape.own and seen.findings.folders.are_as_recorded()
-    is_by_the_run = bool(first.status) and tape.start_ns <= first.status[8] <= tape.end_ns
-    return is_at_home and not (is_by_the_run or seen.who is Caller.LIBRARY or "/.git/" in f"/{seen.name}")
 
 
 def _is_in_a_workspace(recorded: Recorded, name: str) -> bool:
