@@ -39,7 +39,7 @@ def _is_the_users(namespace: dict[str, object], path: str) -> bool:
     return role is callsite.Role.USER and not path.startswith(_OURS)
 
 
-def _read(path: str | Path, size: int = -1) -> bytes:
+def read_file(path: str | Path, size: int = -1) -> bytes:
     """Return a file's first bytes, or none if it can't be read. A test's mock of `open` sees nothing."""
     try:
         with FileIO(path) as file:
@@ -49,12 +49,12 @@ def _read(path: str | Path, size: int = -1) -> bytes:
 
 
 def _text(path: Path) -> str:
-    return os.fsdecode(_read(path)).strip()
+    return os.fsdecode(read_file(path)).strip()
 
 
 def checksum(path: str) -> str:
     """Return a short checksum of a source file that ignores the kind of line ends."""
-    return format(zlib.crc32(_read(path).replace(b"\r", b"")), "08x")
+    return format(zlib.crc32(read_file(path).replace(b"\r", b"")), "08x")
 
 
 def working_tree(path: str) -> Path | None:
@@ -101,6 +101,6 @@ def _installed(folder: str) -> list[tuple[str, str, str]]:
 
 
 def _outermost(record: str) -> str:
-    found: list[bytes] = _RECORDED_MODULE.findall(b"\n" + _read(record, _RECORD_BYTES))
+    found: list[bytes] = _RECORDED_MODULE.findall(b"\n" + read_file(record, _RECORD_BYTES))
     paths = [path.removesuffix(b"/__init__") for path in found]
     return min(paths, key=lambda path: path.count(b"/"), default=b"").decode().replace("/", ".")

@@ -40,6 +40,14 @@ def after_fork(callback: Callable[[], None]) -> None:
     _add(_after_fork, callback)
 
 
+def follow(patch: Patcher, at_end: EndCallback, in_child: Callable[[], None]) -> None:
+    """Do as `at_process_end` and `after_fork` do with these two, until `patch` is undone."""
+    at_process_end(at_end)
+    patch.on_undo(lambda: forget(at_end))
+    after_fork(in_child)
+    patch.on_undo(lambda: forget(in_child))
+
+
 def forget(callback: Callable[..., None]) -> None:
     """Take back a callback of any kind. With the last one, the hooks come off."""
     global _patch

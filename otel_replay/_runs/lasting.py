@@ -215,9 +215,6 @@ def _leave_to_parent() -> None:
 
 def install(patch: Patcher) -> None:
     """Close the lingering runs when the process exits, its provider shuts down, or `patch` is undone."""
-    hooks.at_process_end(stop_all)
-    patch.on_undo(lambda: hooks.forget(stop_all))
-    hooks.after_fork(_leave_to_parent)
-    patch.on_undo(lambda: hooks.forget(_leave_to_parent))
+    hooks.follow(patch, stop_all, _leave_to_parent)
     patch.listen(routes.before_provider_shutdown, stop_all)
     patch.on_undo(stop_all)

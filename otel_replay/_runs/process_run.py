@@ -53,10 +53,7 @@ def _start(kind: RunKind) -> Recording | None:
 
 def _hook(patch: Patcher) -> None:
     """Follow the process's exit, its forks and its provider's shutdown, until `patch` is undone."""
-    hooks.at_process_end(_close)
-    patch.on_undo(lambda: hooks.forget(_close))
-    hooks.after_fork(_restart_in_forked_child)
-    patch.on_undo(lambda: hooks.forget(_restart_in_forked_child))
+    hooks.follow(patch, _close, _restart_in_forked_child)
     patch.listen(routes.before_provider_shutdown, _close_before_provider_shutdown)
     patch.set(sys, "excepthook", _noting_failure(sys.excepthook, patch))
     patch.on_undo(_stop)

@@ -14,9 +14,9 @@ from otel_replay._instrumentors.files import keys, other_runs
 from otel_replay._instrumentors.files.answers import Question
 from otel_replay._instrumentors.files.findings import Look
 from otel_replay._instrumentors.files.housekeeping import Caller
+from otel_replay._instrumentors.files.live import COARSE_NS
 
 _FINDERS = Question.READ, Question.STAT, Question.LSTAT
-_COARSE_NS = 20_000_000  # by which the time on a file may lag behind the clock
 
 
 def is_added(seen: Look) -> bool:
@@ -69,7 +69,7 @@ def _is_new(seen: Look, path: str, name: str) -> bool:
     assert findings.recorded is not None and tape is not None
     if name in findings.recorded.changed or "/.git/" in f"/{name}" or not (written := _written(path)):
         return False
-    if other_runs.acts_unseen(tape) and tape.start_ns - _COARSE_NS <= written <= tape.end_ns:
+    if other_runs.acts_unseen(tape) and tape.start_ns - COARSE_NS <= written <= tape.end_ns:
         return False
     return findings.folders.is_in_project(path) and bool(findings.ledger.mode(path, follow=True))
 

@@ -9,7 +9,7 @@ from otel_replay._boundary import Session, untracked
 from otel_replay._boundary.supplied import lasting
 from otel_replay._data.system import native_os
 
-_COARSE_NS = 20_000_000  # by which the time on a file may lag behind the clock
+COARSE_NS = 20_000_000  # by which the time on a file may lag behind the clock
 
 
 class _Live:
@@ -25,7 +25,7 @@ def note_step(session: Session, kind: str, server: object) -> None:
     live = lasting(session).state(_Live)
     if kind != "model" and server is None and not live.since:
         with untracked():
-            live.since = time.time_ns() - _COARSE_NS
+            live.since = time.time_ns() - COARSE_NS
 
 
 def note_change(session: Session, path: str) -> None:

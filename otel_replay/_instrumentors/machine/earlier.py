@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import sys
-from contextlib import suppress
 from typing import Any
 
 from otel_replay._boundary import codebase, rebinding
@@ -23,13 +22,8 @@ _LARGEST = 1 << 20  # bytes of a source file
 
 def sources() -> list[str]:
     """Return the text of each of the user's modules that has been imported."""
-    return [_source(path) for path in codebase.own_modules().values()]
-
-
-def _source(path: str) -> str:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(_LARGEST).decode(errors="replace")
-    return ""
+    paths = codebase.own_modules().values()
+    return [codebase.read_file(path, _LARGEST).decode(errors="replace") for path in paths]
 
 
 def mentioned() -> set[str]:
